@@ -2,6 +2,6 @@
 apiVersion: v2
 name: nodeward
 description: Kubernetes controllers for fleets of nodes that nobody can walk up to
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 keywords: [edge, kubeedge, image-prepull, node-upgrade]

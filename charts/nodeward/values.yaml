@@ -15,7 +15,7 @@ image:
   digest: ""
   # Pull policy of the controller's Pod.
   pullPolicy: "IfNotPresent"
-  # Names of Secrets in the release's namespace with which to pull the image, for the controller and for task Pods.
+  # Names of Secrets in the release's namespace with which to pull the image, for the controller and for task Pods. They serve no job's images.
   pullSecrets: []
 
 controllers:

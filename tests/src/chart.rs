@@ -39,7 +39,12 @@ pub async fn install(kubeconfig: &Path, values: &Value) -> Result<()> {
     helm(kubeconfig, &args, Some(values)).await.map(drop)
 }
 
-/// Uninstalls the release.
+/// Uninstalls the release. Returns only when its hook has run, which takes a node or a stand-in.
 pub async fn uninstall(kubeconfig: &Path) -> Result<()> {
     helm(kubeconfig, &["uninstall", "nodeward"], None).await.map(drop)
+}
+
+/// Uninstalls the release from a cluster that has nothing to run its hook.
+pub async fn uninstall_without_hook(kubeconfig: &Path) -> Result<()> {
+    helm(kubeconfig, &["uninstall", "--no-hooks", "nodeward"], None).await.map(drop)
 }

@@ -34,10 +34,15 @@ impl Installation {
     /// Starts a cluster, and installs the image that `cargo xtask e2e` built with `values` laid
     /// over `platform: kubernetes`. `name` is the folder of its logs.
     pub async fn start(name: &str, nodes: u8, values: &Value) -> Result<Self> {
+        Self::with_disks(name, &vec![RealCluster::ROOMY_DISK; nodes.into()], values).await
+    }
+
+    /// As [`start`](Self::start), with one node for each of these sizes of disk.
+    pub async fn with_disks(name: &str, disks: &[u64], values: &Value) -> Result<Self> {
         let variable = |name| env::var_os(name).context("run this test through `cargo xtask e2e`");
         let image = variable("NODEWARD_E2E_IMAGE")?;
         let logs = Path::new(&variable("NODEWARD_E2E_LOGS")?).join(name);
-        let cluster = RealCluster::start(nodes, &logs).await?;
+        let cluster = RealCluster::with_disks(disks, &logs).await?;
         cluster.registry().push_layout("nodeward:e2e", Path::new(&image)).await?;
         let installation = Self { cluster, logs };
         installation.upgrade(values).await?;

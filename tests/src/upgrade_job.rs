@@ -22,6 +22,21 @@ pub struct UpgradeJob {
 pub struct NodeResult(pub Value);
 
 impl UpgradeJob {
+    /// The annotation for a job that is not about the canary, whose minute it saves.
+    pub const NO_CANARY: (&str, &str) = ("policy", "no-canary");
+
+    /// Creates the policy that [`NO_CANARY`](Self::NO_CANARY) names, and its CRD.
+    pub async fn define_no_canary(cluster: &Cluster) -> Result<()> {
+        if cluster.list("nodeward.dev/v1alpha1", "RolloutPolicy", "").await.is_err() {
+            cluster.apply(&json!(nodeward_rollout::crd::rollout_policy())).await?;
+        }
+        let policy = json!({
+            "apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy",
+            "metadata": {"name": Self::NO_CANARY.1}, "spec": {"soak": "0s"},
+        });
+        cluster.apply(&policy).await.map(drop)
+    }
+
     /// Creates a v1alpha2 job. The keys of `annotations` lack their prefix, `nodeward.dev/`.
     pub async fn create(
         cluster: &Cluster,
@@ -44,7 +59,11 @@ impl UpgradeJob {
 
     /// Creates the job of a manifest. Its status is read at the manifest's version.
     pub async fn apply(cluster: &Cluster, manifest: &Value) -> Result<Self> {
-        let object = cluster.apply(manifest).await?;
+        Self::track(cluster, cluster.apply(manifest).await?).await
+    }
+
+    /// A handle to a job that exists.
+    pub async fn track(cluster: &Cluster, object: Object) -> Result<Self> {
         let uid = object.get().await?["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
         Ok(Self { cluster: cluster.clone(), object, uid })
     }
@@ -89,6 +108,13 @@ impl UpgradeJob {
         let does = |job: &Value| NodeResult::within(job, node).reason().contains(text);
         let job = self.wait_within(PATIENCE, &format!("it says {text:?} of {node}"), does).await?;
         Ok(NodeResult::within(&job, node))
+    }
+
+    /// Waits until the job's own reason contains `text`, and returns that reason.
+    pub async fn tells(&self, text: &str) -> Result<String> {
+        let reason = |job: &Value| job["status"]["reason"].as_str().unwrap_or_default().to_owned();
+        let does = |job: &Value| reason(job).contains(text);
+        Ok(reason(&self.wait_within(PATIENCE, &format!("it tells {text:?}"), does).await?))
     }
 
     /// The job's Pods, also those that a Node owns.

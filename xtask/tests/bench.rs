@@ -19,7 +19,7 @@ fn a_small_benchmark_measures_every_work() {
         "| Peak memory with no nodes |",
         "| Takeover after SIGKILL |",
         "| Pre-pull of 3 images on 6 nodes |",
-        "| Upgrade of 6 nodes |",
+        "| Upgrade of 6 nodes, less the canary's minute |",
         "| Removing a fuse label from 6 nodes |",
         "| Node change to Domain status, 3 Domains, 30 nodes, p99 |",
         "| Writes besides the Lease in 3 s, 30 settled nodes | 0 |",

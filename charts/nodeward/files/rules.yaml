@@ -325,6 +325,14 @@ upgrade:
 - apiGroups:
   - ""
   resources:
+  - secrets
+  scope: OwnNamespace
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - ""
+  resources:
   - pods
   scope: OwnNamespace
   verbs:

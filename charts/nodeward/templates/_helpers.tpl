@@ -41,10 +41,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   "log-format" .Values.logFormat }}
 {{- with .Values.controllers }}
   {{- if or .prepull.enabled .upgrade.enabled }}
-    {{- $pods := omit $.Values.taskPods "max" }}
-    {{- $secrets := concat (default list $pods.imagePullSecrets) (default list $.Values.image.pullSecrets) }}
-    {{- $_ := set $pods "imagePullSecrets" (uniq $secrets) }}
-    {{- $_ = set $flags "task-pods" (toJson $pods) }}
+    {{- $_ := set $flags "task-pods" (toJson (omit $.Values.taskPods "max")) }}
+    {{- with $.Values.image.pullSecrets }}{{ $_ = set $flags "runner-pull-secrets" (join "," .) }}{{ end }}
     {{- $_ = set $flags "max-task-pods" (int $.Values.taskPods.max | toString) }}
     {{- $_ = set $flags "runner-image" (include "nodeward.image" $) }}
   {{- end }}

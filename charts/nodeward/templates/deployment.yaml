@@ -28,31 +28,10 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: nodeward
-      enableServiceLinks: false
-      terminationGracePeriodSeconds: 10
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile:
-          type: RuntimeDefault
+      {{- include "nodeward.pod" . | nindent 6 }}
       containers:
         - name: nodeward
-          image: {{ include "nodeward.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          env:
-            - name: NODEWARD_NODE_NAME
-              valueFrom:
-                fieldRef:
-                  fieldPath: spec.nodeName
-            {{- range $flag, $value := include "nodeward.flags" . | fromJson }}
-            - name: NODEWARD_{{ $flag | upper | replace "-" "_" }}
-              {{- /* The kubelet expands $(NAME) and turns $$ into $. */}}
-              value: {{ toString $value | replace "$" "$$" | quote }}
-            {{- end }}
-            {{- with .Values.logLevel }}
-            - name: RUST_LOG
-              value: {{ quote . }}
-            {{- end }}
+          {{- include "nodeward.container" . | nindent 10 }}
           ports:
             - name: admin
               containerPort: 8080
@@ -64,43 +43,3 @@ spec:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 3
             timeoutSeconds: 3
-          resources: {{- toYaml (default dict .Values.resources) | nindent 12 }}
-          terminationMessagePolicy: FallbackToLogsOnError
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (default dict .Values.nodeSelector) | toYaml | nindent 8 }}
-      {{- with .Values.tolerations }}
-      tolerations: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      affinity:
-        {{- if .Values.affinity }}
-        {{- toYaml .Values.affinity | nindent 8 }}
-        {{- else }}
-        {{- if eq .Values.platform "kubeedge" }}
-        # A Pod on an edge node cannot reach the API server.
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-              - matchExpressions:
-                  - {key: node-role.kubernetes.io/edge, operator: DoesNotExist}
-        {{- end }}
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              podAffinityTerm:
-                topologyKey: kubernetes.io/hostname
-                labelSelector:
-                  matchLabels: {{- include "nodeward.selectorLabels" . | nindent 20 }}
-        {{- end }}

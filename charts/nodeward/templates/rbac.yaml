@@ -20,6 +20,16 @@
     {{- end }}
   {{- end }}
 {{- end }}
+{{- /* The rules for objects that only the chart knows by name. */}}
+{{- if or .Values.controllers.prepull.enabled .Values.controllers.upgrade.enabled }}
+  {{- $rules := append (get $places .Release.Namespace) (dict "apiGroups" (list "apps")
+    "resources" (list "deployments/scale") "resourceNames" (list "nodeward") "verbs" (list "patch")) }}
+  {{- with .Values.image.pullSecrets }}
+    {{- $rules = append $rules (dict "apiGroups" (list "")
+      "resources" (list "secrets") "resourceNames" . "verbs" (list "get")) }}
+  {{- end }}
+  {{- $_ := set $places .Release.Namespace $rules }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -44,7 +44,11 @@ async fn main() -> ExitCode {
         page.table([row![Tone::Bad.on("error:"), format!("{error:#}")]]);
         page.print().ok();
     }
-    ExitCode::FAILURE
+    if error.is::<job::LeftBehind>() {
+        job::LeftBehind::EXIT_STATUS.into()
+    } else {
+        ExitCode::FAILURE
+    }
 }
 
 #[cfg(test)]

@@ -22,6 +22,18 @@ pub trait Controller: Send + Sync + 'static {
     /// Works until dropped. It is dropped when leadership ends, and dropped and called again when
     /// one of its CRDs comes or goes, so whatever it spawns must end with it.
     async fn run(&self, context: Context) -> Result<(), BoxError>;
+
+    /// The first step of an uninstall, while another process still runs the controller: starts no
+    /// more work, and waits for the work that should not be cut short.
+    async fn wind_down(&self, _context: &Context) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// The last step of an uninstall, when no process runs the controller: removes what its
+    /// unfinished work has left in the cluster.
+    async fn uninstall(&self, _context: &Context) -> Result<(), BoxError> {
+        Ok(())
+    }
 }
 
 /// The CRDs of a controller. [`Context::served`] says which are installed.

@@ -84,7 +84,7 @@ impl Events {
             "type": severity,
             "reason": reason,
             "action": "Reconcile",
-            "note": text::clip(note, NOTE_LIMIT),
+            "note": text::clip(&crate::redact(note), NOTE_LIMIT),
             "eventTime": MicroTime(now),
             "reportingController": "nodeward.dev/nodeward",
             "reportingInstance": "nodeward",

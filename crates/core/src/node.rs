@@ -38,6 +38,8 @@ pub struct Node {
     pub departing: bool,
     /// Its first condition of type `Ready`.
     pub ready: Option<ReadyCondition>,
+    /// Whether its `DiskPressure` condition is `True`.
+    pub has_disk_pressure: bool,
     /// `status.nodeInfo.kubeletVersion`, which need not parse.
     pub kubelet_version: String,
     /// Such as `linux`.
@@ -92,6 +94,10 @@ impl From<wire::Node> for Node {
         let is_kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
         let tainted =
             spec.taints.iter().any(|taint| DEPARTURE_TAINTS.contains(&taint.key.as_str()));
+        let has_disk_pressure = status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "DiskPressure" && condition.rest.status == "True");
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
         let internal =
             status.addresses.into_iter().filter(|address| address.r#type == "InternalIP");
@@ -107,6 +113,7 @@ impl From<wire::Node> for Node {
             unschedulable: spec.unschedulable,
             departing: tainted || metadata.deletion_timestamp.is_some(),
             ready: ready.map(|condition| condition.rest),
+            has_disk_pressure,
             kubelet_version: status.node_info.kubelet_version,
             operating_system: status.node_info.operating_system,
             architecture: status.node_info.architecture,

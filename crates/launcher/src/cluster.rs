@@ -1,5 +1,7 @@
 //! The first contact with the cluster. Each way it can fail is one line with a remedy.
 
+use std::env;
+
 use anyhow::{anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -54,6 +56,10 @@ async fn load_config(flags: &Flags) -> anyhow::Result<Config> {
     Ok(match &flags.kubeconfig {
         Some(path) => {
             Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+        }
+        // `infer` would answer a broken file with the Pod's own cluster, which is another one.
+        None if env::var_os("KUBECONFIG").is_some_and(|files| !files.is_empty()) => {
+            Config::from_kubeconfig(&options).await?
         }
         None => Config::infer().await?,
     })

@@ -55,6 +55,11 @@ pub(crate) struct Flags {
     #[arg(long, env = "NODEWARD_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text, value_name = "FORMAT")]
     pub(crate) log_format: LogFormat,
 
+    /// Run no controller: pause all jobs, stop the Deployment `nodeward`, remove what unfinished
+    /// work has left, and exit
+    #[arg(long)]
+    pub(crate) uninstall: bool,
+
     #[cfg(any(feature = "prepull", feature = "upgrade"))]
     #[command(flatten)]
     pub(crate) jobs: crate::controllers::jobs::Flags,

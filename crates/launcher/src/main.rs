@@ -6,11 +6,12 @@ mod controllers;
 mod flags;
 mod lead;
 mod logs;
+mod uninstall;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use nodeward_core::Metrics;
+use nodeward_core::{Context, Metrics};
 use tokio::signal::unix::{SignalKind, signal};
 
 use flags::Flags;
@@ -45,6 +46,13 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         connected = cluster::connect(&flags, &metrics) => connected?,
         () = &mut stop => return Ok(()),
     };
+    if flags.uninstall {
+        let context = Context::new(client, settings, metrics);
+        return tokio::select! {
+            ended = uninstall::run(&registry, &context) => ended,
+            () = stop => Err(anyhow::anyhow!("the uninstall was interrupted: run it again")),
+        };
+    }
     let mut leader = lead::Leader::new(client, settings, metrics.clone(), flags.leader_elect);
     admin::serve(flags.admin_addr, registry.health(), leader.is_leading(), metrics).await?;
 

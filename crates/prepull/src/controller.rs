@@ -1,7 +1,9 @@
 //! The controller: the rollout engine for jobs, and beside it the keeper of standing ones.
 
 use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Rule, async_trait};
-use nodeward_rollout::{Engine, Fields, Job, JobKind, Options, Problem, Shape};
+use nodeward_rollout::{
+    Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
+};
 
 use crate::secret::{self, Secrets};
 use crate::standing::{self, Keeper};
@@ -16,7 +18,7 @@ pub struct PrepullController {
 }
 
 impl PrepullController {
-    /// A controller that runs `checkItems` with `/nodeward-runner` of `runner_image`. No other job needs that image.
+    /// A controller that measures disks and runs `checkItems` with `/nodeward-runner` of `runner_image`.
     pub fn new(options: Options, runner_image: impl Into<String>) -> Self {
         Self { options, runner_image: runner_image.into(), secret_namespaces: Vec::new() }
     }
@@ -28,6 +30,14 @@ impl PrepullController {
         namespaces: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
         Self { secret_namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    fn jobs(&self, context: &Context) -> Jobs {
+        Jobs {
+            runner_image: self.runner_image.clone(),
+            runner_login: RunnerLogin::new(context, SHAPE, &self.options, &self.runner_image),
+            secrets: Secrets::new(context, self.secret_namespaces.clone()),
+        }
     }
 }
 
@@ -46,11 +56,7 @@ impl Controller for PrepullController {
     }
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
-        let jobs = Jobs {
-            runner_image: self.runner_image.clone(),
-            secrets: Secrets::new(&context, self.secret_namespaces.clone()),
-        };
-        let engine = Engine::start(&context, jobs, self.options.clone()).await?;
+        let engine = Engine::start(&context, self.jobs(&context), self.options.clone()).await?;
         let keeper = Keeper {
             jobs: engine.jobs(),
             policies: engine.policies(),
@@ -60,10 +66,24 @@ impl Controller for PrepullController {
         tokio::join!(engine.run(), keeper.run());
         Ok(())
     }
+
+    async fn wind_down(&self, context: &Context) -> Result<(), BoxError> {
+        Ok(uninstall::pause_jobs(context, &SHAPE).await.map(drop)?)
+    }
+
+    async fn uninstall(&self, context: &Context) -> Result<(), BoxError> {
+        let jobs = self.jobs(context);
+        for job in uninstall::pause_jobs(context, &SHAPE).await? {
+            jobs.secrets.delete_copy(&job).await?;
+            jobs.runner_login.delete_copy(&job).await?;
+        }
+        Ok(uninstall::delete_pods(context, &SHAPE).await?)
+    }
 }
 
 struct Jobs {
     runner_image: String,
+    runner_login: RunnerLogin,
     secrets: Secrets,
 }
 
@@ -74,20 +94,24 @@ impl JobKind for Jobs {
     const SHAPE: Shape = SHAPE;
 
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Prepull, Problem> {
-        Prepull::parse(job, fields, &self.runner_image)
+        let mut task = Prepull::parse(job, fields)?;
+        task.runner_image.clone_from(&self.runner_image);
+        task.runner_login = self.runner_login.copy_name(&job.meta.uid);
+        task.passwords = task.spec.secret.as_ref().map(|_| self.secrets.passwords_of(job));
+        Ok(task)
     }
 
     async fn prepare(&self, job: &Job, task: &Prepull) -> Result<(), Problem> {
-        match &task.spec.secret {
-            Some(source) => self.secrets.copy(job, source, &task.spec.images).await,
-            None => Ok(()),
+        if let Some(source) = &task.spec.secret {
+            self.secrets.copy(job, source, &task.spec.images).await?;
         }
+        self.runner_login.copy(job, &task.spec.images).await
     }
 
     async fn clean_up(&self, job: &Job, task: &Prepull) -> Result<(), ApiError> {
-        match &task.spec.secret {
-            Some(_) => self.secrets.delete_copy(job).await,
-            None => Ok(()),
+        if task.spec.secret.is_some() {
+            self.secrets.delete_copy(job).await?;
         }
+        self.runner_login.delete_copy(job).await
     }
 }

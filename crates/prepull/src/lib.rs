@@ -1,7 +1,8 @@
 //! `ImagePrePullJob`: puts images on nodes before they are needed.
 //!
 //! Each node gets one Pod with one container for each image. The containers' command does not
-//! exist, so the kubelet pulls, and nothing from an image ever runs.
+//! exist, so the kubelet pulls, and nothing from an image ever runs. Before and after them, the
+//! runner measures the disk.
 //!
 //! ```
 //! use nodeward_prepull::{Options, PrepullController};
@@ -14,7 +15,6 @@
 //! ```
 
 mod controller;
-mod credential;
 mod secret;
 mod spec;
 mod standing;
@@ -23,4 +23,4 @@ mod task;
 pub use controller::PrepullController;
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
 pub use spec::{PULL_POLICY_ANNOTATION, SHAPE, check_image, crds};
-pub use task::Prepull;
+pub use task::{Prepull, inherited_annotations};

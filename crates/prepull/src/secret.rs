@@ -1,44 +1,74 @@
-//! The copy of a job's Secret: a Pod can name only Secrets of its own namespace.
+//! A job's `imageSecrets`: which of its logins the nodes get, and what an error must not quote.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use nodeward_core::{ApiError, Context, Endpoint, Key, Kind, Rule, Scope};
-use nodeward_rollout::{JOB_UID_LABEL, Job, Problem};
-use serde::de::IgnoredAny;
+use nodeward_core::{ApiError, Context, Endpoint, Key, Rule, Scope};
+use nodeward_rollout::{Copies, Job, Logins, Problem, UnusableLogins};
+use oci_spec::distribution::Reference;
 
-use crate::{SHAPE, credential};
+use crate::SHAPE;
 
-const SECRET: Kind = Kind::core("Secret", "secrets");
-const CONFIG_KEY: &str = ".dockerconfigjson";
 /// `kubectl apply` of a folder may create the job just before its Secret.
 const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(3);
 
+/// A job's passwords, once its Secret has been read.
+pub(crate) type Passwords = Arc<OnceLock<Vec<String>>>;
+
 pub(crate) fn rules() -> [Rule; 2] {
-    [
-        Rule::new(SECRET, &["get"]).within(Scope::SecretNamespaces),
-        Rule::new(SECRET, &["create", "delete"]).within(Scope::OwnNamespace).optional(),
-    ]
+    [Rule::new(Copies::KIND, &["get"]).within(Scope::SecretNamespaces), Copies::rule()]
 }
 
-/// Unique, because edgecore keeps a Secret that it has once fetched.
 pub(crate) fn copy_name(job_uid: &str) -> String {
     format!("prepull-{job_uid}")
 }
 
+/// The logins that nodes need for `images`. The error is the job's reason.
+pub(crate) fn logins_for(
+    secret: &Secret,
+    source: &Key,
+    images: &[String],
+) -> Result<Logins, String> {
+    match Logins::of(secret) {
+        Ok(logins) => Ok(logins.for_images(images)),
+        Err(problem @ UnusableLogins::NoRegistry) => {
+            let named = images.iter().filter_map(|image| image.parse::<Reference>().ok());
+            let likeliest = named.min_by_key(|image| image.registry() == "docker.io");
+            let registry = likeliest.as_ref().map_or("REGISTRY", Reference::registry);
+            Err(format!(
+                "imageSecrets: the Secret {source} {problem}. If it is for {registry}, run `kubectl \
+                 annotate secret -n {} {} {}={registry}`",
+                source.namespace,
+                source.name,
+                Logins::REGISTRY_ANNOTATION
+            ))
+        }
+        Err(problem) => Err(format!("imageSecrets: the Secret {source} {problem}")),
+    }
+}
+
 pub(crate) struct Secrets {
     anywhere: Endpoint,
-    own: Endpoint,
+    copies: Copies,
     allowed: Vec<String>,
+    /// By job UID.
+    passwords: Mutex<HashMap<String, Passwords>>,
 }
 
 impl Secrets {
     pub(crate) fn new(context: &Context, allowed: Vec<String>) -> Self {
-        let anywhere = context.endpoint(SECRET);
-        Self { own: anywhere.within(&context.settings().namespace), anywhere, allowed }
+        Self {
+            anywhere: context.endpoint(Copies::KIND),
+            copies: Copies::new(context, SHAPE),
+            allowed,
+            passwords: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn passwords_of(&self, job: &Job) -> Passwords {
+        self.passwords().entry(job.meta.uid.clone()).or_default().clone()
     }
 
     pub(crate) async fn copy(
@@ -47,66 +77,65 @@ impl Secrets {
         source: &Key,
         images: &[String],
     ) -> Result<(), Problem> {
-        let invalid =
-            |what: &str| Problem::Invalid(format!("imageSecrets: the Secret {source} {what}"));
+        let read = self.read(job, source).await;
+        if !matches!(read, Err(Problem::Hold(_))) {
+            let logins = read.iter().flatten().filter_map(|secret| Logins::of(secret).ok());
+            self.passwords_of(job).get_or_init(|| logins.flat_map(|all| all.secrets()).collect());
+        }
+        let Some(secret) = read? else {
+            return Ok(());
+        };
+        // A job that has begun has results to keep, and goes on once its Secret is mended.
+        let problem = if has_begun(job) { Problem::Hold } else { Problem::Invalid };
+        let logins = logins_for(&secret, source, images).map_err(problem)?;
+        let created = self.copies.create(job, &copy_name(&job.meta.uid), &logins).await;
+        created.map_err(|error| refusal(source, &error))
+    }
+
+    /// `None` if the Secret has gone, and the job has its copy.
+    async fn read(&self, job: &Job, source: &Key) -> Result<Option<Secret>, Problem> {
         if !self.allowed.contains(&source.namespace) {
             return Err(invalid(
+                source,
                 "is in a namespace that --secret-namespaces (the chart's secretNamespaces) does not list",
             ));
         }
-        let refused = |error: ApiError| {
-            if error.is_transient() {
-                Problem::Hold(error.to_string())
-            } else {
-                invalid(&format!("could not be copied: {error}"))
-            }
-        };
-        let Some(secret) = self
-            .anywhere
-            .within(&source.namespace)
-            .get::<Secret>(&source.name)
-            .await
-            .map_err(refused)?
-        else {
-            let is_young = job
-                .meta
-                .creation_timestamp
-                .is_some_and(|created| Timestamp::now() < created + TIME_TO_APPEAR);
-            return match job.status(&SHAPE) {
-                // A job starts only once it has its copy.
-                Ok(status) if !status.nodes().is_empty() && job.accepted_fields().is_some() => {
-                    Ok(())
-                }
-                _ if is_young => Err(Problem::Hold(format!("waiting for the Secret {source}"))),
-                _ => Err(invalid("does not exist")),
-            };
-        };
-        let given = secret.data.unwrap_or_default().remove(CONFIG_KEY);
-        let given = given.ok_or_else(|| {
-            invalid("is no registry credential: it lacks the key .dockerconfigjson")
-        })?;
-        let config = credential::docker_config(&given.0, images).map_err(invalid)?;
-        let copy = Secret {
-            metadata: ObjectMeta {
-                name: Some(copy_name(&job.meta.uid)),
-                labels: Some(BTreeMap::from([(JOB_UID_LABEL.to_owned(), job.meta.uid.clone())])),
-                // For a job that is deleted while no controller runs.
-                owner_references: Some(vec![job.as_owner(&SHAPE)]),
-                ..ObjectMeta::default()
-            },
-            type_: Some("kubernetes.io/dockerconfigjson".to_owned()),
-            data: Some(BTreeMap::from([(CONFIG_KEY.to_owned(), ByteString(config))])),
-            immutable: Some(true),
-            string_data: None,
-        };
-        match self.own.create::<IgnoredAny>(&copy).await {
-            Err(error) if error.is_conflict() && error.message.contains("already exists") => Ok(()),
-            Err(error) if error.is_conflict() => Err(Problem::Hold(error.to_string())),
-            created => created.map(drop).map_err(refused),
+        let secrets = self.anywhere.within(&source.namespace);
+        let secret = secrets.get(&source.name).await.map_err(|error| refusal(source, &error))?;
+        let created = job.meta.creation_timestamp;
+        if secret.is_some() || has_begun(job) {
+            Ok(secret)
+        } else if created.is_some_and(|created| Timestamp::now() < created + TIME_TO_APPEAR) {
+            Err(Problem::Hold(format!("waiting for the Secret {source}")))
+        } else {
+            Err(invalid(source, "does not exist"))
         }
     }
 
     pub(crate) async fn delete_copy(&self, job: &Job) -> Result<(), ApiError> {
-        self.own.delete(&copy_name(&job.meta.uid), None).await
+        self.passwords().remove(&job.meta.uid);
+        self.copies.delete(&copy_name(&job.meta.uid)).await
+    }
+
+    fn passwords(&self) -> MutexGuard<'_, HashMap<String, Passwords>> {
+        self.passwords.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A job begins only once it has its copy.
+fn has_begun(job: &Job) -> bool {
+    job.status(&SHAPE).is_ok_and(|status| !status.nodes().is_empty())
+        && job.accepted_fields().is_some()
+}
+
+fn invalid(source: &Key, what: &str) -> Problem {
+    Problem::Invalid(format!("imageSecrets: the Secret {source} {what}"))
+}
+
+fn refusal(source: &Key, error: &ApiError) -> Problem {
+    if error.is_transient() || error.is_conflict() {
+        Problem::Hold(error.to_string())
+    } else {
+        invalid(source, &format!("could not be copied: {error}"))
     }
 }

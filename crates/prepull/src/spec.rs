@@ -1,9 +1,13 @@
 //! `ImagePrePullJob` as the API has it.
 
+use bytesize::ByteSize;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::task::Stage;
 use nodeward_core::{Key, Kind, text};
-use nodeward_rollout::{CheckItem, Fields, Job, Layout, Shape, crd, parse_fields, tidy_list};
+use nodeward_rollout::{
+    ALLOW_LOW_DISK_ANNOTATION, CheckItem, DiskGuard, Fields, IMAGES_SIZE_ANNOTATION, Job, Layout,
+    Shape, crd, parse_fields, tidy_list,
+};
 use oci_spec::distribution::Reference;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -102,6 +106,19 @@ pub(crate) fn pull_policy(job: &Job) -> Result<Option<&'static str>, String> {
         policy.ok_or_else(|| format!("the annotation {PULL_POLICY_ANNOTATION} is {:?}, and must be Always or IfNotPresent", text::clip(given, 40)))
     };
     job.annotation(PULL_POLICY_ANNOTATION).map(known).transpose()
+}
+
+pub(crate) fn disk_guard(job: &Job) -> Result<Option<DiskGuard>, String> {
+    // A bare number is more likely meant in some larger unit than in bytes.
+    let size = |given: &str| {
+        let size = given.parse::<ByteSize>().ok().filter(|_| given.ends_with(char::is_alphabetic));
+        size.map(|size| size.as_u64()).ok_or_else(|| {
+            let given = text::clip(given, 40);
+            format!("the annotation {IMAGES_SIZE_ANNOTATION} is {given:?}, and must be a size such as 1200Mi")
+        })
+    };
+    let known_size = job.annotation(IMAGES_SIZE_ANNOTATION).map(size).transpose()?;
+    Ok((!job.switch(ALLOW_LOW_DISK_ANNOTATION)?).then_some(DiskGuard { known_size }))
 }
 
 fn images(entries: &[String]) -> Result<Vec<String>, String> {

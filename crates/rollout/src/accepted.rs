@@ -28,6 +28,12 @@ impl Accepted {
         let mut fields = current.clone();
         // The status lists the names, and there may be thousands.
         fields.remove("nodeNames");
+        // KubeEdge's one field for a credential. We never use it, and a copy would outlive its removal.
+        if let Some(Value::Object(api)) =
+            fields.get_mut("imageDigestGatter").and_then(|digests| digests.get_mut("registryAPI"))
+        {
+            api.remove("token");
+        }
         Self { fields, ..Self::of_refused_spec(job, current) }
     }
 

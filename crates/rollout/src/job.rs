@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::JobStatus;
 use nodeward_core::{Lenient, Meta};
@@ -9,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::accepted::Accepted;
+use crate::findings::StatusWrite;
 use crate::{Fields, Shape, status};
 
 /// Names the job's `RolloutPolicy`.
@@ -27,7 +29,7 @@ pub struct Job {
     /// The version of the API that it was read at.
     pub(crate) api_version: String,
     /// Who else has written its status.
-    pub(crate) other_writers: Vec<String>,
+    pub(crate) other_writers: Vec<StatusWrite>,
     /// The size of everything but the status.
     pub(crate) bytes_without_status: usize,
     // Text until needed: most jobs are finished, and a status can be over a megabyte.
@@ -49,14 +51,15 @@ struct Wire {
 #[serde(default, rename_all = "camelCase")]
 struct MoreMeta {
     annotations: BTreeMap<String, String>,
-    managed_fields: Vec<Manager>,
+    managed_fields: Vec<FieldsEntry>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Manager {
+struct FieldsEntry {
     manager: String,
     subresource: String,
+    time: Timestamp,
 }
 
 impl TryFrom<Wire> for Job {
@@ -72,7 +75,9 @@ impl TryFrom<Wire> for Job {
             meta: serde_json::from_str(metadata.get())?,
             annotations,
             api_version,
-            other_writers: others.map(|entry| entry.manager).collect(),
+            other_writers: others
+                .map(|FieldsEntry { manager, time, .. }| StatusWrite { manager, time })
+                .collect(),
             bytes_without_status: metadata.get().len()
                 + spec.as_ref().map_or(0, |spec| spec.get().len()),
             spec,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use nodeward_core::redact;
 use nodeward_core::task::Address;
 use serde::Deserialize;
 
@@ -15,7 +16,7 @@ pub(crate) const STAGE_ANNOTATION: &str = "nodeward.dev/stage";
 pub(crate) const ATTEMPT_ANNOTATION: &str = "nodeward.dev/attempt";
 pub(crate) const MEMO_ANNOTATION: &str = "nodeward.dev/memo";
 
-/// What tasks read of a Pod. It decodes from the API's JSON.
+/// What tasks read of a Pod. It decodes from the API's JSON, and its messages are [redacted](redact).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "wire::Pod")]
 #[non_exhaustive]
@@ -60,6 +61,8 @@ pub struct Container {
     pub name: String,
     /// Whether the runtime has its image.
     pub has_image: bool,
+    /// Its `imageID`, such as `docker.io/library/nginx@sha256:…`.
+    pub image_id: String,
     /// What it is doing.
     pub state: ContainerState,
 }
@@ -131,10 +134,17 @@ impl TryFrom<wire::Pod> for TaskPod {
                     // The API allows an empty state, and means "waiting" by it.
                     let waiting =
                         ContainerState::Waiting { reason: String::new(), message: String::new() };
+                    let mut state = container.state.0.ok().flatten().unwrap_or(waiting);
+                    if let ContainerState::Waiting { message, .. }
+                    | ContainerState::Terminated { message, .. } = &mut state
+                    {
+                        *message = redact(message);
+                    }
                     Container {
                         name: container.name,
                         has_image: !container.image_id.is_empty(),
-                        state: container.state.0.ok().flatten().unwrap_or(waiting),
+                        image_id: container.image_id,
+                        state,
                     }
                 },
             );
@@ -152,7 +162,7 @@ impl TryFrom<wire::Pod> for TaskPod {
             is_deleting: metadata.deletion_timestamp.is_some(),
             phase: status.phase,
             reason: status.reason,
-            message: status.message,
+            message: redact(&status.message),
             has_sandbox: sandbox.map(|condition| condition.status == "True"),
             containers: containers.collect(),
         })

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodeward_core::Node;
 use nodeward_core::task::{Item, NodeStatus, NodeTask, Outcome, Stage};
 use serde_json::Value;
 
-use crate::{NewPod, Policy, TaskPod};
+use crate::{Findings, NewPod, Policy, TaskPod};
 
 /// One job's work on a node.
 ///
@@ -26,9 +26,20 @@ pub trait Task: NodeTask + Send + Sync + 'static {
     }
 
     /// Whether the work can take a node down. Then topology budgets count nodes that are down or
-    /// held, a node that drops out during a soak has failed, and the controller's own node goes last.
+    /// held, a canary goes first, a node that drops out soon after its work has failed, a forgotten
+    /// job is held, and the controller's own node goes last.
     fn disrupts(&self) -> bool {
         false
+    }
+
+    /// For work that disrupts: a canary speaks only for the nodes that have the same group.
+    fn canary_group(&self, node: &Node) -> String {
+        node.architecture.clone()
+    }
+
+    /// `Some` if the work must not fill a node's disk. Its observations then say [`Disk`].
+    fn disk_guard(&self) -> Option<DiskGuard> {
+        None
     }
 
     /// Whether any job's work of this kind still holds the node, even after its time is up.
@@ -55,6 +66,8 @@ pub struct AtNode<'a> {
     pub is_halted: bool,
     /// The job's policy; `None` while the one that it names is missing or invalid.
     pub policy: Option<&'a Policy>,
+    /// What the job's nodes have shown so far.
+    pub findings: &'a Findings,
     /// The time.
     pub now: Timestamp,
 }
@@ -75,6 +88,7 @@ impl<'a> AtNode<'a> {
             has_slot: true,
             is_halted: false,
             policy: Some(Policy::none()),
+            findings: Findings::NONE,
             now,
         }
     }
@@ -100,6 +114,77 @@ pub enum Progress {
     Ended(Outcome, String),
 }
 
+/// What the work has done to the host, for a task that [disrupts](Task::disrupts).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Impact {
+    /// It changes nothing, and no change follows by itself. It need not wait for a canary.
+    Harmless,
+    /// It leads up to a change, and has made none.
+    Preparing,
+    /// The observation's steps begin the change. They are dropped while the job may change no host.
+    Beginning,
+    /// It may have changed the host.
+    #[default]
+    Changing,
+}
+
+/// A time limit that takes the place of `timeoutSeconds`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    /// What the operator knows it as.
+    pub name: &'static str,
+    /// How long the node may go without news.
+    pub duration: SignedDuration,
+    /// How far the work has come. Each change is news, and starts the time afresh.
+    pub step: u8,
+}
+
+/// The digest of something that a node has fetched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Digest {
+    /// A short key, for [`Findings::digest`].
+    pub key: String,
+    /// What the operator calls it.
+    pub name: String,
+    /// The digest.
+    pub value: String,
+}
+
+/// How a job keeps from filling disks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DiskGuard {
+    /// The size of the work in bytes, if it is known before any node has shown it.
+    pub known_size: Option<u64>,
+}
+
+/// What a node has shown of its disk. Room is what may be written before the kubelet evicts Pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disk {
+    /// Its agent has not reported on the Pod.
+    Silent,
+    /// It has written nothing, since this room may be too little. It is ready to try again.
+    Short {
+        /// In bytes.
+        room: u64,
+    },
+    /// It had this room, and is at work.
+    Writing {
+        /// In bytes.
+        room: u64,
+    },
+    /// Its work has ended.
+    Written {
+        /// What it had before, in bytes.
+        room: u64,
+        /// How much the disk has filled since, in bytes.
+        size: u64,
+        /// Whether so little room is left that the kubelet may yet find it too little.
+        is_tight: bool,
+    },
+    /// It works with no measurement.
+    Unmeasured,
+}
+
 /// A task's answer about one node.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -114,11 +199,30 @@ pub struct Observation {
     pub steps: Vec<Step>,
     /// When to ask again even if nothing changes.
     pub wake_at: Option<Timestamp>,
+    /// What the work has done to the host.
+    pub impact: Impact,
+    /// The limit on [`Progress::Working`], if it is not `timeoutSeconds`.
+    pub limit: Option<Limit>,
+    /// The first of each architecture is kept in the [`Findings`]. A node that succeeds with another
+    /// must have asked the registry for it: the nodes that ended before it are then run again, once.
+    pub digests: Vec<Digest>,
+    /// What the node has shown of its disk.
+    pub disk: Option<Disk>,
 }
 
 impl From<Progress> for Observation {
     fn from(progress: Progress) -> Self {
-        Self { progress, stages: Vec::new(), versions: None, steps: Vec::new(), wake_at: None }
+        Self {
+            progress,
+            stages: Vec::new(),
+            versions: None,
+            steps: Vec::new(),
+            wake_at: None,
+            impact: Impact::default(),
+            limit: None,
+            digests: Vec::new(),
+            disk: None,
+        }
     }
 }
 
@@ -148,6 +252,12 @@ impl Observation {
     pub fn then(mut self, step: Step) -> Self {
         self.steps.push(step);
         self
+    }
+
+    /// This is what the work has done to the host.
+    #[must_use]
+    pub fn impact(self, impact: Impact) -> Self {
+        Self { impact, ..self }
     }
 
     /// Ask again at this time.

@@ -17,7 +17,9 @@
 mod profile;
 mod report;
 mod request;
+mod space;
 
 pub use profile::{Backup, Health, Hooks, HttpGet, InvalidProfile, PayloadFile, Profile, Trial};
 pub use report::{Failure, Report, Step};
 pub use request::{Action, Check, Request, Resource, Verdict};
+pub use space::Space;

@@ -8,9 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Process, Tool, free_port, pki::Authority, scratch::Scratch};
+use crate::{Cluster, Object, Process, Tool, free_port, output, pki::Authority, scratch::Scratch};
 
 /// The options of a [`ControlPlane`].
 #[derive(Debug, Default)]
@@ -75,7 +76,16 @@ impl ControlPlaneBuilder {
             manager.wait_until_ready(async || account.get().await.map(drop)).await?;
             others.push(manager);
         }
-        Ok(ControlPlane { api_server, _others: others, admin, authority, url, flags, scratch })
+        Ok(ControlPlane {
+            api_server,
+            _others: others,
+            admin,
+            authority,
+            url,
+            etcd_port,
+            flags,
+            scratch,
+        })
     }
 }
 
@@ -87,6 +97,7 @@ pub struct ControlPlane {
     admin: User,
     authority: Authority,
     url: String,
+    etcd_port: u16,
     flags: Vec<String>,
     // Last, so that it goes once nothing writes to it.
     scratch: Scratch,
@@ -132,6 +143,21 @@ impl ControlPlane {
     /// A user with all rights, whose requests stand apart in the audit log.
     pub async fn privileged_user(&self, name: &str) -> Result<User> {
         User::new(&self.authority, &self.url, self.dir(), name, Some("system:masters")).await
+    }
+
+    /// Puts a custom object straight into etcd, as restoring a snapshot does. Unlike any request, this
+    /// keeps its UID, its times and its managers. `plural` is that of its kind, which has no namespaces.
+    pub async fn restore(&self, plural: &str, object: &Value) -> Result<Object> {
+        let text = |pointer| object.pointer(pointer).and_then(Value::as_str).context(pointer);
+        let (api_version, name) = (text("/apiVersion")?, text("/metadata/name")?);
+        let (group, _) = api_version.split_once('/').context("the object has no group")?;
+        let [key, value] = [format!("/registry/{group}/{plural}/{name}"), object.to_string()]
+            .map(|text| BASE64_STANDARD.encode(text));
+        let mut curl = tokio::process::Command::new("curl");
+        curl.args(["--fail", "--silent", "--show-error", "--noproxy", "*", "--data"]);
+        curl.arg(json!({"key": key, "value": value}).to_string());
+        output(curl.arg(format!("http://127.0.0.1:{}/v3/kv/put", self.etcd_port))).await?;
+        Ok(self.object(api_version, text("/kind")?, name))
     }
 
     /// Kills kube-apiserver. etcd keeps the data.

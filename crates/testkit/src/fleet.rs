@@ -1,6 +1,7 @@
 //! Simulated nodes: Node objects, and a kubelet's answers to the Pods that are bound to them.
 
 mod behavior;
+mod disk;
 mod kubelet;
 mod node;
 mod pod;
@@ -40,6 +41,7 @@ const PARALLEL_REQUESTS: usize = 32;
 ///
 /// - a [`Program`] claims it, and decides;
 /// - its command starts with `/nodeward-never-runs`, and it ends in `StartError`;
+/// - it is `nodeward-runner check --room`, and reports on the node's [disk](NodeSpec::disk);
 /// - it is an init container and succeeds (see [`Behavior::FailingCheck`]);
 /// - it runs until its Pod is deleted.
 pub struct Fleet {
@@ -57,6 +59,7 @@ struct Shared {
 struct State {
     nodes: HashMap<String, SimulatedNode>,
     pulls: HashMap<String, Pull>,
+    contents: HashMap<String, disk::Content>,
     programs: Vec<Arc<dyn Program>>,
     runs: record::Runs,
 }
@@ -107,6 +110,15 @@ impl Fleet {
     /// Decides how later pulls of `image`, spelled as in the Pod, end on every node.
     pub fn set_pull(&self, image: &str, pull: Pull) {
         self.shared.state().pulls.insert(image.into(), pull);
+    }
+
+    /// Pushes other content as `image`, spelled as in the Pod, and returns its digest. It takes `size`
+    /// bytes on a node; an image that was never pushed takes 50 MiB.
+    pub fn push(&self, image: &str, content: &str, size: u64) -> String {
+        let digest = crate::image::digest(content);
+        let content = disk::Content { digest: digest.clone(), size };
+        self.shared.state().contents.insert(image.into(), content);
+        digest
     }
 
     /// Offers every container that starts from now on to `program`, before earlier programs.

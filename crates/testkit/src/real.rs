@@ -1,7 +1,7 @@
 //! A cluster of real nodes: systemd, containerd and a kubelet, each in a systemd-nspawn container.
 //!
 //! It needs Linux, root, and Debian's `systemd-container`, `mmdebstrap`, `docker-registry`,
-//! `busybox-static` and `iproute2`. Everything runs in unnamed network namespaces with no route
+//! `busybox-static`, `e2fsprogs` and `iproute2`. Everything runs in unnamed network namespaces with no route
 //! out, so clusters can run side by side, and they vanish with their processes.
 
 mod cgroup;
@@ -65,9 +65,17 @@ pub struct RealCluster {
 }
 
 impl RealCluster {
+    /// The size of a node's disk unless a test chooses one. Only what is written takes space.
+    pub const ROOMY_DISK: u64 = 20 << 30;
+
     /// Starts a cluster with so many nodes, on kubelet 1.33.4, and waits until they are Ready.
     /// The logs of all its parts go to the folder `logs`, which is emptied first and then kept.
     pub async fn start(nodes: u8, logs: &Path) -> Result<Self> {
+        Self::with_disks(&vec![Self::ROOMY_DISK; nodes.into()], logs).await
+    }
+
+    /// As [`start`](Self::start), with one node for each of these sizes of disk, in bytes.
+    pub async fn with_disks(disks: &[u64], logs: &Path) -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "real nodes need root");
         fs::remove_dir_all(logs).ok();
         fs::create_dir_all(logs)?;
@@ -89,8 +97,10 @@ impl RealCluster {
         let pause = busybox()?.entrypoint(&["/bin/busybox", "sleep", "2147483647"]);
         registry.push(disk::SANDBOX_IMAGE, &pause).await?;
 
-        let start = |number| RealNode::start(site.clone(), Cluster::clone(&admin), number);
-        let nodes = try_join_all((1..=nodes).map(start)).await?;
+        let start = |(size, number): (&u64, u8)| {
+            RealNode::start(site.clone(), Cluster::clone(&admin), number, *size)
+        };
+        let nodes = try_join_all(disks.iter().zip(1..).map(start)).await?;
         let account = admin.object("v1", "ServiceAccount", "default/default");
         account.wait_until("it exists", |_| true).await?;
         Ok(Self {

@@ -1,9 +1,12 @@
 //! The controller: the rollout engine for jobs, and beside it the reconciler of claims.
 
 use nodeward_core::{
-    Apis, BoxError, Cache, Changes, Context, Controller, Kind, Query, Rule, async_trait, text,
+    ApiError, Apis, BoxError, Cache, Changes, Context, Controller, Kind, Query, Rule, async_trait,
+    text,
 };
-use nodeward_rollout::{Engine, Fields, Job, JobKind, Options, Problem, Shape};
+use nodeward_rollout::{
+    Copies, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
+};
 use tokio::sync::{Mutex, watch};
 
 use crate::claim::{self, News, Reconciler};
@@ -31,6 +34,10 @@ impl UpgradeController {
     pub fn payloads(self, rules: PayloadRules) -> Self {
         Self { rules, ..self }
     }
+
+    fn runner_login(&self, context: &Context) -> RunnerLogin {
+        RunnerLogin::new(context, SHAPE, &self.options, &self.runner_image)
+    }
 }
 
 #[async_trait]
@@ -52,6 +59,7 @@ impl Controller for UpgradeController {
             Rule::new(Kind::POD, &["list"]),
             Rule::new(Kind::POD, &["create"]).subresource("eviction"),
             Rule::new(claim::BUDGET, &["list"]),
+            Copies::rule(),
         ]);
         rules
     }
@@ -68,6 +76,7 @@ impl Controller for UpgradeController {
                 rules: self.rules.clone(),
                 api_server: api_server.subscribe(),
             },
+            runner_login: self.runner_login(&context),
             client: context.client().clone(),
             api_server,
             profile_changes: profiles.as_ref().map(|cache| Mutex::new(cache.subscribe())),
@@ -82,15 +91,31 @@ impl Controller for UpgradeController {
             rules: self.rules.clone(),
             pod_settings: self.options.pods.clone(),
             runner_image: self.runner_image.clone(),
+            runner_login: self.runner_login(&context),
             context,
         };
         tokio::join!(engine.run(), claims.run());
         Ok(())
     }
+
+    async fn wind_down(&self, context: &Context) -> Result<(), BoxError> {
+        uninstall::pause_jobs(context, &SHAPE).await?;
+        Ok(claim::uninstall::await_swaps(context).await?)
+    }
+
+    async fn uninstall(&self, context: &Context) -> Result<(), BoxError> {
+        let jobs = uninstall::pause_jobs(context, &SHAPE).await?;
+        uninstall::delete_pods(context, &SHAPE).await?;
+        for job in jobs {
+            self.runner_login(context).delete_copy(&job).await?;
+        }
+        Ok(claim::uninstall::release_all(context).await?)
+    }
 }
 
 struct Jobs {
     surroundings: Surroundings,
+    runner_login: RunnerLogin,
     client: kube::Client,
     api_server: watch::Sender<Minor>,
     profiles: Option<Cache<Custom>>,
@@ -106,7 +131,9 @@ impl JobKind for Jobs {
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Upgrade, Problem> {
         let profiles = self.profiles.as_ref().map(Cache::read).unwrap_or_default();
         let profiles = Profiles::choose(job.annotation(PROFILE_ANNOTATION), &profiles);
-        Upgrade::parse(job, fields, profiles, &self.surroundings)
+        let mut upgrade = Upgrade::parse(job, fields, profiles, &self.surroundings)?;
+        upgrade.runner_login = self.runner_login.copy_name(&job.meta.uid);
+        Ok(upgrade)
     }
 
     async fn changed(&self) {
@@ -116,11 +143,15 @@ impl JobKind for Jobs {
         }
     }
 
-    /// Nodes are often upgraded just after their control plane.
-    async fn prepare(&self, _: &Job, _: &Upgrade) -> Result<(), Problem> {
+    async fn prepare(&self, job: &Job, upgrade: &Upgrade) -> Result<(), Problem> {
+        // Nodes are often upgraded just after their control plane.
         let version = api_server_version(&self.client).await;
         self.api_server.send_replace(version.map_err(Problem::Hold)?);
-        Ok(())
+        self.runner_login.copy(job, std::slice::from_ref(&upgrade.spec.payload.repository)).await
+    }
+
+    async fn clean_up(&self, job: &Job, _: &Upgrade) -> Result<(), ApiError> {
+        self.runner_login.delete_copy(job).await
     }
 }
 

@@ -6,6 +6,8 @@ use crate::version::{Agent, Minor, Version};
 
 /// The job annotation that, set to `true`, lets a job install an older version.
 pub const ALLOW_DOWNGRADE_ANNOTATION: &str = "nodeward.dev/allow-downgrade";
+/// The job annotation that, set to `true`, lets a kubelet change its minor version under running Pods.
+pub const ALLOW_UNDRAINED_ANNOTATION: &str = "nodeward.dev/allow-undrained";
 const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 /// How many minor versions a kubelet may be behind the API server.

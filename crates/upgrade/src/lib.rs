@@ -10,7 +10,7 @@
 //! let mut rules = PayloadRules::default();
 //! rules.require_digest = true;
 //! let options = Options::default();
-//! let controller = UpgradeController::new(options, "registry.example.com/nodeward:0.1.0");
+//! let controller = UpgradeController::new(options, "registry.example.com/nodeward:0.2.0");
 //! let mut registry = nodeward_core::Registry::default();
 //! registry.register(controller.payloads(rules))?;
 //! # Ok::<(), nodeward_core::RegistryError>(())
@@ -26,13 +26,15 @@ mod profile;
 mod spec;
 mod task;
 mod version;
+mod workloads;
 
 pub use confirm::Confirmed;
 pub use controller::UpgradeController;
-pub use guards::ALLOW_DOWNGRADE_ANNOTATION;
+pub use guards::{ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION};
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
 pub use payload::PayloadRules;
 pub use profile::PROFILE_ANNOTATION;
 pub use spec::{SHAPE, crds};
 pub use task::Upgrade;
 pub use version::Agent;
+pub use workloads::Workload;

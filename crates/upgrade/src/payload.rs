@@ -65,7 +65,7 @@ struct RegistryApi {}
 #[derive(Clone, Debug)]
 pub(crate) struct Payload {
     /// As the job spells it, without tag or digest.
-    repository: String,
+    pub repository: String,
     pub is_default: bool,
     digest: Option<String>,
     digest_by_architecture: BTreeMap<&'static str, String>,
@@ -133,13 +133,25 @@ impl Payload {
         Ok(())
     }
 
-    fn is_pinned(&self) -> bool {
+    pub(crate) fn is_pinned(&self) -> bool {
         self.digest.is_some() || !self.digest_by_architecture.is_empty()
     }
 
-    /// What a node of this architecture pulls.
-    pub(crate) fn image(&self, version: &Version, architecture: &str) -> Result<String, String> {
-        match self.digest_by_architecture.get(architecture).or(self.digest.as_ref()) {
+    /// What a node of this architecture pulls. `checked` is the digest that the first check there found.
+    pub(crate) fn image(
+        &self,
+        version: &Version,
+        architecture: &str,
+        checked: Option<&str>,
+    ) -> Result<String, String> {
+        let checked =
+            digest("the digest in nodeward.dev/findings", checked.filter(|_| !self.is_pinned()))?;
+        match self
+            .digest_by_architecture
+            .get(architecture)
+            .or(self.digest.as_ref())
+            .or(checked.as_ref())
+        {
             Some(digest) => Ok(format!("{}@{digest}", self.repository)),
             None if self.is_pinned() => Err(format!(
                 "imageDigestGatter has no digest for the node's architecture {architecture:?}; \
@@ -150,7 +162,7 @@ impl Payload {
     }
 }
 
-fn digest(field: &str, text: Option<&str>) -> Result<Option<String>, String> {
+pub(crate) fn digest(field: &str, text: Option<&str>) -> Result<Option<String>, String> {
     let text = text.unwrap_or_default().trim().to_ascii_lowercase();
     let digits = text.strip_prefix("sha256:").unwrap_or(&text);
     if text.is_empty() {
@@ -173,8 +185,11 @@ mod tests {
         let long = |digit: &str| format!("sha256:{}", digit.repeat(64));
         let expand = |text: &str| text.replace("#a", &long("a")).replace("#b", &long("b"));
         let digests: Option<Digests> = serde_json::from_str(&expand(&digests.to_string())).unwrap();
-        let image = Payload::parse(&expand(image), digests.as_ref(), rules)?
-            .image(&Version::parse("v1.2.3").unwrap(), "arm64")?;
+        let image = Payload::parse(&expand(image), digests.as_ref(), rules)?.image(
+            &Version::parse("v1.2.3").unwrap(),
+            "arm64",
+            None,
+        )?;
         Ok(image.replace(&long("a"), "#a").replace(&long("b"), "#b"))
     }
 

@@ -2,11 +2,14 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{
-    Container, EmptyDirVolumeSource, PodSpec, SecurityContext, Volume, VolumeMount,
+    Container, EmptyDirVolumeSource, LocalObjectReference, PodSpec, SecurityContext, Volume,
+    VolumeMount,
 };
 use nodeward_core::text;
 use nodeward_rollout::{ContainerState, TaskPod};
 use nodeward_runner::{Action, Report, Request};
+
+use crate::payload;
 
 const RUNNER: &str = "runner";
 const IN_OUR_IMAGE: &str = "/nodeward-runner";
@@ -24,7 +27,12 @@ const STUCK: [&str; 7] = [
 
 /// Runs `request` as root on the host: from our own image, or from a copy of the runner inside
 /// `payload`, of which nothing else is run.
-pub(crate) fn spec(runner_image: &str, payload: Option<&str>, request: &Request) -> PodSpec {
+pub(crate) fn spec(
+    runner_image: &str,
+    runner_logins: Vec<String>,
+    payload: Option<&str>,
+    request: &Request,
+) -> PodSpec {
     let container = |name: &str, image: &str, command: &[&str]| Container {
         name: name.to_owned(),
         image: Some(image.to_owned()),
@@ -48,6 +56,9 @@ pub(crate) fn spec(runner_image: &str, payload: Option<&str>, request: &Request)
         ..SecurityContext::default()
     };
     PodSpec {
+        image_pull_secrets: Some(
+            runner_logins.into_iter().map(|name| LocalObjectReference { name }).collect(),
+        ),
         host_pid: Some(true),
         // For the agent's health port, and so that a broken network plugin cannot stop a Settle.
         host_network: Some(true),
@@ -91,6 +102,12 @@ impl Answer {
             (None, _) => Self::Pending,
         }
     }
+}
+
+/// The digest of the image that the runner ran in, as the node reports it.
+pub(crate) fn payload_digest(pod: &TaskPod) -> Option<String> {
+    let (_, digest) = pod.container(RUNNER)?.image_id.split_once('@')?;
+    payload::digest("imageID", Some(digest)).ok().flatten()
 }
 
 fn trouble(pod: &TaskPod) -> Option<String> {

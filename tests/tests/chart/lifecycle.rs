@@ -35,7 +35,7 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
     let policy = cluster.apply(&policy).await?;
 
     install(json!({"controllers": {"upgrade": {"enabled": false}}})).await?;
-    chart::uninstall(cluster.kubeconfig()).await?;
+    chart::uninstall_without_hook(cluster.kubeconfig()).await?;
     let deployment = format!("{}/nodeward", Launcher::NAMESPACE);
     cluster.object("apps/v1", "Deployment", &deployment).wait_until_gone().await?;
     cluster
@@ -62,7 +62,7 @@ async fn kubeedges_crds_are_never_overwritten() -> Result<()> {
     let error = chart::install(cluster.kubeconfig(), &wrong).await.unwrap_err();
     assert!(error.to_string().contains("operations.kubeedge.io"), "{error}");
     chart::install(cluster.kubeconfig(), &with_image(&json!({}))).await?;
-    chart::uninstall(cluster.kubeconfig()).await?;
+    chart::uninstall_without_hook(cluster.kubeconfig()).await?;
 
     let after = crds(&cluster).await?;
     assert!(before.iter().all(|crd| after.contains(crd)));

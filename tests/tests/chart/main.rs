@@ -3,6 +3,7 @@
 mod alerts;
 mod lifecycle;
 mod permissions;
+mod uninstall;
 mod values;
 
 use anyhow::{Context, Result};

@@ -44,7 +44,7 @@ async fn rights_follow_the_enabled_controllers_and_the_listed_namespaces() -> Re
     }
     let cluster = ControlPlane::start().await?;
     cluster.create_namespace("shop").await?;
-    let listed = json!({"controllers": {"prepull": {"secretNamespaces": ["shop"]}}});
+    let listed = json!({"image": {"pullSecrets": ["ours"]}, "controllers": {"prepull": {"secretNamespaces": ["shop"]}}});
     let claims = [
         "may create pods in nodeward",
         "may get secrets in shop",
@@ -54,6 +54,8 @@ async fn rights_follow_the_enabled_controllers_and_the_listed_namespaces() -> Re
         "cannot delete pods in default",
         "cannot create pods/exec in nodeward",
         "cannot get secrets in default",
+        "cannot get secrets in nodeward",
+        "cannot patch deployments.apps/scale in nodeward",
         "cannot list secrets in shop",
         "cannot create secrets in shop",
         "cannot delete nodes",
@@ -143,12 +145,12 @@ async fn all_four_controllers_work_with_the_charts_account_and_variables() -> Re
 }
 
 /// With no kubelet to run the Deployment, starts the launcher as its Pod would.
-async fn install_and_launch(cluster: &ControlPlane) -> Result<Launcher> {
+pub(crate) async fn install_and_launch(cluster: &ControlPlane) -> Result<Launcher> {
     for crd in [nodeward_fuse_label::crds(), nodeward_domain_status::crds()].concat() {
         cluster.apply(&json!(crd)).await?;
     }
     cluster.create_namespace("shop").await?;
-    let values = json!({"platform": "kubernetes", "controllers": {
+    let values = json!({"platform": "kubernetes", "image": {"pullSecrets": ["ours"]}, "controllers": {
         "prepull": {"secretNamespaces": ["shop"]},
         "fuseLabel": {"status": "own", "orphanGrace": "1s"},
     }});
@@ -160,10 +162,17 @@ async fn install_and_launch(cluster: &ControlPlane) -> Result<Launcher> {
     .await?;
 
     let deployment = cluster.object("apps/v1", "Deployment", "nodeward/nodeward").get().await?;
-    let mut command = Launcher::command()?;
-    command.envs(environment(&deployment));
-    command.env("KUBECONFIG", cluster.user(ACCOUNT).await?.kubeconfig());
-    let mut launcher = Launcher::spawn_command(&mut command)?;
+    let mut launcher = run_pod_of(cluster, &deployment).await?;
     launcher.ready().await?;
     Ok(launcher)
+}
+
+/// Starts the launcher with the arguments, variables and account of a workload's Pod.
+pub(crate) async fn run_pod_of(cluster: &ControlPlane, workload: &Value) -> Result<Launcher> {
+    let arguments = workload["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
+    let mut command = Launcher::command()?;
+    command
+        .args(arguments.into_iter().flatten().filter_map(Value::as_str))
+        .envs(environment(workload));
+    Launcher::spawn_command(command.env("KUBECONFIG", cluster.user(ACCOUNT).await?.kubeconfig()))
 }

@@ -96,7 +96,8 @@ async fn every_variable_is_a_flag_of_the_launcher_and_arrives_as_typed() -> Resu
     assert_eq!(set["NODEWARD_MAX_TASK_PODS"], "2000000");
     let pods: Value = serde_json::from_str(&set["NODEWARD_TASK_PODS"])?;
     assert_eq!(pods["annotations"]["note"], note);
-    assert_eq!(pods["imagePullSecrets"], json!(["theirs", "ours"]));
+    assert_eq!(pods["imagePullSecrets"], json!(["theirs"]));
+    assert_eq!(set["NODEWARD_RUNNER_PULL_SECRETS"], "ours");
 
     let help = output(Command::from(Launcher::command()?).arg("--help")).await?;
     for name in set.keys() {

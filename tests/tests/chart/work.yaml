@@ -16,7 +16,7 @@ spec:
 apiVersion: nodeward.dev/v1alpha1
 kind: RolloutPolicy
 metadata: {name: drain}
-spec: {drain: {}}
+spec: {soak: 0s, drain: {force: true}}
 ---
 apiVersion: operations.kubeedge.io/v1alpha2
 kind: ImagePrePullJob

@@ -1,8 +1,10 @@
 //! Pre-pull on real nodes, with the controller installed by Helm and running as a Pod.
 #![cfg(target_os = "linux")]
 
+mod disks;
 mod helm_upgrade;
 mod job;
+mod logins;
 mod pulls;
 mod troubled_node;
 
@@ -61,14 +63,30 @@ async fn run_workload(
 
 /// Makes a pull Secret in `default`, and returns what a job's `imageSecrets` calls it.
 async fn pull_secret(cluster: &Installation, name: &str, content: &Value) -> Result<String> {
+    pull_secret_in(cluster, "default", name, content).await
+}
+
+async fn pull_secret_in(
+    cluster: &Installation,
+    namespace: &str,
+    name: &str,
+    content: &Value,
+) -> Result<String> {
     cluster
         .apply(&json!({
-            "apiVersion": "v1", "kind": "Secret", "metadata": {"name": name},
+            "apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": namespace, "name": name},
             "type": "kubernetes.io/dockerconfigjson",
             "stringData": {".dockerconfigjson": content.to_string()},
         }))
         .await?;
-    Ok(format!("default/{name}"))
+    Ok(format!("{namespace}/{name}"))
+}
+
+/// That account in KubeEdge's flat form.
+fn flat_account(registry: &Registry) -> Value {
+    let mut account = account(registry);
+    account["server_address"] = json!(registry.host());
+    account
 }
 
 /// The account that a private registry demands, as a Secret holds it.

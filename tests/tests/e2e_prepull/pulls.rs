@@ -6,7 +6,9 @@ use nodeward_testkit::{Image, eventually, real::busybox};
 use nodeward_tests::Installation;
 use serde_json::json;
 
-use crate::{account, job, pull_secret, push_scratch, restrict, run_workload, values};
+use crate::{
+    account, flat_account, job, pull_secret, push_scratch, restrict, run_workload, values,
+};
 
 const NODES: [&str; 2] = ["node-1", "node-2"];
 const WRONG_PASSWORD: &str = "stale-s3cret";
@@ -97,7 +99,7 @@ async fn kubeedges_flat_secret_works_and_a_wrong_password_is_named(
 ) -> Result<()> {
     let registry = &cluster.private_registries()[1];
     let image = push_scratch(registry, "flat:1").await?;
-    let mut wrong = account(registry);
+    let mut wrong = flat_account(registry);
     wrong["password"] = json!(WRONG_PASSWORD);
     let run = async |name, content| {
         let secret = pull_secret(cluster, name, &content).await?;
@@ -109,7 +111,7 @@ async fn kubeedges_flat_secret_works_and_a_wrong_password_is_named(
         .await
     };
     run("wrong", wrong).await?.assert_not_pulled("node-2", &image, "401 Unauthorized");
-    run("flat", account(registry)).await?.assert_succeeded("node-2");
+    run("flat", flat_account(registry)).await?.assert_succeeded("node-2");
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use nodeward_tests::Installation;
 use serde_json::{Value, json};
 
 use crate::{
-    account,
+    flat_account,
     job::{self, Ended},
     pull_secret, push_scratch, run_workload, set_pod_network, values,
 };
@@ -74,7 +74,7 @@ async fn a_deleted_job_leaves_nothing_behind(
     node: &RealNode,
 ) -> Result<()> {
     let registry = &cluster.private_registries()[0];
-    let secret = pull_secret(cluster, "flat", &account(registry)).await?;
+    let secret = pull_secret(cluster, "flat", &flat_account(registry)).await?;
     set_pod_network(node, false).await?;
     let template = json!({"nodeNames": [TROUBLED], "images": [registry.reference("app:1")], "imageSecrets": secret});
     let job = job::start(cluster, "deleted", template).await?;

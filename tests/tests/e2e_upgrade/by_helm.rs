@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::host::{self, Workload};
-use crate::{NEW, OLD, ROLLED_BACK, UPGRADED, payload};
+use crate::{NEW, OLD, ROLLED_BACK, UNDRAINED, UPGRADED, payload};
 
 const NODES: [&str; 2] = ["node-1", "node-2"];
 
@@ -67,7 +67,7 @@ async fn unfit_payloads_fail_the_check(site: &Installation) -> Result<()> {
 async fn a_bad_version_touches_one_node(site: &Installation) -> Result<()> {
     let image = payload::push(site.registry(), "exiting", payload::exiting()?).await?;
     let spec = json!({"version": NEW, "image": image, "nodeNames": NODES, "concurrency": 1, "failureTolerate": "0"});
-    let job = UpgradeJob::create(site, "exiting", &[], spec).await?;
+    let job = UpgradeJob::create(site, "exiting", &[UNDRAINED], spec).await?;
     job.fails().await?;
     job.node("node-2").await?.assert(ROLLED_BACK, &["step health", "the stand-in gives up"]);
     job.node("node-1").await?.assert("Pending", &[]);
@@ -83,14 +83,15 @@ async fn a_private_payload_is_installed_by_its_digest(site: &Installation) -> Re
         .await?;
     let image = payload::push(registry, "kubelet", payload::exiting()?).await?;
     let spec = json!({"version": NEW, "image": image, "imageDigestGatter": {"value": digest}, "nodeNames": NODES});
-    let job = UpgradeJob::create(site, "good", &[], spec).await?;
+    UpgradeJob::define_no_canary(site).await?;
+    let job = UpgradeJob::create(site, "good", &[UNDRAINED, UpgradeJob::NO_CANARY], spec).await?;
 
     job.says("node-2", "settling").await?;
     job.node("node-1").await?.assert("Pending", &[]);
     assert_eq!(host::installs(&site.nodes()[0])?, 0);
     job.succeeds().await?;
     for node in site.nodes() {
-        job.node(node.name()).await?.assert(UPGRADED, &["without a drain"]);
+        job.node(node.name()).await?.assert(UPGRADED, &[]);
         host::is_left_at(&job, node, NEW).await?;
     }
     let mut kubectl = Command::new(Tool::Kubectl.path().await?);
@@ -113,7 +114,7 @@ async fn a_drain_respects_a_budget_and_a_cordon(
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": guarded.pod.name()}}});
     let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "keep"}, "spec": spec});
     let budget = site.apply(&budget).await?;
-    let policy = json!({"apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy", "metadata": {"name": "drain"}, "spec": {"drain": {}}});
+    let policy = json!({"apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy", "metadata": {"name": "drain"}, "spec": {"soak": "0s", "drain": {"force": true}}});
     site.apply(&policy).await?;
     site.apply(&host::profile("quick", "2s", "15m")).await?;
     site.registry()

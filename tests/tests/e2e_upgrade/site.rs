@@ -10,7 +10,7 @@ use nodeward_testkit::real::{RealCluster, RealNode};
 use nodeward_tests::{Launcher, UpgradeJob};
 use serde_json::json;
 
-use crate::{NEW, host};
+use crate::{NEW, UNDRAINED, host};
 
 pub(crate) struct Site {
     launcher: Mutex<Option<Launcher>>,
@@ -33,6 +33,7 @@ impl Site {
             cluster.apply(&json!(crd)).await?;
         }
         cluster.apply(&host::profile("quick", "2s", "15m")).await?;
+        UpgradeJob::define_no_canary(&cluster).await?;
         let site = Self { launcher: Mutex::default(), cluster };
         site.start_controller()?;
         Ok(site)
@@ -57,7 +58,7 @@ impl Site {
         }
     }
 
-    /// A job that takes one node to [`NEW`].
+    /// A job that takes one node to [`NEW`], under its workloads.
     pub(crate) async fn job(
         &self,
         name: &str,
@@ -66,7 +67,13 @@ impl Site {
         profile: &str,
     ) -> Result<UpgradeJob> {
         let spec = json!({"version": NEW, "image": image, "nodeNames": [node.name()], "timeoutSeconds": 900});
-        UpgradeJob::create(self, name, &[("profile", profile)], spec).await
+        UpgradeJob::create(
+            self,
+            name,
+            &[("profile", profile), UNDRAINED, UpgradeJob::NO_CANARY],
+            spec,
+        )
+        .await
     }
 }
 

@@ -1,6 +1,7 @@
 //! The binary `kubectl-nodeward`: alone, and on a real API server with simulated nodes.
 
 mod alone;
+mod defaults;
 mod plugin;
 mod prepull;
 mod upgrade;
@@ -84,8 +85,10 @@ async fn jobs_run_on_upstreams_crds() -> Result<()> {
     for (crds, version) in [("v1.20.0", "v1.21.0"), ("head-16cd8548", "v1.22.0")] {
         cluster.apply_path(upstream.join("kubeedge/crds").join(crds)).await?;
         let mut launcher = Launcher::start(&cluster, &[RUNNER_IMAGE]).await?;
-        for command in ["prepull nginx --check disk".to_owned(), format!("upgrade {version} --yes")]
-        {
+        for command in [
+            "prepull nginx --check disk".to_owned(),
+            format!("upgrade {version} --tolerate 100% --yes"),
+        ] {
             let text = plugin.run(&format!("{command} --wait")).await?.succeeded();
             plugin::assert_lines(&text, &["Phase: Completed", "Nodes: 1 succeeded"]);
         }

@@ -103,6 +103,13 @@ impl Ended {
         self.out
     }
 
+    /// It gave the exit status of a job that completed without all its nodes, and its standard output.
+    #[track_caller]
+    pub(crate) fn left_behind(self, nodes: &str) -> String {
+        assert!(self.code == Some(3) && self.err.contains(nodes), "{self:#?}");
+        self.out
+    }
+
     /// Its standard output. Its standard error has `cause`.
     #[track_caller]
     pub(crate) fn failed(self, cause: &str) -> String {

@@ -156,7 +156,7 @@ pub(crate) async fn kubectl_runs_and_completes_it(
     let cases = [
         ("pa", "pause"),
         ("watch sl", "slow"),
-        ("plan upgrade --allow", "--allow-downgrade"),
+        ("plan upgrade --allow-d", "--allow-downgrade"),
         ("fleet -o w", "wide"),
     ];
     for (typed, offered) in cases {

@@ -144,7 +144,7 @@ pub(crate) async fn nodes_are_confirmed(
     runner: &Runner,
 ) -> Result<()> {
     let request = format!(
-        "upgrade v1.34.2 {IMAGE} --nodes a-1,a-2,b-1 --require-confirmation --name gated -y -o name"
+        "upgrade v1.34.2 {IMAGE} --nodes a-1,a-2,b-1 --require-confirmation --tolerate 100% --name gated -y -o name"
     );
     assert_eq!(
         plugin.run(&request).await?.succeeded(),

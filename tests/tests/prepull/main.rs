@@ -1,5 +1,6 @@
 //! Pre-pull and the job engine on a real API server. The nodes are simulated.
 
+mod disks;
 mod input;
 mod lifecycle;
 mod policies;
@@ -7,6 +8,7 @@ mod pulls;
 mod refusals;
 mod secrets;
 mod standing;
+mod tags;
 mod takeover;
 mod upstream;
 mod world;

@@ -63,7 +63,8 @@ async fn store_secret(world: &World) -> Result<()> {
         ".dockerconfigjson",
         &json!({"username": "u", "password": "p"}),
     )
-    .await
+    .await?;
+    crate::secrets::name_registry(world, "default/my-secret", "registry.example.com").await
 }
 
 async fn the_manifests_work_unchanged(world: &World, upstream: &Path) -> Result<()> {

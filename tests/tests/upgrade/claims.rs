@@ -17,6 +17,7 @@ async fn a_claim_sees_its_upgrade_through() -> Result<()> {
     a_deleted_job_leaves_its_nodes_whole(&world).await?;
     deleted_pods_are_replaced(&world).await?;
     a_refused_pod_is_reported_and_tried_again(&world).await?;
+    a_slow_swap_outlasts_the_timeout(&world).await?;
     a_timed_out_node_stays_claimed_until_it_settles(&world).await?;
     a_deleted_node_holds_nothing(&world).await?;
     an_unreadable_claim_is_left_alone(&world).await
@@ -81,6 +82,7 @@ async fn a_deleted_job_leaves_its_nodes_whole(world: &World) -> Result<()> {
     job.delete().await?;
     world.runner.set_frozen(false);
     job.leaves("begun", NEW).await?;
+    world.object("v1", "Node", "begun").wait_for_event("UpgradeEndedLate").await?;
     job.leaves("queued", OLD).await?;
     assert_eq!(world.installs_of(&job), ["begun"]);
 
@@ -130,17 +132,37 @@ async fn a_refused_pod_is_reported_and_tried_again(world: &World) -> Result<()> 
 
 async fn a_timed_out_node_stays_claimed_until_it_settles(world: &World) -> Result<()> {
     world.add(&["far"]).await?;
-    let job = midway(world, &["far"], json!({})).await?;
+    let profile = json!({"unit": "k.service", "agent": "/k", "trial": {"args": ["-v"]}, "health": {"hold": "1s"}, "commitWithin": "15s"});
+    world.define("UpgradeProfile", "hasty", profile).await?;
+    world.runner.set_frozen(true);
+    let job = world.job("far", &["far"], &[("profile", "hasty")], json!({})).await?;
+    job.pod("settle", "Running").await?;
     world.fleet.set("far", Behavior::Offline).await?;
-    job.patch(&json!({"spec": {"timeoutSeconds": 1}})).await?;
     job.fails().await?;
-    assert_eq!(job.node("far").await?.0["phase"], "Unknown");
+    job.node("far").await?.assert("Unknown v1.33.4>v1.34.3 Check BackUp", &["commitWithin"]);
     world.claimed("far", "settle").await?;
 
     world.runner.set_frozen(false);
     world.fleet.set("far", Behavior::Healthy).await?;
-    job.leaves("far", NEW).await?;
-    world.object("v1", "Node", "far").wait_for_event("UpgradeEndedLate").await.map(drop)
+    job.leaves("far", OLD).await?;
+    world.object("v1", "Node", "far").wait_for_event("UpgradeRolledBack").await.map(drop)
+}
+
+async fn a_slow_swap_outlasts_the_timeout(world: &World) -> Result<()> {
+    world.add(&["slow", "behind", "mute"]).await?;
+    let job = midway(world, &["slow", "behind"], json!({"failureTolerate": "0.5"})).await?;
+    job.patch(&json!({"spec": {"timeoutSeconds": 1}})).await?;
+    // A later job that times out shows that the short time has passed.
+    world.fleet.set("mute", Behavior::Silent).await?;
+    world.job("mute", &["mute"], &[], json!({"timeoutSeconds": 3})).await?.fails().await?;
+    job.node("slow").await?.assert("InProgress v1.33.4>v1.34.3 Check BackUp", &["settling"]);
+    assert!(world.fleet.runs_of(job.uid()).iter().all(|run| run.node == "slow"));
+
+    job.patch(&json!({"spec": {"timeoutSeconds": 300}})).await?;
+    world.runner.set_frozen(false);
+    job.succeeds().await?;
+    job.node("slow").await?.assert(UPGRADED, &[]);
+    Ok(())
 }
 
 async fn a_deleted_node_holds_nothing(world: &World) -> Result<()> {
@@ -158,7 +180,7 @@ async fn a_deleted_node_holds_nothing(world: &World) -> Result<()> {
 
 async fn an_unreadable_claim_is_left_alone(world: &World) -> Result<()> {
     world.add(&["foreign"]).await?;
-    let (node, claim) = (world.object("v1", "Node", "foreign"), r#"{"format":2}"#);
+    let (node, claim) = (world.object("v1", "Node", "foreign"), r#"{"format":3}"#);
     node.patch(&json!({"metadata": {"annotations": {CLAIM: claim}}})).await?;
     let job = world.job("foreign", &["foreign"], &[], json!({})).await?;
     job.fails().await?;

@@ -14,8 +14,12 @@ async fn a_drain_forces_nothing_and_undoes_only_its_own_cordon() -> Result<()> {
         return Ok(());
     }
     let world = World::on(ControlPlane::builder().controller_manager().start().await?, &[]).await?;
-    world.define("RolloutPolicy", "patient", json!({"drain": {}})).await?;
-    world.define("RolloutPolicy", "brief", json!({"drain": {"timeout": "3s"}})).await?;
+    world
+        .define("RolloutPolicy", "patient", json!({"soak": "0s", "drain": {"force": true}}))
+        .await?;
+    world
+        .define("RolloutPolicy", "brief", json!({"drain": {"timeout": "3s", "force": true}}))
+        .await?;
     tokio::try_join!(
         a_budget_holds_the_drain_until_it_is_lifted(&world),
         a_budget_that_stays_fails_the_node(&world),
@@ -26,22 +30,13 @@ async fn a_drain_forces_nothing_and_undoes_only_its_own_cordon() -> Result<()> {
 }
 
 async fn pod(world: &World, name: &str, node: &str, metadata: Value) -> Result<Object> {
-    let mut pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": name, "labels": {"app": name}},
-        "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app"}]},
-    });
-    json_patch::merge(&mut pod["metadata"], &metadata);
-    let pod = world.apply(&pod).await?;
-    pod.wait_until("it runs", |pod| pod["status"]["phase"] == "Running").await?;
-    Ok(pod)
+    world.pod(name, node, json!({"metadata": metadata})).await
 }
 
 /// A node with a Pod and a budget that forbids its eviction, all called `name`.
 async fn guarded(world: &World, name: &str) -> Result<(Object, Object)> {
     world.add(&[name]).await?;
-    let pod = pod(world, name, name, json!({})).await?;
+    let pod = world.pod(name, name, json!({})).await?;
     let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
     let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
     let budget = world.apply(&budget).await?;

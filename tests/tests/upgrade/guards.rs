@@ -102,10 +102,13 @@ async fn each_node_pulls_its_own_digest(world: &World) -> Result<()> {
     assert!(reason.contains("--require-digest"), "{reason}");
 
     let digest = |digit: &str| format!("sha256:{}", digit.repeat(64));
-    let more = json!({"imageDigestGatter": {"amd64": digest("a"), "arm64": digest("b")}, "failureTolerate": "0.5"});
+    let unused = json!({"host": "registry.example.com", "token": "s3cret"});
+    let digests = json!({"amd64": digest("a"), "arm64": digest("b"), "registryAPI": unused});
+    let more = json!({"imageDigestGatter": digests, "failureTolerate": "0.5"});
     let job = world.job("pinned", &nodes, &[], more).await?;
     job.succeeds().await?;
     job.node("arm").await?.assert("Failure", &["no digest for the node's architecture"]);
+    assert!(!job.get().await?["metadata"]["annotations"].to_string().contains("s3cret"));
     let runs = world.fleet.runs_of(job.uid());
     let pulls = runs.iter().map(|run| (run.node.as_str(), run.images().concat()));
     let mut pulls: Vec<_> = pulls.filter(|(_, image)| image.starts_with(PAYLOAD)).collect();

@@ -1,10 +1,13 @@
 //! Upgrades on a real API server. The nodes and their runner are simulated.
 
+mod canary;
 mod claims;
 mod confirmation;
 mod drain;
 mod guards;
+mod holds;
 mod outcomes;
 mod upstream;
 mod waves;
+mod workloads;
 mod world;

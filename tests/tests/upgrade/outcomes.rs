@@ -29,9 +29,9 @@ async fn each_ending_is_reported() -> Result<()> {
 /// Three Pods made and deleted, and a claim taken, settled, ended and released.
 async fn a_node_costs_ten_writes(world: &World) -> Result<()> {
     world.add(&["counted"]).await?;
-    let job = world.job("counted", &["counted"], &[], json!({})).await?;
+    let job = world.job("counted", &["counted"], &[], json!({"version": "v1.33.5"})).await?;
     job.succeeds().await?;
-    job.leaves("counted", NEW).await?;
+    job.leaves("counted", "v1.33.5").await?;
     let is_ours = |event: &Value| {
         matches!(event["objectRef"]["resource"].as_str(), Some("pods" | "nodes"))
             && !matches!(event["verb"].as_str(), Some("list" | "watch"))
@@ -60,7 +60,7 @@ async fn nodes_go_in_turn_and_our_own_last(world: &World) -> Result<()> {
     let job = world.job("good", &nodes, &[], json!({"checkItems": ["cpu", "disk"]})).await?;
     assert_eq!(job.succeeds().await?["phase"], "Completed");
     for node in nodes {
-        job.node(node).await?.assert(UPGRADED, &["without a drain"]);
+        job.node(node).await?.assert(UPGRADED, &[]);
         let left = job.leaves(node, NEW).await?;
         assert!(
             left["metadata"]["annotations"].is_null() && left["spec"]["unschedulable"].is_null(),
@@ -75,7 +75,7 @@ async fn nodes_go_in_turn_and_our_own_last(world: &World) -> Result<()> {
         assert_eq!(spec["tolerations"], json!([{"operator": "Exists"}]));
         assert_eq!(spec["automountServiceAccountToken"], false);
     }
-    job.wait_for_event("UpgradeWithoutDrain").await.map(drop)
+    Ok(())
 }
 
 async fn a_bad_version_touches_one_node(world: &World) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodeward_testkit::fleet::Release;
 use nodeward_testkit::{ControlPlane, NodeSpec, documents, upstream_dir};
 use nodeward_tests::UpgradeJob;
@@ -13,13 +13,25 @@ use crate::world::World;
 
 const NODES: [&str; 3] = ["node", "edge-2", "edge-3"];
 
+/// Side by side, since each manifest waits for its canary's minute.
 #[tokio::test]
-async fn on_the_crd_with_both_versions() -> Result<()> {
+async fn upstreams_manifests_run_on_each_crd() -> Result<()> {
     let Some(upstream) = upstream_dir() else {
         return Ok(());
     };
-    let mut world = start(&upstream, "head-16cd8548").await?;
-    the_manifests_work_unchanged(&world, &upstream).await?;
+    tokio::try_join!(
+        Box::pin(async {
+            on_the_crd_with_both_versions(&upstream).await.context("on both versions")
+        }),
+        Box::pin(async { on_the_crd_with_only_v1alpha1(&upstream).await.context("on v1alpha1") }),
+        Box::pin(async { on_our_own_crd(&upstream).await.context("on our CRD") }),
+    )
+    .map(drop)
+}
+
+async fn on_the_crd_with_both_versions(upstream: &Path) -> Result<()> {
+    let mut world = start(upstream, "head-16cd8548").await?;
+    the_manifests_work_unchanged(&world, upstream).await?;
     let newer =
         world.object("operations.kubeedge.io/v1alpha2", "NodeUpgradeJob", "upgrade-example");
     let status = newer.get().await?["status"].take();
@@ -31,13 +43,9 @@ async fn on_the_crd_with_both_versions() -> Result<()> {
     a_job_resumes_from_the_older_status(&mut world).await
 }
 
-#[tokio::test]
-async fn on_the_crd_with_only_v1alpha1() -> Result<()> {
-    let Some(upstream) = upstream_dir() else {
-        return Ok(());
-    };
-    let mut world = start(&upstream, "v1.20.0").await?;
-    the_manifests_work_unchanged(&world, &upstream).await?;
+async fn on_the_crd_with_only_v1alpha1(upstream: &Path) -> Result<()> {
+    let mut world = start(upstream, "v1.20.0").await?;
+    the_manifests_work_unchanged(&world, upstream).await?;
 
     let job = older_job(&world, "pinned", "v1.17.0", &pinned()).await?;
     job.succeeds().await?;
@@ -46,14 +54,10 @@ async fn on_the_crd_with_only_v1alpha1() -> Result<()> {
     a_job_resumes_from_the_older_status(&mut world).await
 }
 
-#[tokio::test]
-async fn on_our_own_crd() -> Result<()> {
-    let Some(upstream) = upstream_dir() else {
-        return Ok(());
-    };
+async fn on_our_own_crd(upstream: &Path) -> Result<()> {
     let world = World::start(&[]).await?;
     add_nodes(&world).await?;
-    the_manifests_work_unchanged(&world, &upstream).await
+    the_manifests_work_unchanged(&world, upstream).await
 }
 
 async fn start(upstream: &Path, release: &str) -> Result<World> {
@@ -83,7 +87,8 @@ fn pinned() -> Value {
 }
 
 async fn older_job(world: &World, name: &str, version: &str, more: &Value) -> Result<UpgradeJob> {
-    let mut spec = json!({"version": version, "nodeNames": NODES});
+    // These jobs are about the status, and a tolerance of all nodes saves the canary's minute.
+    let mut spec = json!({"version": version, "nodeNames": NODES, "failureTolerate": "1"});
     json_patch::merge(&mut spec, more);
     let api_version = "operations.kubeedge.io/v1alpha1";
     let job = json!({"apiVersion": api_version, "kind": "NodeUpgradeJob", "metadata": {"name": name}, "spec": spec});

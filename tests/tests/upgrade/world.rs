@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use anyhow::Result;
 use nodeward_testkit::fleet::Runner;
-use nodeward_testkit::{ControlPlane, Fleet, NodeSpec, User};
+use nodeward_testkit::{ControlPlane, Fleet, NodeSpec, Object, User};
 use nodeward_tests::{Launcher, UpgradeJob};
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ impl World {
         for crd in nodeward_upgrade::crds() {
             cluster.apply(&json!(crd)).await?;
         }
-        cluster.apply(&json!(nodeward_rollout::crd::rollout_policy())).await?;
+        UpgradeJob::define_no_canary(&cluster).await?;
         Self::without_our_crds(cluster, flags).await
     }
 
@@ -81,8 +81,19 @@ impl World {
         self.fleet.add(names.iter().map(|name| NodeSpec::new(*name).edge())).await
     }
 
-    /// A job that takes `nodes` to [`NEW`], with `more` laid over its spec.
+    /// As [`plain_job`](Self::plain_job), and with no canary unless `annotations` name a policy.
     pub(crate) async fn job(
+        &self,
+        name: &str,
+        nodes: &[&str],
+        annotations: &[(&str, &str)],
+        more: Value,
+    ) -> Result<UpgradeJob> {
+        self.plain_job(name, nodes, &[&[UpgradeJob::NO_CANARY], annotations].concat(), more).await
+    }
+
+    /// A job that takes `nodes` to [`NEW`], with `more` laid over its spec.
+    pub(crate) async fn plain_job(
         &self,
         name: &str,
         nodes: &[&str],
@@ -92,6 +103,28 @@ impl World {
         let mut spec = json!({"version": NEW, "image": PAYLOAD, "nodeNames": nodes});
         json_patch::merge(&mut spec, &more);
         UpgradeJob::create(self, name, annotations, spec).await
+    }
+
+    /// Adds so many nodes, named `<group>-00` and so on, and gives the selector of them.
+    pub(crate) async fn add_group(&self, group: &str, size: usize) -> Result<Value> {
+        let node =
+            |number| NodeSpec::new(format!("{group}-{number:02}")).edge().label("group", group);
+        self.fleet.add((0..size).map(node)).await?;
+        Ok(json!({"matchLabels": {"group": group}}))
+    }
+
+    /// A running Pod with no controller, with `more` laid over it.
+    pub(crate) async fn pod(&self, name: &str, node: &str, more: Value) -> Result<Object> {
+        let mut pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": name, "labels": {"app": name}},
+            "spec": {"nodeName": node, "containers": [{"name": "app", "image": "app"}]},
+        });
+        json_patch::merge(&mut pod, &more);
+        let pod = self.apply(&pod).await?;
+        pod.wait_until("it runs", |pod| pod["status"]["phase"] == "Running").await?;
+        Ok(pod)
     }
 
     /// Creates a `RolloutPolicy` or an `UpgradeProfile`.

@@ -15,6 +15,8 @@ use super::site::{AT_ONCE, Site};
 use super::table::{Table, median, real};
 
 const PATIENCE: Duration = Duration::from_mins(20);
+/// An upgrade with no policy waits this long after its first node, however large the fleet.
+const CANARY_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -45,7 +47,8 @@ impl Kind {
         Runner::install(&fleet);
         fleet.add([NodeSpec::new(floor::NODE).edge()]).await?;
         let mut launcher = site.spawn_with(proxy.kubeconfig())?;
-        let targets = json!({"nodeNames": [floor::NODE]});
+        // With this tolerance there is no canary to wait for.
+        let targets = json!({"nodeNames": [floor::NODE], "failureTolerate": "1"});
         let job = self.create(site, targets, floor::VERSION).await?;
         job.wait_until("it has completed", |job| job["status"]["phase"] == "Completed").await?;
         let recorded = async || Script::of(&proxy.exchanges());
@@ -96,13 +99,19 @@ impl Kind {
         })
         .await?;
         audit.until_quiet().await?;
-        let seconds = audit.end_at_last_write(start)?;
+        let waited = if self == Self::Upgrade { CANARY_SECONDS } else { 0.0 };
+        let seconds = audit.end_at_last_write(start)? - waited;
         let (cpu, peak_memory) = (cpu_seconds(launcher.id())? - cpu?, peak_mebibytes(&launcher)?);
         let server_cpu = cpu_seconds(site.api_server_id())? - server_cpu?;
         launcher.terminate().await?;
         job.delete().await?;
         let left = site.list("v1", "Pod", "").await?.len();
         ensure!(left == 0, "the job has left {left} Pods");
+        let extra = site.fleet.runs().len() - all_pods;
+        ensure!(
+            self == Self::Upgrade || extra == 0,
+            "the job took {extra} Pods more than one a node"
+        );
 
         let mut counts = BTreeMap::<_, usize>::new();
         let mut status_writes = 0;
@@ -160,8 +169,8 @@ fn ensure_success(status: &Value, nodes: usize) -> Result<()> {
 impl Samples {
     pub(super) fn report_time(&self, table: &mut Table, limit: f64) {
         let name = match self.kind {
-            Kind::Prepull => "Pre-pull of 3 images on",
-            Kind::Upgrade => "Upgrade of",
+            Kind::Prepull => format!("Pre-pull of 3 images on {} nodes", self.nodes),
+            Kind::Upgrade => format!("Upgrade of {} nodes, less the canary's minute", self.nodes),
         };
         let detail = format!(
             "{:.1} s, floor {:.1} s; launcher CPU {:.1} s; {:.2} requests a node",
@@ -171,7 +180,7 @@ impl Samples {
             self.median(|run| run.other_requests + run.status_writes) / real(self.nodes),
         );
         let ratio = self.median(|run| run.seconds / run.floor);
-        table.add(&format!("{name} {} nodes", self.nodes), (ratio, limit), " x floor", &detail);
+        table.add(&name, (ratio, limit), " x floor", &detail);
     }
 
     pub(super) fn report_requests(&self, table: &mut Table) {

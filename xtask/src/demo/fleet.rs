@@ -20,6 +20,7 @@ pub(super) const FUSE_NODES: [&str; 3] = ["south-1", "south-2", "south-3"];
 pub(super) async fn start(cluster: &Cluster) -> Result<Fleet> {
     let fleet = Fleet::start(cluster);
     fleet.set_pull(MISSING_IMAGE, Pull::NotFound);
+    fleet.push("registry.example.com/shop/till:4.2", "till", 1180 << 20);
     Runner::install(&fleet).set_release(BAD_VERSION, Release::Crashing);
     let nodes = SITES
         .into_iter()
@@ -32,7 +33,6 @@ fn node(site: &str, number: usize) -> NodeSpec {
     let name = format!("{site}-{number}");
     let behavior = match name.as_str() {
         OFFLINE => Behavior::Offline,
-        FULL => Behavior::disk_pressure(),
         _ => Behavior::Slow(Duration::from_millis(300 + 50 * number as u64)),
     };
     let labels = [
@@ -42,6 +42,7 @@ fn node(site: &str, number: usize) -> NodeSpec {
         (site == "west" && number > 5).then_some(("kuscia.secretflow/namespace", "alice")),
     ];
     let node = NodeSpec::new(&name).edge().version("v1.31.12-kubeedge-v1.21.0").behavior(behavior);
+    let node = if name == FULL { node.disk(10 << 30, 78) } else { node };
     let node = node.architecture(if number.is_multiple_of(4) { "arm64" } else { "amd64" });
     labels.into_iter().flatten().fold(node, |node, (key, value)| node.label(key, value))
 }

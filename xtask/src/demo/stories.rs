@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use nodeward_testkit::{Cluster, eventually};
 use serde_json::{Value, json};
 
-use super::fleet::{FULL, FUSE_NODES, OFFLINE, ORPHAN_LABEL};
+use super::fleet::{BAD_VERSION, FULL, FUSE_NODES, OFFLINE, ORPHAN_LABEL};
 
 const JOBS: &str = "operations.kubeedge.io/v1alpha2";
 
@@ -12,7 +12,8 @@ pub(super) async fn tell(cluster: &Cluster) -> Result<()> {
     domain_status(cluster).await?;
     fuse_label(cluster).await?;
     prepull(cluster).await?;
-    upgrade(cluster).await
+    upgrade(cluster).await?;
+    bad_upgrade(cluster).await
 }
 
 async fn domain_status(cluster: &Cluster) -> Result<()> {
@@ -77,7 +78,7 @@ async fn run_fuses_but_one(cluster: &Cluster) -> Result<()> {
 }
 
 async fn prepull(cluster: &Cluster) -> Result<()> {
-    let status = completed(cluster, "prepull", "ImagePrePullJob", "base-images").await?;
+    let status = ended(cluster, ("prepull", "ImagePrePullJob"), "base-images", "Completed").await?;
     let troubled: Vec<_> =
         items(&status["nodeStatus"]).iter().filter(|node| node["phase"] != "Successful").collect();
     for node in &troubled {
@@ -96,7 +97,7 @@ async fn prepull(cluster: &Cluster) -> Result<()> {
 }
 
 async fn upgrade(cluster: &Cluster) -> Result<()> {
-    completed(cluster, "upgrade", "NodeUpgradeJob", "north-v1.22.0").await?;
+    ended(cluster, ("upgrade", "NodeUpgradeJob"), "north-v1.22.0", "Completed").await?;
     let nodes = cluster.list("v1", "Node", "example.org/site=north").await?;
     let mut versions: Vec<_> =
         nodes.iter().map(|node| text(&node["status"]["nodeInfo"]["kubeletVersion"])).collect();
@@ -109,7 +110,25 @@ async fn upgrade(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
-async fn completed(cluster: &Cluster, controller: &str, kind: &str, name: &str) -> Result<Value> {
+/// A job with no policy, whose concurrency would let it take the whole fleet at once.
+async fn bad_upgrade(cluster: &Cluster) -> Result<()> {
+    let spec = json!({"version": BAD_VERSION, "labelSelector": {}, "concurrency": 50});
+    let job = json!({"apiVersion": JOBS, "kind": "NodeUpgradeJob", "metadata": {"name": "bad-release"}, "spec": spec});
+    cluster.apply(&job).await?;
+    let status = ended(cluster, ("upgrade", "NodeUpgradeJob"), "bad-release", "Failure").await?;
+    let tried = items(&status["nodeStatus"]).iter().filter(|node| node["phase"] != "Pending");
+    let tried: Vec<_> = tried.map(|node| text(&node["nodeName"])).collect();
+    println!("  It has no policy. It tried {} in turn, and each rolled back.", tried.join(", "));
+    ensure!(tried.len() <= 3, "the bad release has spread");
+    Ok(())
+}
+
+async fn ended(
+    cluster: &Cluster,
+    (controller, kind): (&str, &str),
+    name: &str,
+    phase: &str,
+) -> Result<Value> {
     let has_ended = |job: &Value| matches!(text(&job["status"]["phase"]), "Completed" | "Failure");
     let status =
         cluster.object(JOBS, kind, name).wait_until("it has ended", has_ended).await?["status"]
@@ -119,7 +138,7 @@ async fn completed(cluster: &Cluster, controller: &str, kind: &str, name: &str) 
         text(&status["phase"]),
         text(&status["reason"])
     );
-    ensure!(status["phase"] == "Completed", "{name} did not complete");
+    ensure!(status["phase"] == phase, "{name} should have ended as {phase}");
     Ok(status)
 }
 

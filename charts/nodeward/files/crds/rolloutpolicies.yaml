@@ -24,6 +24,16 @@ spec:
                 description: If present, a node is cordoned and drained before its upgrade.
                 nullable: true
                 properties:
+                  deleteEmptyDirData:
+                    description: Also evict Pods that have an emptyDir, whose data is lost; false if absent.
+                    nullable: true
+                    type: boolean
+                  force:
+                    description: >-
+                      Also evict Pods that have no controller, which nothing makes again; false if
+                      absent.
+                    nullable: true
+                    type: boolean
                   timeout:
                     description: How long evictions may take before the node fails; 10m if absent.
                     nullable: true
@@ -39,13 +49,15 @@ spec:
                 type: string
               notReadyGrace:
                 description: >-
-                  An upgraded node that is not Ready for this long during a soak has failed; 2m
-                  if absent.
+                  An upgraded node that is not Ready for this long, during a soak or within 10m
+                  of its upgrade, has failed; 2m if absent.
                 nullable: true
                 pattern: ^([0-9]+(d|h|m|s|ms))+$
                 type: string
               soak:
-                description: How long to wait after each wave; not at all if absent.
+                description: >-
+                  How long to wait after each wave; not at all if absent. With this or waves, an
+                  upgrade has no canary of its own.
                 nullable: true
                 pattern: ^([0-9]+(d|h|m|s|ms))+$
                 type: string

@@ -29,11 +29,11 @@ pub(crate) enum Command {
     Plan(plan::PlanCommand),
     /// Show where a job stands and what it waits for, or list all jobs
     Status(status::Status),
-    /// Show a job's progress until it ends, and fail if it does
+    /// Show a job's progress until it ends, and fail if it leaves nodes behind
     Watch(status::Watch),
     /// Start no more nodes; those under way finish
     Pause(steer::Steer),
-    /// Carry on after a pause
+    /// Carry on after a pause, or run an old job that is held
     Resume(steer::Steer),
     /// Let checked nodes of an upgrade go on
     Confirm(steer::Confirm),

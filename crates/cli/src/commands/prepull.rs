@@ -1,5 +1,6 @@
 use anyhow::{Error, Result};
 use nodeward_prepull::PULL_POLICY_ANNOTATION;
+use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
 
 use crate::cluster::{Connection, object_name};
 use crate::images::Sources;
@@ -34,6 +35,14 @@ pub(crate) struct Request {
     #[arg(long)]
     always: bool,
 
+    /// What the images take on a node's disk, such as 1200Mi; without it, the first node shows that
+    #[arg(long, value_name = "SIZE")]
+    images_size: Option<String>,
+
+    /// Pull even where that fills the disk so far that the kubelet evicts Pods
+    #[arg(long, conflicts_with = "images_size")]
+    allow_low_disk: bool,
+
     #[command(flatten)]
     job: JobFlags,
 }
@@ -44,6 +53,8 @@ impl Request {
         draft.set("images", self.sources.collect(connection).await?);
         draft.set("retryTimes", self.retries);
         draft.annotate(PULL_POLICY_ANNOTATION, self.always.then_some("Always"));
+        draft.annotate(IMAGES_SIZE_ANNOTATION, self.images_size.as_deref());
+        draft.annotate(ALLOW_LOW_DISK_ANNOTATION, self.allow_low_disk.then_some("true"));
         if let Some(secret) = &self.secret {
             let (namespace, name) = match secret.split_once('/') {
                 Some((namespace, name)) => (namespace.to_owned(), name),
@@ -74,7 +85,7 @@ impl Prepull {
         }
         let draft = self.request.draft(connection).await?;
         let job = draft.job()?;
-        nodeward_prepull::Prepull::for_preview(&draft.fields).map_err(Error::msg)?;
+        nodeward_prepull::Prepull::parse(&job, &draft.fields)?;
         if self.submission.dry_run() != DryRun::Client {
             // The job would wait for a policy whose name is mistyped.
             policy_of(&connection.open().await?, &job).await?;

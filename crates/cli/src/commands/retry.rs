@@ -3,17 +3,18 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use nodeward_core::task::Outcome;
 use nodeward_core::text;
-use nodeward_prepull::PULL_POLICY_ANNOTATION;
 use nodeward_rollout::POLICY_ANNOTATION;
-use nodeward_upgrade::{ALLOW_DOWNGRADE_ANNOTATION, PROFILE_ANNOTATION};
+use nodeward_upgrade::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, PROFILE_ANNOTATION,
+};
 
 use super::upgrade::Consent;
 use crate::cluster::Connection;
 use crate::job::{Draft, JobName, UPGRADE, policy_of};
 
-/// A pause and a confirmation were meant for the old job alone.
+/// By an upgrade. A pause and a confirmation were meant for the old job alone.
 const INHERITED: [&str; 4] =
-    [POLICY_ANNOTATION, PULL_POLICY_ANNOTATION, PROFILE_ANNOTATION, ALLOW_DOWNGRADE_ANNOTATION];
+    [POLICY_ANNOTATION, PROFILE_ANNOTATION, ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Retry {
@@ -63,12 +64,13 @@ impl Retry {
             annotations: found.job.annotations.clone(),
             fields: found.job.fields(&found.shape),
         };
-        draft.annotations.retain(|key, _| INHERITED.contains(&key.as_str()));
         draft.fields.remove("labelSelector");
         draft.set("nodeNames", nodes);
         if found.shape.name == UPGRADE.name {
+            draft.annotations.retain(|key, _| INHERITED.contains(&key.as_str()));
             return self.consent.plan_ask_and_submit(connection, &draft).await;
         }
+        draft.annotations = nodeward_prepull::inherited_annotations(&found.job, [&found.job]);
         if policy_of(&cluster, &draft.job()?).await?.standing().is_some() {
             submission.stream().say(
                 "Its policy makes the retry a standing job too: delete it once it has ended.",

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::cluster::Connection;
-use crate::job::{Found, JobName, Summary, WaitLimit, follow, policy_of};
+use crate::job::{Found, JobName, Summary, WaitFlags, follow, policy_of};
 use crate::show::{Page, Stream, Tone, View, ViewFlag};
 
 #[derive(Debug, clap::Args)]
@@ -58,7 +58,7 @@ pub(crate) struct Watch {
     job: JobName,
 
     #[command(flatten)]
-    limit: WaitLimit,
+    limit: WaitFlags,
 }
 
 impl Watch {

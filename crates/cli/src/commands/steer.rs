@@ -4,12 +4,12 @@ use anyhow::{Result, bail, ensure};
 use kube::api::{Patch, PatchParams};
 use nodeward_core::task::JobStatus;
 use nodeward_core::{Selector, text};
-use nodeward_rollout::PAUSED_ANNOTATION;
+use nodeward_rollout::{ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION};
 use nodeward_upgrade::Confirmed;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Connection, narrowing_selector, node_names};
-use crate::job::{DryRun, DryRunFlag, Found, JobName, refusal, writer};
+use crate::job::{DryRun, DryRunFlag, Found, JobName, hold_of, refusal, writer};
 use crate::show::Stream;
 
 /// A busy job's status writes can each cost a confirmation one attempt.
@@ -28,7 +28,10 @@ impl Steer {
     pub(super) async fn set_paused(self, connection: &Connection, paused: bool) -> Result<()> {
         let cluster = connection.open().await?;
         let (found, _) = self.find_unfinished(&cluster).await?;
-        let metadata = json!({ "uid": found.job.meta.uid, "annotations": { PAUSED_ANNOTATION: paused.then_some("true") } });
+        let mut metadata = json!({ "uid": found.job.meta.uid, "annotations": { PAUSED_ANNOTATION: paused.then_some("true") } });
+        if !paused && hold_of(&found.shape, &found.job).is_some_and(|hold| hold.until.is_none()) {
+            metadata["annotations"][ALLOW_OLD_ANNOTATION] = json!("true");
+        }
         self.patch(&cluster, &found, metadata).await.map_err(refusal)?;
         self.announce(&found, if paused { "paused" } else { "resumed" })
     }

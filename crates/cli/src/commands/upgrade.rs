@@ -1,5 +1,7 @@
-use anyhow::Result;
-use nodeward_upgrade::{ALLOW_DOWNGRADE_ANNOTATION, PROFILE_ANNOTATION};
+use anyhow::{Result, ensure};
+use nodeward_upgrade::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, PROFILE_ANNOTATION,
+};
 
 use crate::cluster::{Connection, object_name};
 use crate::job::{Draft, FenceFlag, JobFlags, Plan, Submission, UPGRADE, policy_of};
@@ -9,7 +11,7 @@ Examples:
   kubectl nodeward upgrade v1.22.0 --policy careful --concurrency 50 --wait
   kubectl nodeward upgrade v1.34.3 --image example.com/kubelet --nodes a,b";
 
-/// Time to pull the payload over a poor link, and then for a rollback to be heard of.
+/// Time to pull the payload over a poor link.
 const TIMEOUT_SECONDS: i32 = 30 * 60;
 
 /// What to install, and where.
@@ -31,6 +33,10 @@ pub(crate) struct Request {
     #[arg(long)]
     allow_downgrade: bool,
 
+    /// Change a kubelet's minor version under running Pods, with no drain
+    #[arg(long)]
+    allow_undrained: bool,
+
     /// Have each node wait after its check for `kubectl nodeward confirm`
     #[arg(long)]
     require_confirmation: bool,
@@ -48,6 +54,14 @@ impl Request {
         draft.stem = format!("upgrade-{prefix}{version}");
         draft.set("version", format!("{prefix}{version}"));
         if let Some(image) = &self.image {
+            let named = image.trim().split('@').next().unwrap_or_default();
+            let tag = named.rsplit_once(':').map(|(_, tag)| tag).filter(|tag| !tag.contains('/'));
+            ensure!(
+                image.contains('@') || tag.is_none_or(|tag| tag == format!("{prefix}{version}")),
+                "the nodes would pull the tag {prefix}{version}, not that of --image: leave the tag \
+                 out, or give the image's @DIGEST"
+            );
+            ensure!(!named.is_empty(), "--image is empty");
             draft.set("image", image.trim());
         }
         if self.require_confirmation {
@@ -55,6 +69,7 @@ impl Request {
         }
         draft.annotate(PROFILE_ANNOTATION, self.profile.as_deref());
         draft.annotate(ALLOW_DOWNGRADE_ANNOTATION, self.allow_downgrade.then_some("true"));
+        draft.annotate(ALLOW_UNDRAINED_ANNOTATION, self.allow_undrained.then_some("true"));
         Ok(draft)
     }
 }

@@ -5,10 +5,9 @@ use anyhow::{Context, Result};
 pub(super) fn images(text: &str) -> Result<Vec<String>> {
     let mut images = Vec::new();
     for (number, line) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
-        let uncommented = line.split('#').next().unwrap_or_default();
-        // Files that were joined keep a byte-order mark each.
-        let image = uncommented
-            .trim_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        // Line by line, since files that were joined keep a byte-order mark each.
+        let line = encoding_rs::UTF_8.decode(line.as_bytes()).0;
+        let image = line.split('#').next().unwrap_or_default().trim();
         if !image.is_empty() {
             images.push(super::checked(image).with_context(|| format!("line {number}"))?);
         }

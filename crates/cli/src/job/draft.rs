@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail, ensure};
-use kube::api::PostParams;
 use nodeward_core::Selector;
 use nodeward_rollout::{
     CheckItem, Fields, Job, POLICY_ANNOTATION, Shape, Terms, Tolerance, parse_duration,
 };
 use serde_json::{Value, json};
 
-use super::{DryRun, DryRunFlag, Found, WaitLimit, follow, full_name, refusal, writer};
+use super::{DryRun, DryRunFlag, Found, WaitFlags, create_strictly, follow, full_name};
 use crate::cluster::{Cluster, Connection, narrowing_selector, node_names, object_name};
 use crate::show::{DataFormat, Stream, print_data};
 
@@ -38,9 +37,9 @@ pub(crate) struct JobFlags {
     #[arg(long, value_parser = seconds, value_name = "DURATION")]
     node_timeout: Option<i32>,
 
-    /// Share of the nodes that may fail before the job halts
-    #[arg(long, default_value = "10%", value_parser = share, value_name = "SHARE")]
-    tolerate: Tolerance,
+    /// Share of the nodes that may fail; without it, the job halts above 10%, and --wait accepts none
+    #[arg(long, value_parser = share, value_name = "SHARE")]
+    tolerate: Option<Tolerance>,
 
     /// Fail a node that uses more than 80% of any of these: cpu, mem, disk
     #[arg(long, value_delimiter = ',', value_name = "RESOURCES")]
@@ -52,7 +51,7 @@ fn seconds(text: &str) -> Result<i32, String> {
     seconds.filter(|seconds| *seconds > 0).ok_or_else(|| "it must be at least 1s".to_owned())
 }
 
-fn share(text: &str) -> Result<Tolerance, String> {
+pub(super) fn share(text: &str) -> Result<Tolerance, String> {
     // Whoever means one node would get a job that never halts.
     if text.trim() == "1" {
         return Err("it is a share, not a count of nodes: for all of them, say 100%".to_owned());
@@ -84,7 +83,9 @@ impl JobFlags {
         }
         draft.set("concurrency", self.concurrency.unwrap_or(concurrency));
         draft.set("timeoutSeconds", self.node_timeout.unwrap_or(timeout_seconds));
-        draft.set("failureTolerate", self.tolerate.to_string());
+        if let Some(tolerance) = self.tolerate {
+            draft.set("failureTolerate", tolerance.to_string());
+        }
         let checks = CheckItem::parse_all(&self.check).map_err(anyhow::Error::msg)?;
         if !checks.is_empty() {
             draft.set("checkItems", checks.into_iter().map(CheckItem::name).collect::<Value>());
@@ -160,12 +161,12 @@ pub(crate) struct Submission {
     #[arg(short, long, value_enum, value_name = "FORMAT")]
     output: Option<Output>,
 
-    /// Show its progress until it ends, and fail if it does
+    /// Show its progress until it ends, and fail if it leaves nodes behind
     #[arg(short, long)]
     wait: bool,
 
     #[command(flatten)]
-    limit: WaitLimit,
+    limit: WaitFlags,
 }
 
 impl Submission {
@@ -180,10 +181,9 @@ impl Submission {
 
     /// Refuses flags that cannot go together, before anything is asked or made.
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(
-            self.wait || !self.limit.is_set(),
-            "--timeout limits --wait; the time for one node is --node-timeout"
-        );
+        if !self.wait {
+            self.limit.ensure_unset()?;
+        }
         ensure!(
             !self.wait || self.dry_run() == DryRun::None,
             "a dry run leaves nothing to --wait for"
@@ -213,15 +213,8 @@ impl Submission {
 
     async fn create(&self, cluster: &Cluster, draft: &Draft, name: &str) -> Result<Found> {
         let endpoint = cluster.require(draft.shape.kind).await?;
-        let params = PostParams {
-            dry_run: self.dry_run() == DryRun::Server,
-            field_manager: Some("kubectl-nodeward".to_owned()),
-        };
-        let manifest = serde_json::from_value(draft.manifest(name, endpoint.version()))?;
-        let mut created =
-            writer(cluster, &endpoint).create(&params, &manifest).await.map_err(refusal)?;
-        created.metadata.managed_fields = None;
-        let created = serde_json::to_value(created)?;
+        let manifest = draft.manifest(name, endpoint.version());
+        let created = create_strictly(cluster, &endpoint, &manifest, self.dry_run()).await?;
         self.announce(&full_name(&draft.shape, name), &created)?;
         Ok(Found { shape: draft.shape, endpoint, job: serde_json::from_value(created)? })
     }

@@ -2,18 +2,20 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
-use nodeward_core::task::{JobState, Outcome};
+use nodeward_core::task::Outcome;
 use nodeward_core::{Cache, Query, text};
-use nodeward_rollout::{Job, parse_duration};
+use nodeward_rollout::{Job, Tolerance, parse_duration};
 use tokio::time::{Instant, sleep};
 
+use super::draft::share;
 use super::groups::{cause, group_statuses};
-use super::{Found, Summary, policy_of};
+use super::{Found, Summary, outcome, policy_of};
 use crate::cluster::Cluster;
 use crate::row;
 use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
@@ -22,10 +24,14 @@ use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub(crate) struct WaitLimit {
+pub(crate) struct WaitFlags {
     /// Give up waiting after this long; the job carries on
     #[arg(long, value_parser = wait_limit, value_name = "DURATION")]
     timeout: Option<SignedDuration>,
+
+    /// Exit with 0 if the job completes with at least this share of its nodes done, such as 90%
+    #[arg(long, value_parser = share, value_name = "SHARE")]
+    min_done: Option<Tolerance>,
 }
 
 /// kubectl takes 0 without a unit.
@@ -36,18 +42,27 @@ fn wait_limit(text: &str) -> Result<SignedDuration, String> {
     }
 }
 
-impl WaitLimit {
-    pub(super) fn is_set(self) -> bool {
-        self.timeout.is_some()
+impl WaitFlags {
+    /// Refuses these flags where nothing is waited for.
+    pub(super) fn ensure_unset(self) -> Result<()> {
+        ensure!(
+            self.timeout.is_none(),
+            "--timeout limits --wait; the time for one node is --node-timeout"
+        );
+        ensure!(
+            self.min_done.is_none(),
+            "--min-done sets the exit status of --wait; the job's own limit is --tolerate"
+        );
+        Ok(())
     }
 }
 
-/// Returns when the job has ended, and fails unless it completed.
+/// Returns when the job has ended, and fails unless it has done its work.
 pub(crate) async fn follow(
     cluster: &Cluster,
     found: &Found,
     stream: Stream,
-    limit: WaitLimit,
+    limit: WaitFlags,
 ) -> Result<()> {
     let name = &found.job.meta.name;
     let give_up = async {
@@ -57,7 +72,7 @@ pub(crate) async fn follow(
             None => std::future::pending().await,
         }
     };
-    let summary = tokio::select! {
+    let (job, summary) = tokio::select! {
         ended = until_it_ends(cluster, found, stream) => ended?,
         () = give_up => bail!("{name} has not ended in {}, and carries on", brief(limit.timeout.unwrap_or_default())),
         _ = tokio::signal::ctrl_c() => bail!("{name} carries on; to hold it, run: kubectl nodeward pause {name}"),
@@ -65,11 +80,14 @@ pub(crate) async fn follow(
     let mut page = Page::on(stream);
     summary.draw(&mut page, ViewFlag::BRIEF);
     page.print()?;
-    ensure!(summary.status.state() == JobState::Completed, "{name} failed");
-    Ok(())
+    outcome::judge(&found.shape, &job, &summary.status, limit.min_done)
 }
 
-async fn until_it_ends(cluster: &Cluster, found: &Found, stream: Stream) -> Result<Summary> {
+async fn until_it_ends(
+    cluster: &Cluster,
+    found: &Found,
+    stream: Stream,
+) -> Result<(Arc<Job>, Summary)> {
     let meta = &found.job.meta;
     let named = Query::default().fields(format!("metadata.name={}", meta.name));
     let jobs = Cache::<Job>::start(found.endpoint.clone(), named).await?;
@@ -82,7 +100,7 @@ async fn until_it_ends(cluster: &Cluster, found: &Found, stream: Stream) -> Resu
         let mut summary = Summary::of(found.shape, &job, policy.as_ref(), Timestamp::now())?;
         if summary.status.state().is_finished() {
             display.close()?;
-            return Ok(summary);
+            return Ok((job, summary));
         }
         if jobs.in_sight_since().is_none() {
             summary

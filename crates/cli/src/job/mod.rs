@@ -4,7 +4,9 @@ mod draft;
 mod estimate;
 mod follow;
 mod groups;
+mod outcome;
 mod plan;
+mod preview;
 mod summary;
 mod write;
 
@@ -12,17 +14,19 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
+use jiff::Timestamp;
 use nodeward_core::task::JobStatus;
 use nodeward_core::{Endpoint, Kind, Query};
-use nodeward_rollout::{Job, Shape};
+use nodeward_rollout::{Hold, Job, Shape};
 
 use crate::cluster::{Cluster, object_name};
 use crate::show::Stream;
 pub(crate) use draft::{Draft, JobFlags, Submission};
-pub(crate) use follow::{WaitLimit, follow};
+pub(crate) use follow::{WaitFlags, follow};
+pub(crate) use outcome::LeftBehind;
 pub(crate) use plan::{FenceFlag, Plan, policy_of};
 pub(crate) use summary::Summary;
-pub(crate) use write::{DryRun, DryRunFlag, refusal, writer};
+pub(crate) use write::{DryRun, DryRunFlag, create_strictly, refusal, writer};
 
 pub(crate) const PREPULL: Shape = nodeward_prepull::SHAPE;
 pub(crate) const UPGRADE: Shape = nodeward_upgrade::SHAPE;
@@ -128,6 +132,12 @@ impl fmt::Display for Found {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&full_name(&self.shape, &self.job.meta.name))
     }
+}
+
+/// What keeps an upgrade from changing hosts now.
+pub(crate) fn hold_of(shape: &Shape, job: &Job) -> Option<Hold> {
+    let status = job.status(shape).ok().filter(|_| shape.name == UPGRADE.name)?;
+    Hold::of(job, &status, Timestamp::now())
 }
 
 fn full_name(shape: &Shape, name: &str) -> String {

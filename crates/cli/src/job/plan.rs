@@ -5,17 +5,14 @@ use std::io::{self, IsTerminal};
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nodeward_core::{Excluded, Fence, Fleet, text};
-use nodeward_prepull::Prepull;
-use nodeward_rollout::{
-    Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms, preview,
-};
-use nodeward_upgrade::Upgrade;
+use nodeward_rollout::{Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::groups::{Group, group};
+use super::preview::{Facts, Planner};
 use super::summary::describe_work;
-use super::{DryRun, Submission, UPGRADE, refusal};
+use super::{DryRun, Submission, UPGRADE};
 use crate::cluster::{Cluster, object_name};
 use crate::row;
 use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
@@ -46,8 +43,10 @@ pub(crate) struct Plan {
     starts_at: Option<Timestamp>,
     /// Why the job would fail before any node starts.
     failure: Option<String>,
+    /// What would hold or pace the job, each with its way out.
+    safeguards: Vec<String>,
     #[serde(skip)]
-    facts: Vec<(&'static str, String)>,
+    facts: Facts,
 }
 
 impl Plan {
@@ -68,20 +67,12 @@ impl Plan {
         let terms = Terms::parse(&job.fields(&shape)).map_err(Error::msg)?;
         let fleet: Fleet = cluster.nodes(None).await?.into_iter().collect();
         let known_fence = cluster.fence(flag.eligible_nodes.as_ref()).await?;
-        let (fence, now) = (known_fence.clone().unwrap_or_default(), Timestamp::now());
-        let preview = if shape.name == UPGRADE.name {
-            let server = cluster.client.apiserver_version().await.map_err(refusal)?;
-            preview(
-                &Upgrade::for_preview(job, &server.git_version)?,
-                &terms,
-                policy,
-                &fleet,
-                &fence,
-                now,
-            )
+        let fence = known_fence.clone().unwrap_or_default();
+        let planner = Planner { cluster, job, terms: &terms, policy, fleet: &fleet, fence: &fence };
+        let (preview, safeguards) = if shape.name == UPGRADE.name {
+            planner.upgrade().await?
         } else {
-            let task = Prepull::for_preview(&job.fields(&shape)).map_err(Error::msg)?;
-            preview(&task, &terms, policy, &fleet, &fence, now)
+            planner.prepull().await?
         };
 
         let mut facts =
@@ -104,6 +95,7 @@ impl Plan {
             ));
         }
         facts.extend(pace(&terms, &preview));
+        facts.extend(safeguards.iter().cloned());
         let guess = if known_fence.is_some() {
             ""
         } else {
@@ -115,6 +107,7 @@ impl Plan {
             waves: preview.waves,
             starts_at: preview.opens_at,
             failure: preview.failure,
+            safeguards: safeguards.into_iter().map(|(_, text)| text).collect(),
             facts,
         })
     }
@@ -151,7 +144,7 @@ impl Plan {
     }
 }
 
-fn pace(terms: &Terms, preview: &Preview) -> Vec<(&'static str, String)> {
+fn pace(terms: &Terms, preview: &Preview) -> Facts {
     let others = [&preview.waiting, &preview.unchanged, &preview.refused].map(Vec::len);
     let total: usize = preview.waves.iter().map(Vec::len).chain(others).sum();
     let at_once = text::count(terms.concurrency.get(), "node");

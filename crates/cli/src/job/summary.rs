@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::estimate::Course;
 use super::groups::{Group, group_statuses};
-use super::{UPGRADE, read_status};
+use super::{UPGRADE, hold_of, read_status};
 use crate::row;
 use crate::show::{Cell, Page, Tone, View, age, brief};
 
@@ -82,7 +82,10 @@ impl Summary {
         let is_open_ended = |reason: &String| {
             reason.contains("waiting") && !reason.contains("soak") && !reason.contains("topology")
         };
-        let is_moving = state == JobState::Running && !paused && !reasons.iter().any(is_open_ended);
+        let is_moving = state == JobState::Running
+            && !paused
+            && hold_of(&shape, job).is_none()
+            && !reasons.iter().any(is_open_ended);
         let course =
             policy.filter(|_| is_moving).and_then(|policy| course(shape, job, &status, policy));
         Ok(Self {

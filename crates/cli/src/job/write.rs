@@ -1,7 +1,9 @@
 //! Writes to jobs, which can all be dry runs.
 
+use anyhow::{Result, anyhow};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use nodeward_core::Endpoint;
+use serde_json::Value;
 
 use crate::cluster::Cluster;
 
@@ -40,6 +42,35 @@ pub(crate) fn writer(cluster: &Cluster, endpoint: &Endpoint) -> Api<DynamicObjec
     let version = GroupVersionKind::gvk(kind.group, endpoint.version(), kind.name);
     let resource = ApiResource::from_gvk_with_plural(&version, kind.plural);
     Api::all_with(cluster.client.clone(), &resource)
+}
+
+/// Refuses a field that the cluster's CRD lacks. The API server would otherwise drop it, and the job
+/// would run without what was asked for. kube's own `create` cannot ask for that.
+pub(crate) async fn create_strictly(
+    cluster: &Cluster,
+    endpoint: &Endpoint,
+    job: &Value,
+    dry_run: DryRun,
+) -> Result<Value> {
+    let (api, plural) = (endpoint.api_version(), endpoint.kind().plural);
+    let dry_run = if dry_run == DryRun::Server { "&dryRun=All" } else { "" };
+    let path = format!(
+        "/apis/{api}/{plural}?fieldManager=kubectl-nodeward&fieldValidation=Strict{dry_run}"
+    );
+    let request = http::Request::post(path).header("content-type", "application/json");
+    let created =
+        cluster.client.request::<DynamicObject>(request.body(serde_json::to_vec(job)?)?).await;
+    let mut created = created.map_err(|error| match error {
+        kube::Error::Api(ref status) if let Some((_, fields)) = status.message.split_once("strict decoding error: ") => {
+            anyhow!(
+                "no job was made, since this cluster's CRD would drop what you asked for ({fields}): \
+                 install a newer KubeEdge's CRD, or leave that flag out"
+            )
+        }
+        other => refusal(other),
+    })?;
+    created.metadata.managed_fields = None;
+    Ok(serde_json::to_value(created)?)
 }
 
 /// The API server's own words, without the structure around them.

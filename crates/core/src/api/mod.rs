@@ -144,8 +144,18 @@ impl Endpoint {
         name: &str,
         patch: &Patch<Value>,
     ) -> Result<T, ApiError> {
-        self.call("patch", self.request().patch_subresource("status", name, &patch_params(), patch))
-            .await
+        self.patch_subresource(name, "status", patch).await
+    }
+
+    /// Patches a subresource, such as a Deployment's `scale`.
+    pub async fn patch_subresource<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        subresource: &str,
+        patch: &Patch<Value>,
+    ) -> Result<T, ApiError> {
+        let request = self.request().patch_subresource(subresource, name, &patch_params(), patch);
+        self.call("patch", request).await
     }
 
     /// Deletes an object, if `uid` is absent or its own. One that is gone already is no error.
@@ -224,6 +234,8 @@ impl Endpoint {
     }
 
     pub(crate) fn error(&self, verb: &'static str, code: Option<u16>, message: String) -> ApiError {
+        // An admission webhook may quote the request. Nobody quotes one for an object that is absent.
+        let message = if code == Some(404) { message } else { crate::redact(&message) };
         ApiError { verb, resource: self.kind.plural, code, message }
     }
 

@@ -29,6 +29,8 @@ pub enum NodeEvent {
     Ended(Outcome, String),
     /// A node that had succeeded turned out to have failed.
     Relapsed(String),
+    /// What a node that had succeeded holds is out of date, so it counts as not started.
+    Reopened,
 }
 
 /// Something that happened to a whole job.
@@ -164,6 +166,9 @@ fn after(
         (Running, NodeEvent::Ended(outcome, reason)) => (Ended(outcome), reason),
         (Ended(Outcome::Succeeded), NodeEvent::Relapsed(reason)) => {
             (Ended(Outcome::Failed), reason)
+        }
+        (Ended(Outcome::Succeeded), NodeEvent::Reopened) => {
+            return Ok(NodeStatus { time: Some(now), ..NodeStatus::pending(node.name) });
         }
         (state, event) => return Err(IllegalTransition::Node(state, event)),
     };

@@ -8,9 +8,13 @@ use nodeward_rollout::{Capacity, Options, PodSettings};
 #[group(skip)]
 #[command(next_help_heading = "prepull and upgrade")]
 pub(crate) struct Flags {
-    /// Image that holds /nodeward-runner; upgrades and `checkItems` need it on the node
+    /// Image that holds /nodeward-runner; nodes run it for upgrades, `checkItems` and to measure their disks
     #[arg(long, env = "NODEWARD_RUNNER_IMAGE", default_value = concat!("nodeward:", env!("CARGO_PKG_VERSION")), value_name = "IMAGE")]
     runner_image: String,
+
+    /// Secrets in our namespace with the login for that image, which then serves no other image
+    #[arg(long, env = "NODEWARD_RUNNER_PULL_SECRETS", value_delimiter = ',', value_parser = secret_name, value_name = "LIST")]
+    runner_pull_secrets: Vec<String>,
 
     /// Most nodes with a task Pod at work, across all jobs
     #[arg(long, env = "NODEWARD_MAX_TASK_PODS", default_value_t = Capacity::DEFAULT_LIMIT, value_name = "COUNT")]
@@ -46,6 +50,7 @@ impl Flags {
         let mut options = Options::default();
         options.capacity = Capacity::new(self.max_task_pods);
         options.pods = self.task_pods.clone();
+        options.runner_pull_secrets = nodeward_rollout::tidy_list(&self.runner_pull_secrets);
         options
     }
 
@@ -63,4 +68,13 @@ impl Flags {
         nodeward_upgrade::UpgradeController::new(options.clone(), &self.runner_image)
             .payloads(rules)
     }
+}
+
+/// The name goes into a request's path.
+fn secret_name(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_valid = name.is_empty() || nodeward_core::text::is_object_name(name);
+    is_valid
+        .then(|| name.to_owned())
+        .ok_or("a Secret's name has lower-case letters, digits, dashes and dots")
 }

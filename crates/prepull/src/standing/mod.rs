@@ -15,11 +15,11 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::api::Patch;
 use nodeward_core::{ApiError, Cache, Context, Kind, Node, Rule, Subject, text};
-use nodeward_rollout::{Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policies, Standing};
+use nodeward_rollout::{Job, PAUSED_ANNOTATION, Policies, Standing};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::spec::TEMPLATE;
-use crate::{PULL_POLICY_ANNOTATION, SHAPE};
+use crate::{PULL_POLICY_ANNOTATION, SHAPE, inherited_annotations};
 use decide::{Family, Member, Step};
 
 /// On a follow-up: the UID of its standing job.
@@ -139,7 +139,8 @@ impl Keeper {
                 }
             }
             Step::FollowUp { number, nodes, is_refresh } => {
-                let follow_up = follow_up(job, &endpoint.api_version(), number, &nodes, is_refresh);
+                let follow_up =
+                    follow_up(job, &members, &endpoint.api_version(), number, &nodes, is_refresh);
                 self.jobs.record(&endpoint.create::<Box<RawValue>>(&follow_up).await?);
                 tracing::info!(
                     controller = SHAPE.name,
@@ -202,6 +203,7 @@ impl Keeper {
 
 fn follow_up(
     standing: &Job,
+    members: &[Member],
     api_version: &str,
     number: u32,
     nodes: &[String],
@@ -210,14 +212,11 @@ fn follow_up(
     let mut fields = standing.accepted_fields().unwrap_or_default();
     fields.remove("labelSelector");
     fields.insert("nodeNames".to_owned(), json!(nodes));
-    let pull_policy =
-        standing.annotation(PULL_POLICY_ANNOTATION).or(is_refresh.then_some("Always"));
-    let annotations = [
-        (POLICY_ANNOTATION, standing.annotation(POLICY_ANNOTATION)),
-        (PULL_POLICY_ANNOTATION, pull_policy),
-    ];
-    let annotations: Value =
-        annotations.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+    let mut annotations =
+        inherited_annotations(standing, members.iter().map(|member| &*member.job));
+    if is_refresh {
+        annotations.entry(PULL_POLICY_ANNOTATION.to_owned()).or_insert_with(|| "Always".to_owned());
+    }
     // The UID's start keeps the name apart from those that users choose.
     let (name, uid) = (&standing.meta.name, &standing.meta.uid);
     let name = format!(

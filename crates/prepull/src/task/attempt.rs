@@ -1,23 +1,25 @@
 //! What earlier Pods on a node have achieved. Each retry Pod carries it, so that they can be deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use nodeward_core::text;
+use nodeward_core::{redact_known, text};
 use nodeward_rollout::TaskPod;
+use nodeward_runner::Space;
 use serde::{Deserialize, Serialize};
 
-use super::verdict::{Check, Pull, is_denial};
+use super::verdict::{Check, Pull, digest_of, is_denial};
 use crate::spec::Spec;
 
-const FORMAT_VERSION: u32 = 1;
+/// Version 1 lacks the fields that have a default.
+const FORMAT_VERSION: u32 = 2;
 /// So that the causes of 256 images fit in a Pod's annotations.
 const LONGEST_CAUSE: usize = 512;
 
 /// A new Pod shows the cause again.
 const PODS_TO_FIND_A_CAUSE: u32 = 2;
 
-/// Images go by their place in the spec. One that is in neither map has arrived.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Images go by their place in the spec. One that is neither wanted nor lost has arrived.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Attempt {
     version: u32,
@@ -26,6 +28,24 @@ pub(super) struct Attempt {
     wanted: BTreeMap<usize, u32>,
     /// The images that were given up, each with the cause.
     lost: BTreeMap<usize, String>,
+    /// The check lets the pulls begin only with more room than this. `None` if it does not measure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) room: Option<u64>,
+    /// The disk before the first pull.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) before: Option<Space>,
+    /// Why the disk could not be measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unmeasured: Option<String>,
+    /// Of the images that have arrived under a tag.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    digests: BTreeMap<usize, String>,
+    /// The images for which the registry is asked, whatever the node holds.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) asked_again: BTreeSet<usize>,
+    /// How many Pods came before the first that could pull.
+    #[serde(default)]
+    pods_without_pulls: u32,
     #[serde(skip)]
     latest_cause: Option<(usize, String)>,
 }
@@ -37,54 +57,105 @@ pub(super) enum State<'a> {
 }
 
 impl Attempt {
-    pub(super) fn first(spec: &Spec) -> Self {
-        let wanted = (0..spec.images.len()).map(|index| (index, 0)).collect();
+    pub(super) fn first(spec: &Spec, room: Option<u64>) -> Self {
         Self {
             version: FORMAT_VERSION,
-            is_checked: spec.checks.is_empty(),
-            wanted,
-            lost: BTreeMap::new(),
-            latest_cause: None,
+            is_checked: spec.checks.is_empty() && room.is_none(),
+            wanted: (0..spec.images.len()).map(|index| (index, 0)).collect(),
+            room,
+            ..Self::default()
         }
     }
 
+    /// A Pod with no memo is a first one that does not measure.
     pub(super) fn of(pod: &TaskPod, spec: &Spec) -> Self {
-        let carried =
-            (pod.attempt > 0).then(|| serde_json::from_str::<Self>(&pod.memo).ok()).flatten();
         let is_in_spec = |attempt: &Self| {
-            attempt.wanted.keys().chain(attempt.lost.keys()).all(|index| *index < spec.images.len())
+            let indexes = attempt.wanted.keys().chain(attempt.lost.keys());
+            indexes.chain(attempt.digests.keys()).all(|index| *index < spec.images.len())
         };
-        carried.filter(is_in_spec).unwrap_or_else(|| Self::first(spec))
+        let carried = serde_json::from_str(&pod.memo).ok().filter(is_in_spec);
+        carried.unwrap_or_else(|| Self::first(spec, None))
     }
 
-    pub(super) fn memo(&self) -> String {
-        serde_json::json!(self).to_string()
+    /// For the Pod with this number.
+    pub(super) fn memo(&self, number: u32) -> String {
+        let mut memo = Self { version: FORMAT_VERSION, ..self.clone() };
+        if self.before.is_none() && self.latest_cause.is_none() && self.asked_again.is_empty() {
+            memo.pods_without_pulls = number;
+        }
+        serde_json::json!(memo).to_string()
+    }
+
+    pub(super) fn check_in(&self, pod: &TaskPod, spec: &Spec) -> Check {
+        if self.is_checked { Check::Passed(None) } else { Check::of(pod, !spec.checks.is_empty()) }
+    }
+
+    pub(super) fn take_in(&mut self, check: &Check) {
+        if let Check::Passed(space) = check {
+            if !self.is_checked && self.room.is_some() && space.is_none() {
+                self.unmeasured = Some("it gave no measurement".to_owned());
+            }
+            (self.is_checked, self.before) = (true, self.before.or(*space));
+        }
+    }
+
+    /// The same work, for a node that cannot run the runner.
+    pub(super) fn unmeasured(self, cause: &str) -> Self {
+        let unmeasured = Some(text::clip(cause, LONGEST_CAUSE));
+        Self { is_checked: true, room: None, unmeasured, ..self }
+    }
+
+    /// Wants those of these images for which the registry has not been asked again yet.
+    pub(super) fn asking_again(&self, images: impl Iterator<Item = usize>) -> Self {
+        let mut next = self.clone();
+        for index in images {
+            if next.asked_again.insert(index) {
+                next.wanted.insert(index, 0);
+            }
+        }
+        next
     }
 
     /// What is left once the Pod has reported on all its images.
-    pub(super) fn next(mut self, pod: &TaskPod, check: &Check, retries: u32) -> Option<Self> {
-        self.is_checked = *check == Check::Passed;
+    pub(super) fn next(
+        mut self,
+        pod: &TaskPod,
+        check: &Check,
+        spec: &Spec,
+        passwords: &[String],
+    ) -> Option<Self> {
+        let number = pod.attempt.saturating_sub(self.pods_without_pulls);
         for (index, failures) in std::mem::take(&mut self.wanted) {
             let (failures, cause) = match Pull::of(pod, check, index) {
                 Pull::Unreported => return None,
-                Pull::Arrived => continue,
+                Pull::Arrived => {
+                    self.digests.remove(&index);
+                    let digest = digest_of(pod, index, &spec.images[index]);
+                    self.digests.extend(digest.map(|digest| (index, digest.to_owned())));
+                    continue;
+                }
                 Pull::Interrupted(cause) => (failures, cause),
                 // The API server lets a node read a Secret only once it has seen a Pod there name it.
                 // A kubelet that asks sooner pulls without it; the next Pod finds it in place.
-                Pull::Failed(cause) if pod.attempt == 0 && is_denial(&cause) => (failures, cause),
-                Pull::Unexplained(cause) if pod.attempt < PODS_TO_FIND_A_CAUSE => (failures, cause),
-                Pull::Failed(cause) | Pull::Unexplained(cause) if failures < retries => {
+                Pull::Failed(cause) if number == 0 && is_denial(&cause) => (failures, cause),
+                Pull::Unexplained(cause) if number < PODS_TO_FIND_A_CAUSE => (failures, cause),
+                Pull::Failed(cause) | Pull::Unexplained(cause) if failures < spec.retries => {
                     (failures + 1, cause)
                 }
                 Pull::Failed(cause) | Pull::Unexplained(cause) | Pull::Hopeless(cause) => {
-                    self.lost.insert(index, text::clip(&cause, LONGEST_CAUSE));
+                    let cause = text::clip(&redact_known(&cause, passwords), LONGEST_CAUSE);
+                    self.lost.insert(index, cause);
                     continue;
                 }
             };
             self.wanted.insert(index, failures);
-            self.latest_cause.get_or_insert((index, cause));
+            self.latest_cause.get_or_insert_with(|| (index, redact_known(&cause, passwords)));
         }
         Some(self)
+    }
+
+    pub(super) fn digests(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.digests.iter().map(|(index, digest)| (*index, digest.as_str()))
     }
 
     pub(super) fn is_over(&self) -> bool {

@@ -1,29 +1,78 @@
 //! One node's part of a pre-pull: a Pod, and another for the images that are left.
 
 mod attempt;
+mod disk;
 mod pod;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
-use jiff::SignedDuration;
-use nodeward_core::task::{Item, NodeTask, Outcome, Stage};
-use nodeward_rollout::{AtNode, Fields, Job, Observation, Problem, Progress, Step, Task, TaskPod};
+use std::collections::BTreeMap;
 
-use crate::SHAPE;
+use jiff::SignedDuration;
+use k8s_openapi::api::core::v1::Secret;
+use nodeward_core::task::{Item, NodeTask, Outcome, Stage};
+use nodeward_core::{Key, redact_known};
+use nodeward_rollout::{
+    ALLOW_LOW_DISK_ANNOTATION, AtNode, Digest, Disk, DiskGuard, Fields, Findings,
+    IMAGES_SIZE_ANNOTATION, Job, Observation, POLICY_ANNOTATION, Problem, Progress, Step, Task,
+    TaskPod,
+};
+use nodeward_runner::Space;
+
+use crate::secret::{self, Passwords};
 use crate::spec::{self, CHECK, PULL, Spec};
-use attempt::Attempt;
+use crate::{PULL_POLICY_ANNOTATION, SHAPE};
+use attempt::{Attempt, State};
+use disk::Measurement;
 use verdict::{Check, Pull};
 
 const LONGEST_RETRY_DELAY_SECONDS: i64 = 30;
+const NO_VERDICT: &str =
+    "no verdict: the kubelet reports on a Pod's images only once it has tried them all";
 
 /// One `ImagePrePullJob`, parsed.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Prepull {
     pub(crate) spec: Spec,
     job_uid: String,
-    runner_image: String,
     pull_policy: Option<&'static str>,
+    disk_guard: Option<DiskGuard>,
+    pub(crate) runner_image: String,
+    /// The Secret for the runner's image.
+    pub(crate) runner_login: Option<String>,
+    /// `None` for a job with no Secret.
+    pub(crate) passwords: Option<Passwords>,
+}
+
+/// Without the passwords.
+impl std::fmt::Debug for Prepull {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Prepull").field("spec", &self.spec).finish_non_exhaustive()
+    }
+}
+
+/// The annotations for a job that carries on the work of `job` on other nodes. It must know the
+/// size that the `earlier` jobs have learnt, since its own nodes may be the very ones with no room.
+pub fn inherited_annotations<'a>(
+    job: &Job,
+    earlier: impl IntoIterator<Item = &'a Job>,
+) -> BTreeMap<String, String> {
+    let kept = [
+        POLICY_ANNOTATION,
+        PULL_POLICY_ANNOTATION,
+        ALLOW_LOW_DISK_ANNOTATION,
+        IMAGES_SIZE_ANNOTATION,
+    ];
+    let mut annotations = job.annotations.clone();
+    annotations.retain(|key, _| kept.contains(&key.as_str()));
+    let findings =
+        earlier.into_iter().filter_map(Findings::stored_in).filter(Findings::is_size_known);
+    if let Some(size) = findings.map(|findings| findings.room_needed()).max() {
+        let size = format!("{}Mi", size.div_ceil(bytesize::MIB));
+        annotations.insert(IMAGES_SIZE_ANNOTATION.to_owned(), size);
+    }
+    annotations
 }
 
 impl Prepull {
@@ -32,33 +81,51 @@ impl Prepull {
         Ok(Self {
             spec: Spec::parse(fields)?,
             job_uid: String::new(),
-            runner_image: String::new(),
             pull_policy: None,
+            disk_guard: Some(DiskGuard::default()),
+            runner_image: String::new(),
+            runner_login: None,
+            passwords: None,
         })
     }
 
-    pub(crate) fn parse(job: &Job, fields: &Fields, runner_image: &str) -> Result<Self, Problem> {
+    /// As [`for_preview`](Self::for_preview), and with the job's annotations.
+    pub fn parse(job: &Job, fields: &Fields) -> Result<Self, Problem> {
+        let task = Self::for_preview(fields).map_err(Problem::Invalid)?;
         Ok(Self {
-            spec: Spec::parse(fields).map_err(Problem::Invalid)?,
             job_uid: job.meta.uid.clone(),
-            runner_image: runner_image.to_owned(),
             pull_policy: spec::pull_policy(job).map_err(Problem::Hold)?,
+            disk_guard: spec::disk_guard(job).map_err(Problem::Hold)?,
+            ..task
         })
+    }
+
+    /// The Secret that `imageSecrets` names.
+    pub fn secret(&self) -> Option<&Key> {
+        self.spec.secret.as_ref()
+    }
+
+    /// Why the job would be refused, if this is its [`secret`](Self::secret).
+    pub fn objection_to(&self, secret: &Secret) -> Option<String> {
+        secret::logins_for(secret, self.secret()?, &self.spec.images).err()
     }
 
     fn follow(&self, at: &AtNode, pod: &TaskPod) -> Observation {
         let attempt = Attempt::of(pod, &self.spec);
-        let check = if attempt.is_checked { Check::Passed } else { Check::of(pod) };
-        if let Check::Failed(reason) = check {
-            return failed(CHECK, reason);
-        }
-        let next = attempt.next(pod, &check, self.spec.retries);
-        let mut observation = match next {
-            None => Progress::Working(pod.why_not_started().unwrap_or("pulling").to_owned()).into(),
-            Some(next) if next.is_over() => self.ending(&next),
-            Some(next) => self.retry(at, pod, &next),
+        let check = attempt.check_in(pod, &self.spec);
+        let mut observation = match &check {
+            Check::Failed(reason) => failed(CHECK, reason.clone()),
+            Check::Short(space) => self.short_of_room(at, *space),
+            Check::Unavailable(cause) => {
+                let progress = Progress::Untimed(disk::unmeasured_reason(cause));
+                let next = self.pod(pod.attempt + 1, &attempt.unmeasured(cause));
+                Observation::from(progress).then(next.into())
+            }
+            Check::Unreported | Check::Passed(_) | Check::CannotRun(_) => {
+                self.follow_pulls(at, pod, attempt, &check)
+            }
         };
-        if check == Check::Passed {
+        if matches!(check, Check::Passed(_)) {
             observation.stages.insert(0, (CHECK, None));
         }
         // The latest Pod carries their results, and the kubelet would go on pulling for them.
@@ -66,6 +133,53 @@ impl Prepull {
             at.pods.iter().filter(|other| other.attempt < pod.attempt && !other.is_deleting);
         observation.steps.extend(earlier.cloned().map(Step::DeletePod));
         observation
+    }
+
+    fn short_of_room(&self, at: &AtNode, space: Space) -> Observation {
+        let refusal = self.disk_guard.and_then(|_| disk::refusal(space, at.findings));
+        let progress =
+            refusal.map_or(Progress::Ready, |why| Progress::Ended(Outcome::Refused, why));
+        let mut observation = Observation::from(progress);
+        observation.disk = Some(Disk::Short { room: space.room() });
+        observation
+    }
+
+    fn follow_pulls(
+        &self,
+        at: &AtNode,
+        pod: &TaskPod,
+        mut attempt: Attempt,
+        check: &Check,
+    ) -> Observation {
+        attempt.take_in(check);
+        let mut disk = match attempt.before {
+            Some(before) => Some(Disk::Writing { room: before.room() }),
+            None if attempt.unmeasured.is_some() => Some(Disk::Unmeasured),
+            None => pod.containers.is_empty().then_some(Disk::Silent),
+        };
+        let working = |reason: &str| Observation::from(Progress::Working(reason.to_owned()));
+        let next =
+            self.known_passwords().and_then(|known| attempt.next(pod, check, &self.spec, known));
+        let mut observation = match next {
+            None => working(pod.why_not_started().unwrap_or("pulling")),
+            Some(next) if !next.is_over() => self.retry(at, pod, &next),
+            Some(last) => match (last.before, Measurement::after_pulls(pod)) {
+                (Some(_), Measurement::Awaited) => working("measuring the disk"),
+                (before, after) => {
+                    if let (Some(before), Measurement::Taken(after)) = (before, after) {
+                        disk = Some(disk::written(before, after));
+                    }
+                    self.conclude(at, pod, &last)
+                }
+            },
+        };
+        observation.disk = disk;
+        observation
+    }
+
+    /// `None` until the job's Secret has been read: no error may be told before that.
+    fn known_passwords(&self) -> Option<&[String]> {
+        self.passwords.as_ref().map_or(Some(&[]), |known| known.get().map(Vec::as_slice))
     }
 
     fn retry(&self, at: &AtNode, pod: &TaskPod, next: &Attempt) -> Observation {
@@ -81,13 +195,42 @@ impl Prepull {
         }
     }
 
-    fn ending(&self, last: &Attempt) -> Observation {
-        match last.failure(&self.spec) {
-            None => {
-                Observation::from(Progress::Ended(Outcome::Succeeded, String::new())).passed(PULL)
-            }
-            Some(reason) => failed(if last.is_checked { PULL } else { CHECK }, reason),
+    /// For a node that has tried all its images.
+    fn conclude(&self, at: &AtNode, pod: &TaskPod, last: &Attempt) -> Observation {
+        if let Some(reason) = last.failure(&self.spec) {
+            return failed(if last.is_checked { PULL } else { CHECK }, reason);
         }
+        let known = |index: usize| at.findings.digest(at.node, &index.to_string());
+        let differing: Vec<_> = last
+            .digests()
+            .filter_map(|(index, ours)| {
+                Some((index, ours, known(index).filter(|known| *known != ours)?))
+            })
+            .collect();
+        let again = last.asking_again(differing.iter().map(|(index, ..)| *index));
+        if !again.is_over() {
+            if !at.has_slot {
+                return Progress::Ready.into();
+            }
+            let reason = "an image differs from the other nodes', so it is pulled once more";
+            return Observation::from(Progress::Working(reason.to_owned()))
+                .then(self.pod(pod.attempt + 1, &again).into());
+        }
+        let difference = differing.first().map(|(index, ours, theirs)| {
+            let image = &self.spec.images[*index];
+            format!("{image} is sha256:{ours} here, and was sha256:{theirs} on earlier nodes")
+        });
+        let notes =
+            difference.into_iter().chain(last.unmeasured.as_deref().map(disk::unmeasured_reason));
+        let reason = notes.collect::<Vec<_>>().join("; ");
+        let mut observation =
+            Observation::from(Progress::Ended(Outcome::Succeeded, reason)).passed(PULL);
+        observation.digests.extend(last.digests().map(|(index, value)| Digest {
+            key: index.to_string(),
+            name: self.spec.images[index].clone(),
+            value: value.to_owned(),
+        }));
+        observation
     }
 }
 
@@ -105,38 +248,57 @@ impl Task for Prepull {
     fn observe(&self, at: &AtNode) -> Observation {
         match at.latest(pod::STAGE) {
             Some(pod) => self.follow(at, pod),
-
             None => Progress::Ready.into(),
         }
     }
 
-    fn start(&self, _: &AtNode) -> Vec<Step> {
-        vec![self.pod(0, &Attempt::first(&self.spec)).into()]
+    fn start(&self, at: &AtNode) -> Vec<Step> {
+        let first = |number, room| {
+            let attempt = Attempt::first(&self.spec, self.disk_guard.and(Some(room)));
+            vec![self.pod(number, &attempt).into()]
+        };
+        let Some(pod) = at.latest(pod::STAGE) else {
+            return first(0, disk::room_for_first_pod(at.findings));
+        };
+        let mut at = *at;
+        at.has_slot = true;
+        match self.follow(&at, pod) {
+            Observation { disk: Some(Disk::Short { .. }), .. } => {
+                first(pod.attempt + 1, at.findings.room_needed())
+            }
+            observation => observation.steps,
+        }
     }
 
     fn items(&self, at: &AtNode) -> Vec<Item> {
         let pod = at.latest(pod::STAGE);
-        let attempt =
-            pod.map_or_else(|| Attempt::first(&self.spec), |pod| Attempt::of(pod, &self.spec));
-        let check = pod.filter(|_| !attempt.is_checked).map(|pod| Check::of(pod));
-        let failure = |index| {
-            match (attempt.state_of(index), pod, &check) {
-            (attempt::State::Arrived, ..) => None,
-            (attempt::State::Lost(cause), ..) => Some(cause.to_owned()),
-            (attempt::State::Wanted, None, _) => Some("not tried: the node has no Pod".to_owned()),
-            (attempt::State::Wanted, _, Some(Check::Failed(_))) => Some("not tried: the check failed".to_owned()),
-            (attempt::State::Wanted, Some(pod), check) => match Pull::of(pod, check.as_ref().unwrap_or(&Check::Passed), index) {
+        let attempt = pod
+            .map_or_else(|| Attempt::first(&self.spec, None), |pod| Attempt::of(pod, &self.spec));
+        let checked = pod.map(|pod| (pod, attempt.check_in(pod, &self.spec)));
+        let failure = |index| match (attempt.state_of(index), &checked) {
+            (State::Arrived, _) => None,
+            (State::Lost(cause), _) => Some(cause.to_owned()),
+            (State::Wanted, None) => Some("not tried: the node has no Pod".to_owned()),
+            (
+                State::Wanted,
+                Some((_, Check::Failed(_) | Check::Short(_) | Check::Unavailable(_))),
+            ) => Some("not tried: the check failed".to_owned()),
+            (State::Wanted, Some((pod, check))) => match Pull::of(pod, check, index) {
                 Pull::Arrived => None,
-                Pull::Failed(cause) | Pull::Unexplained(cause) | Pull::Hopeless(cause) | Pull::Interrupted(cause) => Some(cause),
-                Pull::Unreported => Some("no verdict: the kubelet reports on a Pod's images only once it has tried them all".to_owned()),
+                pull => {
+                    let told = pull.cause().zip(self.known_passwords());
+                    Some(told.map_or_else(
+                        || NO_VERDICT.to_owned(),
+                        |(cause, known)| redact_known(cause, known),
+                    ))
+                }
             },
-        }
         };
-        self.spec
-            .images
-            .iter()
-            .enumerate()
-            .map(|(index, image)| Item { name: image.clone(), failure: failure(index) })
-            .collect()
+        let images = self.spec.images.iter().enumerate();
+        images.map(|(index, image)| Item { name: image.clone(), failure: failure(index) }).collect()
+    }
+
+    fn disk_guard(&self) -> Option<DiskGuard> {
+        self.disk_guard
     }
 }

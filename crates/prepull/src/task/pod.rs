@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{
     Capabilities, Container, EmptyDirVolumeSource, LocalObjectReference, PodSecurityContext,
     PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
 };
-use nodeward_rollout::NewPod;
+use nodeward_rollout::{CheckItem, NewPod};
 
 use super::Prepull;
 use super::attempt::Attempt;
@@ -12,6 +12,8 @@ use crate::secret;
 
 pub(super) const STAGE: &str = "pull";
 pub(super) const CHECK_CONTAINER: &str = "check";
+/// A kubelet pulls for a Pod's containers in turn, so this last one sees what all the images took.
+pub(super) const MEASURE_CONTAINER: &str = "measure";
 /// Numeric, or the kubelet would judge the user that the image names.
 const USER: i64 = 65532;
 const SCRATCH: &str = "scratch";
@@ -24,25 +26,33 @@ impl Prepull {
     pub(super) fn pod(&self, number: u32, attempt: &Attempt) -> NewPod {
         // No image can hold this path: the UID is younger than any of them.
         let command = vec![format!("/nodeward-never-runs-{}", self.job_uid)];
-        let pull = |index| Container {
-            image_pull_policy: self.pull_policy.map(str::to_owned),
-            ..confined(container_name(index), &self.spec.images[index], command.clone())
+        let pull = |index| {
+            let policy =
+                attempt.asked_again.contains(&index).then_some("Always").or(self.pull_policy);
+            Container {
+                image_pull_policy: policy.map(str::to_owned),
+                ..confined(container_name(index), &self.spec.images[index], command.clone())
+            }
         };
-        let secret = self
-            .spec
-            .secret
-            .as_ref()
-            .map(|_| vec![LocalObjectReference { name: secret::copy_name(&self.job_uid) }]);
+        let measure = attempt.room.map(|_| self.runner(MEASURE_CONTAINER, ["--room=0".to_owned()]));
+        let has_runner = measure.is_some() || !attempt.is_checked;
+        let secrets = [
+            self.spec.secret.as_ref().map(|_| secret::copy_name(&self.job_uid)),
+            self.runner_login.clone().filter(|_| has_runner),
+        ];
+        let secrets = secrets.into_iter().flatten().map(|name| LocalObjectReference { name });
+        let checks_disk = !attempt.is_checked && self.spec.checks.contains(&CheckItem::Disk);
         let scratch = || Volume {
             name: SCRATCH.to_owned(),
             empty_dir: Some(EmptyDirVolumeSource::default()),
             ..Volume::default()
         };
         let spec = PodSpec {
-            containers: attempt.wanted().map(pull).collect(),
-            init_containers: (!attempt.is_checked).then(|| vec![self.check()]),
-            volumes: (!attempt.is_checked).then(|| vec![scratch()]),
-            image_pull_secrets: secret,
+            containers: attempt.wanted().map(pull).chain(measure).collect(),
+            init_containers: (!attempt.is_checked)
+                .then(|| vec![self.check(attempt.room, checks_disk)]),
+            volumes: checks_disk.then(|| vec![scratch()]),
+            image_pull_secrets: Some(secrets.collect()),
             security_context: Some(PodSecurityContext {
                 run_as_non_root: Some(true),
                 run_as_user: Some(USER),
@@ -55,26 +65,30 @@ impl Prepull {
             ..PodSpec::default()
         };
         let mut pod = NewPod::new(STAGE, number, spec);
-        if number > 0 {
-            pod.memo = attempt.memo();
-        }
+        pod.memo = attempt.memo(number);
         pod
     }
 
     /// `/proc` shows the node's load, and an `emptyDir` its disk, so no host path is mounted.
-    fn check(&self) -> Container {
+    fn check(&self, room: Option<u64>, checks_disk: bool) -> Container {
         let path = format!("/{SCRATCH}");
-        let command = ["/nodeward-runner", "check", "--disk-path", &path]
-            .into_iter()
-            .chain(self.spec.checks.iter().map(|item| item.name()));
-        let container = confined(
-            CHECK_CONTAINER.to_owned(),
-            &self.runner_image,
-            command.map(str::to_owned).collect(),
-        );
+        let options = [
+            checks_disk.then(|| format!("--disk-path={path}")),
+            room.map(|room| format!("--room={room}")),
+        ];
+        let items = self.spec.checks.iter().map(|item| item.name().to_owned());
+        let container = self.runner(CHECK_CONTAINER, options.into_iter().flatten().chain(items));
         let mount =
             VolumeMount { name: SCRATCH.to_owned(), mount_path: path, ..VolumeMount::default() };
-        Container { volume_mounts: Some(vec![mount]), ..container }
+        Container { volume_mounts: checks_disk.then(|| vec![mount]), ..container }
+    }
+
+    fn runner(&self, name: &str, arguments: impl IntoIterator<Item = String>) -> Container {
+        let command = ["/nodeward-runner", "check"].map(str::to_owned).into_iter().chain(arguments);
+        Container {
+            image_pull_policy: Some("IfNotPresent".to_owned()),
+            ..confined(name.to_owned(), &self.runner_image, command.collect())
+        }
     }
 }
 

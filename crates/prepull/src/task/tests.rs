@@ -174,3 +174,47 @@ fn a_back_off_that_hides_its_cause_gets_two_more_pods() {
         (Progress::Working(_), Progress::Ended(Outcome::Failed, _))
     ));
 }
+
+/// The memo of the job's first Pod.
+fn first_memo(task: &Prepull) -> String {
+    let (node, status) = (Node::default(), NodeStatus::pending("n"));
+    let steps = task.start(&AtNode::new(&node, &[], &status, Timestamp::UNIX_EPOCH));
+    let [Step::CreatePod(pod)] = &steps[..] else { panic!("{steps:?}") };
+    pod.memo.clone()
+}
+
+#[test]
+fn a_runner_that_cannot_run_costs_a_pod_and_no_retry_or_time() {
+    let task = task(&json!({}));
+    for state in
+        ["ErrImagePull: gone", "exit: exec format error", "RunContainerError: no such file"]
+    {
+        let (first, _) = see(&task, pod(0, &first_memo(&task), &[("check", state)]));
+        assert!(matches!(&first.progress, Progress::Untimed(why) if why.contains("unmeasured")));
+        let (second, images) = successor(&first);
+        assert_eq!((images, &second.spec.init_containers), (vec!["a", "b", "c"], &None));
+
+        // It is the first Pod that pulls, so a denial is forgiven as in any first Pod.
+        let states =
+            [("image-0", "+"), ("image-1", "ErrImagePull: 401 Unauthorized"), ("image-2", "+")];
+        let (second, _) = see(&task, pod(1, &second.memo, &states));
+        assert_eq!((successor(&second).1, second.disk), (vec!["b"], Some(Disk::Unmeasured)));
+    }
+}
+
+#[test]
+fn a_memo_of_version_2_opens_whole() {
+    let memo = r#"{"version":2,"isChecked":true,"wanted":{"2":1},"lost":{"1":"bad"},"room":5,
+        "before":{"capacity":100,"available":50},"unmeasured":"why","digests":{"0":"0a1b"},
+        "askedAgain":[2],"podsWithoutPulls":1}"#;
+    let attempt = Attempt::of(&pod(2, memo, &[]), &task(&json!({})).spec);
+    assert_eq!(json!(attempt), memo.parse::<Value>().unwrap());
+}
+
+#[test]
+fn an_image_that_could_not_be_unpacked_has_not_arrived() {
+    let full = ("image-1", "CreateContainerError: error unpacking image: no space left on device");
+    let (_, failures) =
+        see(&task(&json!({})), pod(0, "", &[("image-0", "+"), full, ("image-2", "+")]));
+    assert_eq!(failures, ["", "error unpacking image: no space left on device", ""]);
+}

@@ -1,6 +1,7 @@
 //! What a Pod's status says about the check and about each image.
 
 use nodeward_rollout::{ContainerState, TaskPod};
+use nodeward_runner::Space;
 
 use super::pod::{CHECK_CONTAINER, container_name};
 
@@ -19,13 +20,22 @@ const AFTER_THE_PULL: [&str; 4] =
 const THROTTLED: &str = "pull QPS exceeded";
 /// What runtimes and registries say to a pull that lacks credentials.
 const DENIALS: [&str; 5] = ["authoriz", "authenticat", "credentials", "denied", "403 forbidden"];
+/// containerd may unpack an image only when it makes the container.
+const NOT_UNPACKED: [&str; 2] = ["unpack", "no space left"];
+/// Enough of a digest to tell images apart, and little enough to store for each.
+const DIGEST_DIGITS: usize = 12;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Check {
     Unreported,
-    Passed,
+    /// With the disk, if that was measured.
+    Passed(Option<Space>),
+    /// The disk has less room than was asked for.
+    Short(Space),
     Failed(String),
-    /// The runner's own image did not arrive.
+    /// The runner did not run, for this reason, and the job has no `checkItems` that need it.
+    Unavailable(String),
+    /// The runner's own image did not arrive, which counts as a try at each image.
     CannotRun(Pull),
 }
 
@@ -44,25 +54,41 @@ pub(super) enum Pull {
 }
 
 impl Check {
-    pub(super) fn of(pod: &TaskPod) -> Self {
+    pub(super) fn of(pod: &TaskPod, has_check_items: bool) -> Self {
+        let failed = if has_check_items { Self::Failed } else { Self::Unavailable };
         match pod.container(CHECK_CONTAINER).map(|container| &container.state) {
-            Some(ContainerState::Terminated { exit_code: 0, .. }) => Self::Passed,
+            Some(ContainerState::Terminated { exit_code: 0, message, .. }) => {
+                Self::Passed(Space::decode(message))
+            }
+            Some(ContainerState::Terminated { message, .. })
+                if let Some(space) = Space::decode(message) =>
+            {
+                Self::Short(space)
+            }
             _ if pod.is_deleting || pod.rejection().is_some() => Self::Unreported,
             Some(ContainerState::Terminated { exit_code, message, .. }) => {
-                Self::Failed(match message.trim() {
+                failed(match message.trim() {
                     "" => format!("the check ended with exit code {exit_code}"),
                     message => message.to_owned(),
                 })
             }
             Some(ContainerState::Waiting { reason, message }) => match failure(reason, message) {
+                // The node may not have been let read the runner's Secret yet.
+                Some(Pull::Failed(cause)) if pod.attempt == 0 && is_denial(&cause) => {
+                    Self::CannotRun(Pull::Interrupted(cause))
+                }
                 Some(Pull::Failed(cause) | Pull::Unexplained(cause) | Pull::Hopeless(cause)) => {
-                    Self::CannotRun(Pull::Failed(format!(
-                        "checkItems needs the image of --runner-image: {cause}"
-                    )))
+                    if has_check_items {
+                        let cause =
+                            format!("checkItems needs the image of --runner-image: {cause}");
+                        Self::CannotRun(Pull::Failed(cause))
+                    } else {
+                        Self::Unavailable(cause)
+                    }
                 }
                 Some(other) => Self::CannotRun(other),
                 None if AFTER_THE_PULL.contains(&reason.as_str()) => {
-                    Self::Failed(format!("the check could not start: {message}"))
+                    failed(format!("the check could not start: {message}"))
                 }
                 None => Self::Unreported,
             },
@@ -81,7 +107,11 @@ impl Pull {
             ) => (reason.as_str(), message.as_str()),
             Some(ContainerState::Running {}) | None => ("", ""),
         };
-        if container.is_some_and(|container| container.has_image)
+        if reason == "CreateContainerError"
+            && NOT_UNPACKED.iter().any(|words| message.contains(words))
+        {
+            Self::Failed(message.to_owned())
+        } else if container.is_some_and(|container| container.has_image)
             || AFTER_THE_PULL.contains(&reason)
         {
             Self::Arrived
@@ -91,12 +121,32 @@ impl Pull {
             Self::Failed(rejection)
         } else if let Check::CannotRun(pull) = check {
             pull.clone()
-        } else if pod.phase == "Failed" && *check == Check::Passed {
+        } else if pod.phase == "Failed" && matches!(check, Check::Passed(_)) {
             Self::Failed("the Pod ended before the pull did".to_owned())
         } else {
             failure(reason, message).unwrap_or(Self::Unreported)
         }
     }
+
+    pub(super) fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Unreported | Self::Arrived => None,
+            Self::Failed(cause)
+            | Self::Unexplained(cause)
+            | Self::Hopeless(cause)
+            | Self::Interrupted(cause) => Some(cause),
+        }
+    }
+}
+
+/// The start of the digest that a tag names on the node. A runtime that holds the image under
+/// several names may report that of another repository, which says nothing about this one.
+pub(super) fn digest_of<'a>(pod: &'a TaskPod, index: usize, image: &str) -> Option<&'a str> {
+    let (reported, digest) =
+        pod.container(&container_name(index))?.image_id.split_once("@sha256:")?;
+    let tagged = image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
+    let registry = reported.strip_suffix(tagged.map_or(image, |(repository, _)| repository))?;
+    digest.get(..DIGEST_DIGITS).filter(|_| registry.is_empty() || registry.ends_with('/'))
 }
 
 pub(super) fn is_denial(cause: &str) -> bool {

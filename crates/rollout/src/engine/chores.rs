@@ -102,7 +102,7 @@ impl<K: JobKind> Shared<K> {
             Chore::SetFinalizers(finalizers) => {
                 self.patch_metadata(job, "finalizers", json!(finalizers)).await
             }
-            Chore::Annotate(accepted) => self.annotate(job, &accepted).await,
+            Chore::Annotate(accepted) => self.annotate(job, Some(&accepted), None).await,
             Chore::ReplaceStatus(status) => self.replace_status(job, &status).await.map(drop),
         }
     }
@@ -118,7 +118,7 @@ impl<K: JobKind> Shared<K> {
         let signs = job
             .other_writers
             .iter()
-            .map(|name| format!("a status write by {:?}", text::clip(name, 80)));
+            .map(|write| format!("a status write by {:?}", text::clip(&write.manager, 80)));
         let signs: Vec<_> =
             signs.chain(finalizer.map(|name| format!("the finalizer {name}"))).collect();
         if !signs.is_empty() {

@@ -51,6 +51,8 @@ pub struct Options {
     pub capacity: Capacity,
     /// What every task Pod gets.
     pub pods: PodSettings,
+    /// Secrets in our namespace with the login for the runner's image. It serves no other image.
+    pub runner_pull_secrets: Vec<String>,
 }
 
 /// What background work needs.
@@ -345,7 +347,9 @@ impl<K: JobKind> Engine<K> {
 }
 
 fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
-    let switches = |node: &Node| (node.down_since(), node.departing, node.unschedulable);
+    let switches = |node: &Node| {
+        (node.down_since(), node.departing, node.unschedulable, node.has_disk_pressure)
+    };
     (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
         && switches(old) == switches(new)
         && old.labels == new.labels

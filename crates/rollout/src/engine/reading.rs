@@ -6,13 +6,14 @@ use nodeward_core::task::JobState;
 
 use crate::accepted::Accepted;
 use crate::plan::Gate;
-use crate::{Job, JobKind, PAUSED_ANNOTATION, Policies, Policy, Problem, Terms};
+use crate::{Findings, Job, JobKind, PAUSED_ANNOTATION, Policies, Policy, Problem, Terms};
 
 pub(super) struct Reading<K: JobKind> {
     is_current: bool,
     /// `None` until the job has begun: any edit takes effect before that.
     accepted: Option<Accepted>,
     is_accepted_stored: bool,
+    stored_findings: Option<Findings>,
     ignored_edits: Vec<String>,
     /// The last that could be read. Nodes under way are followed by it while the job is held.
     work: Option<(Arc<K::Task>, Arc<Terms>)>,
@@ -30,6 +31,7 @@ impl<K: JobKind> Reading<K> {
             is_current: false,
             accepted: (state != JobState::New).then(accepted),
             is_accepted_stored: false,
+            stored_findings: None,
             ignored_edits: Vec::new(),
             work: None,
             policy: None,
@@ -58,6 +60,7 @@ impl<K: JobKind> Reading<K> {
             }
         };
         self.is_accepted_stored = self.accepted == Accepted::stored_in(job);
+        self.stored_findings = Findings::stored_in(job);
         let policy = policies.of(job);
         self.gate = match (terms, task) {
             (Err(common), Err(Problem::Invalid(own))) => Gate::Stopped(format!("{own}; {common}")),
@@ -95,6 +98,10 @@ impl<K: JobKind> Reading<K> {
     /// What the job's annotation should hold, if it does not.
     pub(super) fn unstored(&self) -> Option<&Accepted> {
         self.accepted.as_ref().filter(|_| !self.is_accepted_stored)
+    }
+
+    pub(super) fn stored_findings(&self) -> Option<&Findings> {
+        self.stored_findings.as_ref()
     }
 
     pub(super) fn ignored_edits(&self) -> &[String] {

@@ -17,7 +17,7 @@ use super::{Done, Shared};
 use crate::capacity::{Account, Demand};
 use crate::plan::{self, Gate, Inputs, Lists, Memory, Plan, PodsByNode, World};
 use crate::status::Room;
-use crate::{Job, JobKind, Policies, Problem, Task};
+use crate::{Findings, Job, JobKind, Policies, Problem, Task};
 use nodeward_core::task::NodeTask;
 
 /// What a job sees and may start in one pass.
@@ -66,7 +66,7 @@ impl<K: JobKind> Run<K> {
             owner: Some(Arc::new(job.as_owner(&K::SHAPE))),
             first_seen: Timestamp::now(),
             reading: Reading::of(&job, status.state()),
-            memory: Memory::resuming(&status),
+            memory: Memory::resuming(&status, Findings::of(&job, &status, Timestamp::now())),
             setup: Setup::new(),
             writer: Writer::new(&job, &status, Room::of(&job, K::SHAPE)),
             story: Story::resuming(&status),
@@ -92,6 +92,7 @@ impl<K: JobKind> Run<K> {
     }
 
     pub(super) fn see(&mut self, job: Arc<Job>) -> Tally {
+        self.memory.findings.note_rival(&job);
         self.job = job;
         self.reread();
         self.status.tally()
@@ -186,8 +187,13 @@ impl<K: JobKind> Run<K> {
         }
         // Whoever sees a final status may count on the clean-up.
         let may_write = !is_finished || self.setup.is_gone();
-        let write_at = may_write
-            .then(|| self.writer.write(&self.job, self.reading.unstored(), &mut self.status, turn));
+        // A job that has nothing to say yet stores its findings together with its spec.
+        let findings = Some(&self.memory.findings).filter(|findings| {
+            self.reading.stored_findings() != Some(findings) && self.status != JobStatus::default()
+        });
+        let unstored = (self.reading.unstored(), findings);
+        let write_at =
+            may_write.then(|| self.writer.write(&self.job, unstored, &mut self.status, turn));
         self.wake_at = [plan.wake_at, prepare_at, write_at.flatten()].into_iter().flatten().min();
     }
 
@@ -208,7 +214,7 @@ impl<K: JobKind> Run<K> {
             } else if stored_state == JobState::New && stored.state() != JobState::New {
                 // No Pod exists yet, so the order that was stored first can stand.
                 self.reading = Reading::of(&self.job, stored.state());
-                self.memory = Memory::resuming(&stored);
+                self.memory = Memory::resuming(&stored, std::mem::take(&mut self.memory.findings));
                 self.writer = Writer::new(&self.job, &stored, Room::of(&self.job, K::SHAPE));
                 self.status = stored;
             } else if let Err(fault) =
@@ -223,22 +229,32 @@ impl<K: JobKind> Run<K> {
         }
     }
 
+    /// Whether nodes may start, and when a hold ends by itself.
+    fn gate(&self, now: Timestamp) -> (Gate, Option<Timestamp>) {
+        let changes_hosts = self.reading.task().is_some_and(|task| task.disrupts());
+        let hold = self.memory.findings.hold(&self.job, now).filter(|_| changes_hosts);
+        let until = hold.as_ref().and_then(|hold| hold.until);
+        let gate = match (self.reading.gate(), hold) {
+            (stopped @ Gate::Stopped(_), _) => stopped,
+            _ if !matches!(self.setup.gate(), Gate::Open | Gate::Preparing) => self.setup.gate(),
+            (Gate::Open, Some(hold)) => Gate::Held(hold.reason),
+            // The stored order comes before the first Pod.
+            (Gate::Open, None) if self.writer.stored_state() == JobState::New => Gate::Preparing,
+            // More Pods would pile up, and starve the write on a server that is overloaded.
+            (Gate::Open, None) if self.writer.is_failing() => Gate::Preparing,
+            (Gate::Open, None) => self.setup.gate(),
+            (closed, _) => closed,
+        };
+        (gate, until)
+    }
+
     fn decide(&mut self, turn: &Turn<K>) -> Plan {
         let mut plan = Plan::default();
         if self.status.state().is_finished() {
             return plan;
         }
         let is_new = self.status.state() == JobState::New;
-        let gate = match (self.reading.gate(), self.writer.stored_state()) {
-            (stopped @ Gate::Stopped(_), _) => stopped,
-            _ if !matches!(self.setup.gate(), Gate::Open | Gate::Preparing) => self.setup.gate(),
-            // The stored order comes before the first Pod.
-            (Gate::Open, JobState::New) => Gate::Preparing,
-            // More Pods would pile up, and starve the write on a server that is overloaded.
-            (Gate::Open, _) if self.writer.is_failing() => Gate::Preparing,
-            (Gate::Open, _) => self.setup.gate(),
-            (closed, _) => closed,
-        };
+        let (gate, opens_at) = self.gate(turn.world.now);
         let (world, policy) = (turn.world, self.reading.policy().cloned());
         let may_begin = policy.is_some() && self.setup.gate() == Gate::Open;
         let work = self.reading.work().filter(|_| may_begin || !is_new);
@@ -306,11 +322,16 @@ impl<K: JobKind> Run<K> {
                 is_taken: turn.is_taken,
                 share,
                 ignored_edits: self.reading.ignored_edits(),
+                stored_findings: self
+                    .writer
+                    .can_annotate()
+                    .then(|| self.reading.stored_findings().unwrap_or(Findings::NONE)),
             };
             plan = plan::plan(&inputs, &mut self.status, &mut self.memory);
             plan.demand
         });
         plan.faults.extend(faults);
+        plan.wake_at = plan.wake_at.into_iter().chain(opens_at).min();
         plan
     }
 }

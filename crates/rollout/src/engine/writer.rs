@@ -15,7 +15,7 @@ use super::run::{News, Turn};
 use super::{Done, Shared};
 use crate::accepted::{self, Accepted};
 use crate::status::{self, Room};
-use crate::{Job, JobKind};
+use crate::{Findings, Job, JobKind, findings};
 
 /// Status writes may take one part of the time in this many.
 const INTERVAL_PER_WRITE: u32 = 10;
@@ -75,6 +75,10 @@ impl Writer {
         self.is_writing
     }
 
+    pub(super) fn can_annotate(&self) -> bool {
+        self.can_annotate
+    }
+
     /// Whether results have nowhere to go: a write of the status has failed, and none has succeeded since.
     /// A conflict does not count: it only says that the job has changed.
     pub(super) fn is_failing(&self) -> bool {
@@ -95,17 +99,16 @@ impl Writer {
     pub(super) fn write<K: JobKind>(
         &mut self,
         job: &Arc<Job>,
-        unstored: Option<&Accepted>,
+        unstored: (Option<&Accepted>, Option<&Findings>),
         status: &mut JobStatus,
         turn: &mut Turn<K>,
     ) -> Option<Timestamp> {
-        let unstored = unstored.filter(|_| self.can_annotate).cloned();
-        if self.is_writing
-            || (unstored.is_none() && self.stored.revision == Some(status.revision()))
-        {
+        let (accepted, findings) = if self.can_annotate { unstored } else { (None, None) };
+        let annotates = accepted.is_some() || findings.is_some();
+        if self.is_writing || (!annotates && self.stored.revision == Some(status.revision())) {
             return None;
         }
-        let is_urgent = unstored.is_some() || status.state() != self.stored.state;
+        let is_urgent = accepted.is_some() || status.state() != self.stored.state;
         let due = if is_urgent { self.retry_at } else { self.retry_at.max(self.paced_until) };
         if turn.world.now < due {
             return Some(due);
@@ -113,9 +116,12 @@ impl Writer {
         self.is_writing = true;
         let (shared, job) = (turn.shared.clone(), job.clone());
         let done = |job: &Job, written| Done::Run(job.meta.uid.clone(), News::Written(written));
-        if let Some(accepted) = unstored {
+        // The annotations go first: a result in the status lets its Pod be deleted.
+        if annotates {
+            let (accepted, findings) = (accepted.cloned(), findings.cloned());
             turn.work.spawn(async move {
-                done(&job, Written::Annotation(shared.annotate(&job, &accepted).await))
+                let result = shared.annotate(&job, accepted.as_ref(), findings.as_ref()).await;
+                done(&job, Written::Annotation(result))
             });
             return None;
         }
@@ -175,13 +181,17 @@ fn digest(job: &Job) -> u64 {
 }
 
 impl<K: JobKind> Shared<K> {
-    pub(super) async fn annotate(&self, job: &Job, accepted: &Accepted) -> Result<(), ApiError> {
-        self.patch_metadata(
-            job,
-            "annotations",
-            json!({accepted::ANNOTATION: json!(accepted).to_string()}),
-        )
-        .await
+    pub(super) async fn annotate(
+        &self,
+        job: &Job,
+        accepted: Option<&Accepted>,
+        findings: Option<&Findings>,
+    ) -> Result<(), ApiError> {
+        let annotations = [
+            accepted.map(|accepted| (accepted::ANNOTATION, json!(accepted).to_string())),
+            findings.map(|findings| (findings::ANNOTATION, json!(findings).to_string())),
+        ];
+        self.patch_metadata(job, "annotations", annotations.into_iter().flatten().collect()).await
     }
 
     /// Fails if the job has changed since we saw it.

@@ -1,13 +1,19 @@
 //! Gives slots to the nodes that may start, and gives up on those that stay away.
 
+use std::cmp::Reverse;
+
 use nodeward_core::Node;
 use nodeward_core::task::{NodeEvent, NodeState, Outcome};
 
 use super::budget::Budgets;
-use super::observe::Idle;
+use super::observe::{Candidate, Idle};
 use super::{Gate, Lists, Pass, TIME_TO_RETURN, Wait};
 use crate::policy::next_opening;
-use crate::{Policy, Task};
+use crate::{Impact, Policy, Task};
+
+/// How many nodes with little room are measured before the roomiest is chosen, unless the job's
+/// concurrency is higher.
+const MEASURED_BEFORE_CHOOSING: usize = 10;
 
 /// The state of one walk down the queue.
 #[derive(Default)]
@@ -22,7 +28,9 @@ struct Queue<'a> {
     is_wave_full: bool,
     /// Whether a node that is online was passed over, other than for the next wave.
     has_skipped: bool,
-    own_node: Option<&'a Node>,
+    own_node: Option<Candidate<'a>>,
+    /// The nodes that have too little room to go before the size of the work is known.
+    short_of_room: Vec<Candidate<'a>>,
     offline: Vec<&'a Node>,
     parked: Vec<String>,
 }
@@ -49,13 +57,14 @@ impl<'a, T: Task> Pass<'a, T> {
                 }
             }
         }
-        if let Some(node) = queue.own_node.take() {
+        self.choose_first_to_try(&mut queue);
+        if let Some(candidate) = queue.own_node.take() {
             if self.memory.slots.is_empty()
                 && !queue.has_skipped
                 && queue.parked.is_empty()
                 && self.is_running()
             {
-                self.offer_slot(node, &mut queue);
+                self.offer_slot(candidate, &mut queue);
             } else {
                 queue.has_skipped = true;
             }
@@ -81,15 +90,48 @@ impl<'a, T: Task> Pass<'a, T> {
         match idle {
             Idle::Offline(node) => queue.offline.push(node),
             Idle::Parked(reason) => queue.parked.push(reason),
-            Idle::Startable(node) if self.goes_last(node) => {
-                queue.own_node = Some(node);
+            Idle::Startable(candidate) if self.goes_last(candidate.node) => {
+                queue.own_node = Some(candidate);
+            }
+            Idle::Startable(candidate) if candidate.short_room.is_some() && self.awaits_size() => {
+                queue.short_of_room.push(candidate);
+                queue.has_skipped = true;
             }
             Idle::Startable(_) if queue.is_blocked => {}
-            Idle::Startable(node) => self.offer_slot(node, queue),
+            Idle::Startable(candidate) => {
+                let enough = self.inputs.terms.concurrency.get().max(MEASURED_BEFORE_CHOOSING);
+                if queue.short_of_room.len() < enough {
+                    self.offer_slot(candidate, queue);
+                } else {
+                    queue.is_blocked = true;
+                }
+            }
         }
     }
 
-    fn offer_slot(&mut self, node: &'a Node, queue: &mut Queue<'a>) {
+    /// If no node at work will show the size, the roomiest so far goes alone.
+    fn choose_first_to_try(&mut self, queue: &mut Queue<'a>) {
+        let mut waiting = std::mem::take(&mut queue.short_of_room);
+        if !waiting.is_empty() && self.is_running() && !self.expects_size() {
+            waiting.sort_by_key(|candidate| Reverse(candidate.short_room));
+            queue.is_blocked = false;
+            // A topology budget may keep the roomiest back.
+            for (position, candidate) in waiting.iter().enumerate() {
+                self.offer_slot(*candidate, queue);
+                if self.memory.has_slot(&candidate.node.name) {
+                    self.memory.disks.first_to_try = Some(candidate.node.name.clone());
+                    waiting.remove(position);
+                    break;
+                }
+                if queue.is_blocked {
+                    break;
+                }
+            }
+        }
+        self.waits.extend((!waiting.is_empty()).then_some(Wait::Size(waiting.len())));
+    }
+
+    fn offer_slot(&mut self, Candidate { node, impact, .. }: Candidate<'a>, queue: &mut Queue<'a>) {
         let is_new = self.node_status(&node.name).state == NodeState::Pending;
         if is_new && queue.wave_room == 0 {
             (queue.is_blocked, queue.is_wave_full) = (true, true);
@@ -97,6 +139,10 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         if self.memory.slots.len() >= self.inputs.terms.concurrency.get() || !self.is_open() {
             (queue.is_blocked, queue.has_skipped) = (true, true);
+            return;
+        }
+        if self.inputs.task.disrupts() && impact != Impact::Harmless && !self.may_change(node) {
+            queue.has_skipped = true;
             return;
         }
         let (inputs, memory) = (self.inputs, &*self.memory);
@@ -119,6 +165,8 @@ impl<'a, T: Task> Pass<'a, T> {
             self.report(&node.name, NodeEvent::Started);
         }
         self.memory.slots.insert(node.name.clone(), None);
+        self.note_impact(node, impact);
+        self.note_disk(node, None);
         let steps = self.inputs.task.start(&self.at(node));
         if steps.is_empty() {
             self.wake_at(self.now());
@@ -133,7 +181,9 @@ impl<'a, T: Task> Pass<'a, T> {
         let opens = next_opening(&policy.windows, self.now());
         if opens > self.now() {
             self.wake_at(opens);
-            self.waits.push(Wait::Window(opens));
+            if !self.waits.contains(&Wait::Window(opens)) {
+                self.waits.push(Wait::Window(opens));
+            }
         }
         opens <= self.now()
     }

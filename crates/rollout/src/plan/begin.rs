@@ -114,7 +114,7 @@ pub(crate) fn abandon(
     }
     task.report_job(status, JobEvent::Failed, now)?;
     memory.reason.set_cause(cause);
-    status.set_reason(memory.reason.compose(status.tally(), None, &[], &[]));
+    status.set_reason(memory.reason.compose(status.tally(), None, &[], &memory.findings, &[]));
     Ok(())
 }
 
@@ -130,6 +130,11 @@ pub(crate) fn adopt(
         if status.node(&theirs.name).is_some_and(|ours| ours.outcome().is_none()) {
             task.update_node_status(status, theirs.clone(), now)?;
             memory.forget(&theirs.name);
+            memory.canaries.end_trial(&theirs.name);
+            memory.disks.stop_work(&theirs.name);
+            if theirs.outcome() == Some(Outcome::Succeeded) {
+                memory.inherited.push((theirs.name.clone(), now));
+            }
             if !memory.started.contains(&theirs.name) {
                 memory.started.push(theirs.name.clone());
             }

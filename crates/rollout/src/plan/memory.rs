@@ -1,4 +1,5 @@
-//! What the planner carries from pass to pass. Losing it costs time, and never a result.
+//! What the planner carries from pass to pass. The findings are stored; losing the rest costs time,
+//! and never a result.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -6,9 +7,12 @@ use std::time::Duration;
 use super::waves::has_started;
 use jiff::Timestamp;
 use nodeward_core::Backoff;
-use nodeward_core::task::JobStatus;
+use nodeward_core::task::{JobStatus, NodeStatus, Outcome};
 
 use super::Reason;
+use super::canary::Canaries;
+use super::disk::Disks;
+use crate::Findings;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
@@ -36,7 +40,14 @@ pub(super) struct Retry {
 
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
+    pub(crate) findings: Findings,
+    pub(super) canaries: Canaries,
+    pub(super) disks: Disks,
     pub(super) has_surveyed: bool,
+    /// The nodes whose success another process stored, and when they ended, until a pass has seen them.
+    pub(super) inherited: Vec<(String, Timestamp)>,
+    /// The nodes that run by a [`Limit`](crate::Limit), each with its step.
+    pub(super) limit_steps: HashMap<String, u8>,
     /// The nodes in the order that they started, which differs from the status's if some were passed over.
     pub(super) started: Vec<String>,
     /// The nodes with a slot, and since when their timeout has run, if it does, less [`Sight::lost_for`](super::Sight) then.
@@ -52,8 +63,17 @@ pub(crate) struct Memory {
 
 impl Memory {
     /// For a job with this stored status.
-    pub(crate) fn resuming(status: &JobStatus) -> Self {
+    pub(crate) fn resuming(status: &JobStatus, findings: Findings) -> Self {
+        let succeeded =
+            status.nodes().iter().filter(|node| node.outcome() == Some(Outcome::Succeeded));
+        // A status that was cut to size has only the time of the last node to end.
+        let ended = |node: &NodeStatus| {
+            let own = node.time.or_else(|| node.actions.last()?.time);
+            Some((node.name.clone(), own.or(status.time())?))
+        };
         Self {
+            findings,
+            inherited: succeeded.filter_map(ended).collect(),
             reason: Reason::recover(status),
             started: status
                 .nodes()
@@ -100,5 +120,6 @@ impl Memory {
     pub(super) fn forget(&mut self, node: &str) {
         self.slots.remove(node);
         self.retries.remove(node);
+        self.limit_steps.remove(node);
     }
 }

@@ -3,6 +3,9 @@
 mod admit;
 mod begin;
 mod budget;
+mod canary;
+mod digests;
+mod disk;
 mod memory;
 mod observe;
 mod preview;
@@ -19,8 +22,9 @@ use nodeward_core::task::{IllegalTransition, JobEvent, JobState, JobStatus, Node
 use nodeward_core::{Fence, Fleet};
 
 use crate::capacity::{Demand, Share};
-use crate::{Policy, Step, Task, TaskPod, Terms};
+use crate::{Findings, Policy, Step, Task, TaskPod, Terms};
 pub(crate) use begin::{abandon, adopt, begin};
+pub use disk::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
 pub(crate) use memory::{Memory, Setback};
 pub use preview::{Preview, preview};
 pub(crate) use reason::Reason;
@@ -98,6 +102,8 @@ pub(crate) struct Inputs<'a, T> {
     pub(crate) is_taken: &'a dyn Fn(&str) -> bool,
     pub(crate) share: Share,
     pub(crate) ignored_edits: &'a [String],
+    /// What the API server has of the findings; `None` if they cannot be stored.
+    pub(crate) stored_findings: Option<&'a Findings>,
 }
 
 #[derive(Debug, Default)]
@@ -147,11 +153,15 @@ impl<T: Task> Pass<'_, T> {
         if let Some(cause) = self.memory.job_setback.take() {
             self.halt(&cause);
         }
+        self.take_known_size();
+        self.resume_watches();
+        self.watch_changed_nodes();
         // The stored status lags, so at first any node may turn out to be at work.
         let idle = self.look_at_all(|state| {
             state == NodeState::Running || (is_first && state == NodeState::Pending)
         });
         self.memory.has_surveyed = true;
+        self.watch_disks();
         self.judge();
         let wave = self.wave();
         if self.is_running() {
@@ -174,8 +184,21 @@ impl<T: Task> Pass<'_, T> {
             self.status.tally(),
             wave,
             waits,
+            &self.memory.findings,
             self.inputs.ignored_edits,
         ));
+    }
+
+    fn resume_watches(&mut self) {
+        for (name, ended) in std::mem::take(&mut self.memory.inherited) {
+            let Some(node) = self.inputs.world.fleet.get(&name) else { continue };
+            // The time comes from the status, which others can write.
+            let ended = ended.min(self.now());
+            self.resume_watch_of_disk(node, ended);
+            if self.inputs.task.disrupts() {
+                self.resume_watch_of_change(node, ended);
+            }
+        }
     }
 
     fn judge(&mut self) {
@@ -185,6 +208,7 @@ impl<T: Task> Pass<'_, T> {
             self.halt(&cause);
             self.memory.reason.recount(cause);
         }
+        self.judge_canaries();
     }
 
     fn halt(&mut self, cause: &str) {
@@ -207,6 +231,8 @@ impl<T: Task> Pass<'_, T> {
                 || is_soaking
                 || self.inputs.policy.is_none()
                 || self.wave().is_soaking
+                || self.memory.canaries.is_in_doubt()
+                || self.awaits_disks()
             {
                 return;
             }
@@ -254,8 +280,12 @@ impl<T: Task> Pass<'_, T> {
     }
 
     fn report(&mut self, node: &str, event: NodeEvent) {
-        if event == NodeEvent::Started {
-            self.memory.started.push(node.to_owned());
+        match event {
+            NodeEvent::Started => self.memory.started.push(node.to_owned()),
+            NodeEvent::Requeued | NodeEvent::Reopened => {
+                self.memory.started.retain(|name| name != node);
+            }
+            _ => {}
         }
         let before = self.status.revision();
         match self.inputs.task.report_node(self.status, node, event, self.inputs.world.now) {

@@ -3,17 +3,27 @@
 use nodeward_core::task::{JobState, NodeEvent, NodeState, NodeStatus, Outcome};
 use nodeward_core::{Node, text};
 
+use super::disk::pressure_reason;
 use super::memory::Retry;
-use super::{Lists, Pass, Setback, TIME_TO_RETURN};
-use crate::{AtNode, Observation, Progress, Step, Task};
+use super::{Gate, Lists, Pass, Setback, TIME_TO_RETURN};
+use crate::{AtNode, Disk, Impact, Limit, Observation, Progress, Step, Task};
 
 /// Room for an agent's last log lines.
 const LONGEST_REASON: usize = 2048;
 const LONGEST_ITEM_REASON: usize = 512;
 
+/// A node that wants a slot.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate<'a> {
+    pub(super) node: &'a Node,
+    pub(super) impact: Impact,
+    /// The room on its disk, if that has been found too little to go on with.
+    pub(super) short_room: Option<u64>,
+}
+
 /// A node that has neither a slot nor a result.
 pub(super) enum Idle<'a> {
-    Startable(&'a Node),
+    Startable(Candidate<'a>),
     Offline(&'a Node),
     /// For this reason.
     Parked(String),
@@ -45,14 +55,15 @@ impl<'a, T: Task> Pass<'a, T> {
         };
         let observation = self.inputs.task.observe(&self.at(node));
         self.record(node, &observation);
-        let Observation { progress, steps, wake_at, .. } = observation;
+        self.learn_digests(node, &observation);
+        self.learn_size(&observation);
+        let Observation { progress, steps, wake_at, impact, limit, disk, .. } = observation;
         if let Some(time) = wake_at {
             self.wake_at(time);
         }
+        let candidate = Candidate { node, impact, short_room: short_room(disk) };
         let (progress, steps) = match progress {
-            Progress::Ready | Progress::Working(_)
-                if self.has_never_begun(&name) && self.is_shut() =>
-            {
+            Progress::Ready | Progress::Working(_) if self.must_step_back(candidate) => {
                 (Progress::Ready, Vec::new())
             }
             // Its first steps failed, or someone has undone them.
@@ -61,21 +72,41 @@ impl<'a, T: Task> Pass<'a, T> {
             }
             progress => (progress, steps),
         };
+        if !matches!(progress, Progress::Ready | Progress::Parked(_)) {
+            self.note_impact(node, impact);
+            if self.note_disk(node, disk) && !matches!(progress, Progress::Ended(..)) {
+                self.end(node, Outcome::Failed, &pressure_reason());
+                return None;
+            }
+        }
         let setback = self.take_steps(&name, steps);
         match (progress, setback) {
             (Progress::Ended(outcome, reason), _) => self.end(node, outcome, &reason),
             (_, Some(Setback::OfNode(reason))) => self.end(node, Outcome::Failed, &reason),
-            (Progress::Ready, _) => return self.set_aside(node, None),
-            (Progress::Parked(reason), _) => return self.set_aside(node, Some(reason)),
+            (Progress::Ready, _) => return self.set_aside(candidate, None),
+            (Progress::Parked(reason), _) => return self.set_aside(candidate, Some(reason)),
             (Progress::Untimed(reason), _)
             | (_, Some(Setback::Passing(reason) | Setback::OfJob(reason))) => {
                 self.memory.slots.insert(name.clone(), None);
                 self.tell(&name, &reason);
             }
-            (_, Some(Setback::Lasting(reason))) => self.keep_time(node, &reason, Outcome::Failed),
-            (Progress::Working(reason), None) => self.keep_time(node, &reason, Outcome::TimedOut),
+            (_, Some(Setback::Lasting(reason))) => {
+                self.keep_time(node, limit, &reason, Outcome::Failed);
+            }
+            (Progress::Working(reason), None) => {
+                self.keep_time(node, limit, &reason, Outcome::TimedOut);
+            }
         }
         None
+    }
+
+    /// Whether the node must give up its slot, and wait for another turn, before its next steps.
+    fn must_step_back(&mut self, Candidate { node, impact, short_room }: Candidate) -> bool {
+        let is_first_to_try = self.memory.disks.first_to_try.as_ref() == Some(&node.name);
+        let is_held = matches!(self.inputs.gate, Gate::Held(_));
+        (self.has_never_begun(&node.name) && self.is_shut())
+            || (short_room.is_some() && self.awaits_size() && !is_first_to_try)
+            || (impact == Impact::Beginning && (is_held || !self.may_change(node)))
     }
 
     pub(super) fn at<'n>(&'n self, node: &'n Node) -> AtNode<'n> {
@@ -87,6 +118,7 @@ impl<'a, T: Task> Pass<'a, T> {
             has_slot: self.memory.has_slot(&node.name),
             is_halted: self.status.state() == JobState::Halted,
             policy: self.inputs.policy,
+            findings: &self.memory.findings,
             now: self.now(),
         }
     }
@@ -113,6 +145,7 @@ impl<'a, T: Task> Pass<'a, T> {
                 Progress::Ended(outcome, _) => outcome.was_worked_on(),
                 Progress::Ready | Progress::Parked(_) => {
                     self.is_running()
+                        && short_room(observation.disk).is_none()
                         && (self.inputs.pods.contains_key(name) || !observation.stages.is_empty())
                 }
             };
@@ -180,9 +213,17 @@ impl<'a, T: Task> Pass<'a, T> {
         }
     }
 
-    fn keep_time(&mut self, node: &Node, reason: &str, outcome: Outcome) {
-        let (now, timeout, sight) =
-            (self.now(), self.inputs.terms.timeout, self.inputs.world.sight);
+    fn keep_time(&mut self, node: &Node, limit: Option<Limit>, reason: &str, outcome: Outcome) {
+        let (now, sight) = (self.now(), self.inputs.world.sight);
+        let timeout = limit.map_or(self.inputs.terms.timeout, |limit| limit.duration);
+        let step = limit.map(|limit| limit.step);
+        let last_step = match step {
+            Some(step) => self.memory.limit_steps.insert(node.name.clone(), step),
+            None => self.memory.limit_steps.remove(&node.name),
+        };
+        if let Some(clock) = self.memory.slots.get_mut(&node.name).filter(|_| step != last_step) {
+            *clock = None;
+        }
         if !self.memory.has_slot(&node.name) {
             // The task may have steps that it takes only with a slot.
             self.wake_at(now);
@@ -201,7 +242,10 @@ impl<'a, T: Task> Pass<'a, T> {
             (since + sight.lost_for + timeout).max(in_sight + timeout.min(TIME_TO_RETURN));
         let lists = Lists { pods: true, nodes: self.inputs.task.disrupts() };
         if !self.memory.busy.contains(&node.name) && self.has_surely_passed(deadline, lists) {
-            let limit = format!("no result within timeoutSeconds ({})", timeout.as_secs());
+            let limit = match limit {
+                Some(Limit { name, .. }) => format!("no result within {name}"),
+                None => format!("no result within timeoutSeconds ({})", timeout.as_secs()),
+            };
             let parts = [
                 limit.as_str(),
                 if node.is_ready() { "" } else { "the node is not Ready" },
@@ -215,13 +259,18 @@ impl<'a, T: Task> Pass<'a, T> {
         }
     }
 
-    fn set_aside(&mut self, node: &'a Node, parked: Option<String>) -> Option<Idle<'a>> {
+    fn set_aside(&mut self, candidate: Candidate<'a>, parked: Option<String>) -> Option<Idle<'a>> {
+        let node = candidate.node;
         let (name, fence) = (node.name.as_str(), self.inputs.world.fence);
         self.memory.slots.remove(name);
+        self.memory.canaries.end_trial(name);
+        self.memory.disks.stop_work(name);
+        // A node that has only been measured must not fill a wave.
+        let counts_as_unstarted = !self.is_running() || candidate.short_room.is_some();
+        if counts_as_unstarted && self.node_status(name).state == NodeState::Running {
+            self.report(name, NodeEvent::Requeued);
+        }
         if !self.is_running() {
-            if self.node_status(name).state == NodeState::Running {
-                self.report(name, NodeEvent::Requeued);
-            }
             return None;
         }
         let (idle, reason) = match parked {
@@ -236,10 +285,15 @@ impl<'a, T: Task> Pass<'a, T> {
             }
             None if node.departing => (Idle::Offline(node), "the node is being removed".to_owned()),
             None if !node.is_ready() => (Idle::Offline(node), "the node is not Ready".to_owned()),
-            None if self.goes_last(node) => {
-                (Idle::Startable(node), "the node runs the controller, so it goes last".to_owned())
-            }
-            None => (Idle::Startable(node), String::new()),
+            None if self.goes_last(node) => (
+                Idle::Startable(candidate),
+                "the node runs the controller, so it goes last".to_owned(),
+            ),
+            None if candidate.short_room.is_some() && self.awaits_size() => (
+                Idle::Startable(candidate),
+                "the disk has little room, so the node waits for the images' size".to_owned(),
+            ),
+            None => (Idle::Startable(candidate), String::new()),
         };
         self.tell(name, &reason);
         Some(idle)
@@ -272,10 +326,21 @@ impl<'a, T: Task> Pass<'a, T> {
 
     pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: &str) {
         self.memory.forget(name);
+        self.note_end_of_change(name, outcome);
+        self.note_end_of_writing(name, outcome);
         // It may have been the last of a wave that was looked at before.
         self.wake_at(self.now());
         self.report(name, NodeEvent::Ended(outcome, text::clip(reason, LONGEST_REASON)));
         if outcome.is_failure() {
+            self.plan.failed.push(name.to_owned());
+        }
+    }
+
+    /// Fails a node after all, if it had succeeded.
+    pub(super) fn relapse(&mut self, name: &str, reason: &str) {
+        if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
+            self.note_end_of_change(name, Outcome::Failed);
+            self.report(name, NodeEvent::Relapsed(reason.to_owned()));
             self.plan.failed.push(name.to_owned());
         }
     }
@@ -293,5 +358,12 @@ impl<'a, T: Task> Pass<'a, T> {
             self.inputs.task.update_node_status(self.status, status, self.inputs.world.now);
         self.plan.faults.extend(updated.err());
         self.memory.note_change(name, self.status.revision());
+    }
+}
+
+fn short_room(disk: Option<Disk>) -> Option<u64> {
+    match disk? {
+        Disk::Short { room } => Some(room),
+        Disk::Silent | Disk::Writing { .. } | Disk::Written { .. } | Disk::Unmeasured => None,
     }
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use nodeward_core::task::{JobStatus, NodeState, Outcome};
 use nodeward_core::{Excluded, Fence, Fleet};
 
+use super::canary::has_canary;
 use super::{Gate, Inputs, Memory, PodsByNode, Sight, World, begin, plan};
 use crate::capacity::Share;
 use crate::policy::next_opening;
@@ -25,6 +26,8 @@ pub struct Preview {
     pub fenced_out: Vec<String>,
     /// When the first node could start, if a window is closed until then.
     pub opens_at: Option<Timestamp>,
+    /// Whether one node would go at a time, until one has stayed Ready for a minute.
+    pub has_canary: bool,
     /// Why the job would fail before any node starts.
     pub failure: Option<String>,
 }
@@ -52,12 +55,14 @@ pub fn preview<T: Task>(
         is_taken: &|_| false,
         share: Share::alone(0),
         ignored_edits: &[],
+        stored_findings: None,
     };
     plan(&inputs, &mut status, &mut memory);
 
     let cause = Some(memory.reason.cause().to_owned()).filter(|cause| !cause.is_empty());
     let mut preview = Preview {
         fenced_out: selection.fenced_out,
+        has_canary: has_canary(task, terms, policy),
         opens_at: Some(next_opening(&policy.windows, now)).filter(|opens| *opens > now),
         failure: begun.err().map(|fault| fault.to_string()).or(cause),
         ..Preview::default()

@@ -10,7 +10,8 @@ use jiff::Timestamp;
 use nodeward_core::task::{JobState, JobStatus, Tally};
 use nodeward_core::{Fence, text};
 
-use crate::Tolerance;
+use super::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
+use crate::{Findings, Tolerance};
 
 pub(super) const NOT_STARTED: &str = "not started: the job halted";
 const SEPARATOR: &str = "; ";
@@ -27,8 +28,17 @@ pub(super) enum Wait {
     Held(String),
     Window(Timestamp),
     Soak(Timestamp),
-    /// These nodes went down during the soak.
+    /// These nodes went down after their change.
     Recovery(String),
+    /// This node is being changed or, with a time, has yet to stay Ready.
+    Canary {
+        node: String,
+        until: Option<Timestamp>,
+    },
+    /// So many nodes have too little room to go before the size of the work is known.
+    Size(usize),
+    /// A tight node may yet come under disk pressure.
+    Disks(Timestamp),
     /// These groups are full.
     Budget(String),
     Capacity,
@@ -46,8 +56,13 @@ impl Wait {
     pub(super) fn is_on_purpose(&self) -> bool {
         match self {
             Self::Held(cause) => cause.starts_with("paused"),
-            Self::Window(_) | Self::Soak(_) | Self::Offline { .. } | Self::Parked { .. } => true,
-            Self::Recovery(_) | Self::Budget(_) | Self::Capacity => false,
+            Self::Window(_)
+            | Self::Soak(_)
+            | Self::Offline { .. }
+            | Self::Parked { .. }
+            | Self::Disks(_) => true,
+            Self::Canary { until, .. } => until.is_some(),
+            Self::Recovery(_) | Self::Size(_) | Self::Budget(_) | Self::Capacity => false,
         }
     }
 }
@@ -58,7 +73,28 @@ impl fmt::Display for Wait {
             Self::Held(cause) => write!(f, "{cause}"),
             Self::Window(opens) => write!(f, "waiting for the window that opens at {opens:.0}"),
             Self::Soak(until) => write!(f, "waiting for the soak to end at {until:.0}"),
-            Self::Recovery(nodes) => write!(f, "waiting for {nodes} to be Ready again"),
+            Self::Recovery(nodes) => write!(
+                f,
+                "waiting for {nodes} to be Ready again: no other node is changed while an upgraded \
+                 one is down, and it fails after notReadyGrace"
+            ),
+            Self::Canary { node, until } => {
+                write!(
+                    f,
+                    "one node at a time until one has stayed Ready for a minute, unless a policy \
+                     has waves or a soak: waiting for the canary {node}"
+                )?;
+                until.map_or(Ok(()), |until| write!(f, " until {until:.0}"))
+            }
+            Self::Size(nodes) => write!(
+                f,
+                "holding back {} with little disk until one node has shown the images' size, unless \
+                 {IMAGES_SIZE_ANNOTATION} gives it or {ALLOW_LOW_DISK_ANNOTATION} is set",
+                text::count(*nodes, "node")
+            ),
+            Self::Disks(until) => {
+                write!(f, "watching tight or unmeasured disks for pressure until {until:.0}")
+            }
             Self::Budget(groups) => {
                 write!(f, "waiting for room in the topology budget of {groups}")
             }
@@ -136,13 +172,15 @@ impl Reason {
         tally: Tally,
         wave: Option<(usize, usize)>,
         waits: &[Wait],
+        findings: &Findings,
         edits: &[String],
     ) -> String {
         let wave = wave.map(|(number, waves)| format!("wave {number} of {waves}"));
         let parts = [self.cause.clone(), counts(tally)]
             .into_iter()
             .chain(wave)
-            .chain(waits.iter().map(Wait::to_string));
+            .chain(waits.iter().map(Wait::to_string))
+            .chain(findings.notes());
         Self::with_edits(
             &join(parts.chain([self.fenced_out.clone()]).chain(self.grouped.iter().cloned())),
             edits,

@@ -1,6 +1,6 @@
 //! Waves. They are not stored: the number of nodes that have been worked on tells which is under way.
 
-use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome};
+use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 use nodeward_core::text;
 
 use super::{Lists, Pass, Wait};
@@ -59,7 +59,9 @@ impl<T: Task> Pass<'_, T> {
             (true, false) => Wait::Recovery(text::some_of(doubtful, 3)),
             (false, _) => Wait::Soak(until),
         };
-        self.waits.push(wait);
+        if !self.waits.contains(&wait) {
+            self.waits.push(wait);
+        }
         true
     }
 
@@ -78,13 +80,8 @@ impl<T: Task> Pass<'_, T> {
             let deadline =
                 self.inputs.world.sight.since.map(|in_sight| since.max(in_sight) + grace);
             if deadline.is_some_and(|deadline| self.has_surely_passed(deadline, Lists::NODES)) {
-                self.report(
-                    &name,
-                    NodeEvent::Relapsed(format!(
-                        "the node was not Ready for over {grace:#} during the soak"
-                    )),
-                );
-                self.plan.failed.push(name);
+                let reason = format!("the node was not Ready for over {grace:#} during the soak");
+                self.relapse(&name, &reason);
             } else {
                 doubtful.push(name);
             }

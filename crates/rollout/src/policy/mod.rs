@@ -32,6 +32,8 @@ pub struct Policy {
     pub(crate) waves: Vec<Amount>,
     pub(crate) wave_tolerance: Amount,
     pub(crate) soak: SignedDuration,
+    /// Whether it names waves or a soak, which replace the canary.
+    pub(crate) sets_pace: bool,
     pub(crate) not_ready_grace: SignedDuration,
     pub(crate) budgets: Vec<Budget>,
     pub(crate) ignore_down_after: SignedDuration,
@@ -54,6 +56,10 @@ pub(crate) struct Budget {
 pub struct Drain {
     /// How long evictions may take.
     pub timeout: SignedDuration,
+    /// Whether Pods that have no controller are evicted.
+    pub force: bool,
+    /// Whether Pods that have an `emptyDir` are evicted.
+    pub delete_empty_dir_data: bool,
 }
 
 /// How a finished pre-pull is kept up.
@@ -137,9 +143,12 @@ impl TryFrom<Spec> for Policy {
             Ok::<_, String>(Drain {
                 timeout: duration("drain.timeout", drain.timeout)?
                     .unwrap_or(SignedDuration::from_mins(10)),
+                force: drain.force.unwrap_or_default(),
+                delete_empty_dir_data: drain.delete_empty_dir_data.unwrap_or_default(),
             })
         };
         Ok(Self {
+            sets_pace: !spec.waves.is_empty() || spec.soak.is_some(),
             waves: spec.waves,
             wave_tolerance: spec.wave_tolerance.unwrap_or(Amount::Count(0)),
             soak: duration("soak", spec.soak)?.unwrap_or_default(),

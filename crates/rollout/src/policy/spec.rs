@@ -14,9 +14,9 @@ pub(crate) struct Spec {
     pub(super) waves: Vec<Amount>,
     /// How many of one wave's nodes may fail before the job halts; none if absent.
     pub(super) wave_tolerance: Option<Amount>,
-    /// How long to wait after each wave; not at all if absent.
+    /// How long to wait after each wave; not at all if absent. With this or waves, an upgrade has no canary of its own.
     pub(super) soak: Option<Duration>,
-    /// An upgraded node that is not Ready for this long during a soak has failed; 2m if absent.
+    /// An upgraded node that is not Ready for this long, during a soak or within 10m of its upgrade, has failed; 2m if absent.
     pub(super) not_ready_grace: Option<Duration>,
     /// Limits on the nodes that are worked on at once in one site or zone.
     #[serde(default)]
@@ -68,9 +68,14 @@ pub(super) struct Window {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Drain {
     /// How long evictions may take before the node fails; 10m if absent.
     pub(super) timeout: Option<Duration>,
+    /// Also evict Pods that have no controller, which nothing makes again; false if absent.
+    pub(super) force: Option<bool>,
+    /// Also evict Pods that have an emptyDir, whose data is lost; false if absent.
+    pub(super) delete_empty_dir_data: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

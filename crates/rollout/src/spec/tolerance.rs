@@ -19,6 +19,16 @@ impl Tolerance {
         failed as u128 * 10_u128.pow(self.places) > u128::from(self.digits) * total as u128
     }
 
+    /// Whether `part / total` is as large as it.
+    pub fn is_reached(self, part: usize, total: usize) -> bool {
+        part as u128 * 10_u128.pow(self.places) >= u128::from(self.digits) * total as u128
+    }
+
+    /// Whether every node may fail.
+    pub(crate) fn is_unlimited(self) -> bool {
+        !self.is_exceeded(1, 1)
+    }
+
     fn read(text: &str) -> Option<Self> {
         let (number, extra_places) =
             text.strip_suffix('%').map_or((text, 0), |number| (number.trim_end(), 2));

@@ -11,7 +11,8 @@ pub enum Behavior {
     Healthy,
     /// Spends this long on each Pod before any container starts.
     Slow(Duration),
-    /// Fails every pull with this message of the runtime's.
+    /// Fails every pull with this message of the runtime's, except that of the runner which measures
+    /// its disk.
     FailingPulls(String),
     /// Ends an init container named `check` with exit code 1 and this termination message,
     /// unless a program claims it.

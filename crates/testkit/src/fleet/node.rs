@@ -11,7 +11,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Behavior, NodeSpec, spec::ready_condition};
+use super::disk::{Content, Disk};
+use super::spec::{condition, ready_condition};
+use super::{Behavior, Exit, NodeSpec};
 use crate::Cluster;
 
 /// A handle to one node of a [`Fleet`](super::Fleet).
@@ -26,11 +28,16 @@ pub struct SimulatedNode {
 struct State {
     behavior: Behavior,
     version: String,
+    disk: Disk,
 }
 
 impl SimulatedNode {
     pub(super) fn new(cluster: &Cluster, spec: &NodeSpec) -> Self {
-        let state = State { behavior: spec.behavior.clone(), version: spec.version.clone() };
+        let state = State {
+            behavior: spec.behavior.clone(),
+            version: spec.version.clone(),
+            disk: spec.disk.clone(),
+        };
         Self {
             name: spec.name.as_str().into(),
             cluster: cluster.clone(),
@@ -51,6 +58,31 @@ impl SimulatedNode {
     /// The version of the agent that runs on the node.
     pub fn version(&self) -> String {
         self.state.borrow().version.clone()
+    }
+
+    /// The digest of an image on the node, spelled as in the Pod that pulled it.
+    pub fn image(&self, image: &str) -> Option<String> {
+        self.state.borrow().disk.images.get(image).cloned()
+    }
+
+    pub(super) fn measure(&self, needed: u64) -> Exit {
+        self.state.borrow().disk.measure(needed)
+    }
+
+    /// Gives the digest that the image then has.
+    pub(super) fn store(&self, image: &str, content: Content, is_always: bool) -> String {
+        let mut digest = String::new();
+        self.state.send_modify(|state| digest = state.disk.pull(image, content, is_always));
+        digest
+    }
+
+    /// A kubelet notices a full disk only after the pull that filled it.
+    pub(super) async fn report_disk(&self) -> Result<()> {
+        if self.state.borrow().disk.has_pressure() {
+            let pressure = condition("DiskPressure", "True", "KubeletHasDiskPressure");
+            self.report(json!({"conditions": [pressure]})).await?;
+        }
+        Ok(())
     }
 
     /// Changes how the node behaves, also towards the Pods that wait on it.

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Behavior, Container, Exit, Pull, Shared, SimulatedNode,
+    disk::{Content, room_asked_by},
     status::{State, Status, now},
 };
 
@@ -80,6 +81,9 @@ impl Worker {
             }
         }
         self.run_together(init_count..count).await;
+        // Beside this task, which ends when the Pod is deleted.
+        let node = self.node.clone();
+        tokio::spawn(async move { node.report_disk().await });
         self.finish(self.status.to_json()).await;
     }
 
@@ -110,10 +114,19 @@ impl Worker {
     }
 
     /// The life of a container, or the state in which it is stuck.
-    async fn start(&self, index: usize) -> Result<BoxFuture<'static, Exit>, State> {
+    async fn start(&mut self, index: usize) -> Result<BoxFuture<'static, Exit>, State> {
         let spec = self.status.containers[index].0.clone();
-        self.pull(spec.image.as_deref().unwrap_or_default()).await?;
         let container = Container { node: self.node.clone(), pod: self.pod.clone(), spec };
+        let room = room_asked_by(&container.argv());
+        let image = container.spec.image.as_deref().unwrap_or_default();
+        self.pull(image, room.is_some()).await?;
+        let mut content =
+            self.shared.state().contents.get(image).cloned().unwrap_or_else(|| Content::of(image));
+        // So that a test's figures are those of the job's images alone.
+        content.size *= u64::from(room.is_none());
+        let is_always = container.spec.image_pull_policy.as_deref() == Some("Always");
+        let digest = self.node.store(image, content, is_always);
+        self.status.digests.insert(container.spec.name.clone(), digest);
         let programs = self.shared.state().programs.clone();
         if let Some(life) = programs.iter().find_map(|program| program.start(&container)) {
             return Ok(life);
@@ -122,18 +135,19 @@ impl Worker {
             return Err(State::StartError);
         }
         Ok(match self.node.behavior() {
-            _ if index >= self.status.init_count => pending().boxed(),
             Behavior::FailingCheck(message) if container.spec.name == "check" => {
                 ready(Exit::new(1, message)).boxed()
             }
+            _ if let Some(needed) = room => ready(self.node.measure(needed)).boxed(),
+            _ if index >= self.status.init_count => pending().boxed(),
             _ => ready(Exit::new(0, "")).boxed(),
         })
     }
 
-    async fn pull(&self, image: &str) -> Result<(), State> {
+    async fn pull(&self, image: &str, is_runner: bool) -> Result<(), State> {
         image.parse::<Reference>().map_err(|_| State::InvalidName)?;
         let pull = match self.node.behavior() {
-            Behavior::FailingPulls(message) => Pull::Fails(message),
+            Behavior::FailingPulls(message) if !is_runner => Pull::Fails(message),
             _ => self.shared.state().pulls.get(image).cloned().unwrap_or_default(),
         };
         let unresolved = |cause: &str| {

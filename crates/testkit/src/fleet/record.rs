@@ -24,9 +24,11 @@ impl Run {
         self.pod.metadata.labels.as_ref()?.get(key).map(String::as_str)
     }
 
-    /// The images of the Pod's containers, without those of its init containers.
+    /// The images of the Pod's containers, without those of its init containers and of the container
+    /// that measures the disk after a pre-pull.
     pub fn images(&self) -> Vec<&str> {
         let containers = self.pod.spec.iter().flat_map(|spec| &spec.containers);
+        let containers = containers.filter(|container| container.name != "measure");
         containers.filter_map(|container| container.image.as_deref()).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use serde_json::{Value, json};
 
-use super::{Behavior, status::now};
+use super::{Behavior, disk::Disk, status::now};
 use crate::image::digest;
 
 /// A simulated node to be: by default a healthy amd64 Linux node with kubelet 1.33.4.
@@ -14,6 +14,7 @@ pub struct NodeSpec {
     pub(super) name: String,
     pub(super) version: String,
     pub(super) behavior: Behavior,
+    pub(super) disk: Disk,
     labels: BTreeMap<String, String>,
     architecture: String,
     os: String,
@@ -27,6 +28,7 @@ impl NodeSpec {
             name: name.into(),
             version: "v1.33.4".into(),
             behavior: Behavior::Healthy,
+            disk: Disk::default(),
             labels: BTreeMap::new(),
             architecture: "amd64".into(),
             os: "linux".into(),
@@ -66,6 +68,19 @@ impl NodeSpec {
     /// Sets how the node behaves at first.
     pub fn behavior(mut self, behavior: Behavior) -> Self {
         self.behavior = behavior;
+        self
+    }
+
+    /// Sets the size of its disk in bytes, and how full that is. The default has 200 GiB free.
+    pub fn disk(mut self, capacity: u64, used_percent: u64) -> Self {
+        let available = capacity / 100 * (100 - used_percent);
+        self.disk.space = nodeward_runner::Space { capacity, available };
+        self
+    }
+
+    /// Has it report disk pressure once a pull has filled its disk beyond this, in place of 85%.
+    pub fn evicts_above(mut self, used_percent: u64) -> Self {
+        self.disk.eviction_percent = used_percent;
         self
     }
 
@@ -125,7 +140,7 @@ pub(super) fn ready_condition(behavior: &Behavior) -> Value {
     }
 }
 
-fn condition(kind: &str, status: &str, reason: &str) -> Value {
+pub(super) fn condition(kind: &str, status: &str, reason: &str) -> Value {
     json!({
         "type": kind,
         "status": status,

@@ -1,10 +1,11 @@
 //! A Pod's status, as a kubelet words it.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::{Container, PodSpec};
 use serde_json::{Value, json};
 
 use super::Exit;
-use crate::image::digest;
 
 /// The state of one container.
 #[derive(Clone, Debug)]
@@ -39,6 +40,8 @@ impl State {
 pub(super) struct Status {
     pub(super) containers: Vec<(Container, State)>,
     pub(super) init_count: usize,
+    /// Of the images that have arrived, by container.
+    pub(super) digests: HashMap<String, String>,
     since: String,
 }
 
@@ -48,6 +51,7 @@ impl Status {
         Self {
             containers: all.map(|container| (container.clone(), State::Creating)).collect(),
             init_count: spec.init_containers.as_ref().map_or(0, Vec::len),
+            digests: HashMap::new(),
             since: now(),
         }
     }
@@ -144,10 +148,11 @@ impl Status {
                 "The container could not be located when the pod was terminated",
             ),
         };
+        let digest = self.digests.get(&container.name).filter(|_| state.has_image());
         json!({
             "name": container.name,
             "image": image,
-            "imageID": if state.has_image() { image_id(image) } else { String::new() },
+            "imageID": digest.map(|digest| image_id(image, digest)).unwrap_or_default(),
             "ready": matches!(state, State::Running),
             "restartCount": 0,
             "state": detail,
@@ -155,13 +160,11 @@ impl Status {
     }
 }
 
-/// `repository@digest`, with the digest that the reference pins or else a made-up one.
-fn image_id(image: &str) -> String {
-    let (name, pinned) = image.split_once('@').unwrap_or((image, ""));
+/// `repository@digest`.
+fn image_id(image: &str, digest: &str) -> String {
+    let name = image.split_once('@').map_or(image, |(name, _)| name);
     let tagged = name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/'));
-    let repository = tagged.map_or(name, |(repository, _)| repository);
-    let digest = if pinned.is_empty() { digest(image) } else { pinned.into() };
-    format!("{repository}@{digest}")
+    format!("{}@{digest}", tagged.map_or(name, |(repository, _)| repository))
 }
 
 pub(super) fn now() -> String {

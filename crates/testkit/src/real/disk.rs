@@ -49,8 +49,20 @@ pub(super) async fn debian() -> Result<PathBuf> {
     cached("bookworm-node-1", bootstrap).await
 }
 
-/// Lays out the disk of the node `number` in `dir`: `upper` is its layer of the root file system.
-pub(super) async fn install(dir: &Path, number: u8, kubeconfig: String) -> Result<()> {
+/// Makes `disk.img` in `dir`, an ext4 file system of `size` bytes for the node `number`.
+pub(super) async fn install(dir: &Path, number: u8, kubeconfig: String, size: u64) -> Result<()> {
+    let (content, image) = (dir.join("disk"), dir.join("disk.img"));
+    lay_out(&content, number, kubeconfig).await?;
+    fs::File::create(&image)?.set_len(size)?;
+    let mut mkfs = Command::new("mkfs.ext4");
+    mkfs.args(["-q", "-E", "lazy_itable_init=1,lazy_journal_init=1,nodiscard", "-d"]);
+    output(mkfs.arg(&content).arg(image)).await?;
+    fs::remove_dir_all(&content)?;
+    Ok(fs::create_dir(content)?)
+}
+
+/// `upper` is the node's layer of the root file system.
+async fn lay_out(dir: &Path, number: u8, kubeconfig: String) -> Result<()> {
     let files = [
         ("etc/hostname", format!("node-{number}\n")),
         ("etc/machine-id", format!("{:032x}\n", rand::random::<u128>())),

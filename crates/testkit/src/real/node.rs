@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use nodeward_runner::Space;
+use serde_json::{Value, json};
 
 use super::{Site, cgroup::Cgroups, disk, network::Namespace};
 use crate::{Cluster, Object, Process, eventually, output, process::read_log};
@@ -19,6 +20,8 @@ const BOOT: &str = r#"set -e
 for group; do echo $$ > "$group/cgroup.procs"; done
 exec unshare --mount-proc --pid --fork --kill-child sh -ec '
     mount -t tmpfs tmpfs /run
+    mount -o loop,noinit_itable disk.img disk
+    cd disk
     mount -t overlay -o "lowerdir=$DEBIAN,upperdir=upper,workdir=work" overlay root
     systemd-nspawn --boot --directory=root --machine="$NAME" --register=no --keep-unit \
         --capability=all --resolv-conf=off --timezone=off --link-journal=no --console=read-only \
@@ -27,6 +30,7 @@ exec unshare --mount-proc --pid --fork --kill-child sh -ec '
 ' 3< "$NETWORK""#;
 
 /// A machine with systemd as PID 1, containerd, and `/usr/bin/kubelet` as `kubelet.service`.
+/// All that it writes, except its logs, is on one loop-mounted ext4 file system of its own.
 #[derive(Debug)]
 pub struct RealNode {
     power: Mutex<Option<Boot>>,
@@ -46,11 +50,16 @@ struct Boot {
 }
 
 impl RealNode {
-    pub(super) async fn start(site: Arc<Site>, cluster: Cluster, number: u8) -> Result<Self> {
+    pub(super) async fn start(
+        site: Arc<Site>,
+        cluster: Cluster,
+        number: u8,
+        disk_size: u64,
+    ) -> Result<Self> {
         let name = format!("node-{number}");
         let dir = site.scratch.path().join(&name);
         let kubeconfig = site.kubeconfig(&format!("system:node:{name}"), "system:nodes")?;
-        disk::install(&dir, number, kubeconfig).await?;
+        disk::install(&dir, number, kubeconfig, disk_size).await?;
         let node = Self { power: Mutex::default(), name, number, dir, cluster, site };
         node.boot().await?;
         node.wait_until_ready().await?;
@@ -85,6 +94,29 @@ impl RealNode {
         json_patch::merge(&mut config, settings);
         fs::write(path, config.to_string())?;
         self.run(&["systemctl", "restart", "kubelet"]).await.map(drop)
+    }
+
+    /// Has the kubelet evict Pods and remove images at its default thresholds. Otherwise it never does.
+    pub async fn use_default_eviction(&self) -> Result<()> {
+        self.configure_kubelet(&json!({"evictionHard": null, "imageGCHighThresholdPercent": null}))
+            .await
+    }
+
+    /// Its disk, as the kubelet counts it.
+    pub fn disk(&self) -> Result<Space> {
+        let stat = rustix::fs::statvfs(self.path("/var/lib/containerd")?)?;
+        Ok(Space {
+            capacity: stat.f_blocks * stat.f_frsize,
+            available: stat.f_bavail * stat.f_frsize,
+        })
+    }
+
+    /// Adds a file that makes the disk this full.
+    pub async fn fill_disk(&self, used_percent: u64) -> Result<()> {
+        let Space { capacity, available } = self.disk()?;
+        let length = available.checked_sub(capacity / 100 * (100 - used_percent));
+        let length = format!("--length={}", length.context("the disk is fuller already")?);
+        self.run(&["fallocate", &length, "/var/lib/filler"]).await.map(drop)
     }
 
     /// Waits until the Node is Ready in the current boot and has no taint, and returns it.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Site, network::HUB_ADDRESS};
 use crate::{Image, Process, Signal, Tool, output, process::read_log, scratch::Scratch};
@@ -108,6 +108,19 @@ impl Registry {
         read_log(&self.site.logs.join(format!("{}.log", self.name())))
     }
 
+    /// The user of each login that it has been offered, right or wrong, in order.
+    pub fn logins(&self) -> Vec<String> {
+        let user = |line: &str| {
+            let entry: Value = serde_json::from_str(line).ok()?;
+            let user = match entry["msg"].as_str()? {
+                "authorized request" => entry["auth.user.name"].as_str(),
+                other => other.strip_prefix("error authenticating user")?.split('"').nth(1),
+            };
+            user.map(str::to_owned)
+        };
+        self.log().lines().filter_map(user).collect()
+    }
+
     /// Starts the registry afresh, and waits until it answers.
     pub async fn restart(&self) -> Result<()> {
         self.stop();
@@ -123,6 +136,7 @@ impl Registry {
         if let Some((user, password, hash)) = self.plan.account {
             fs::write(dir.join("htpasswd"), format!("{user}:{hash}\n"))?;
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": dir.join("htpasswd")}});
+            config["log"] = json!({"level": "info", "formatter": "json"});
             auths[self.host()] = json!({"username": user, "password": password});
         }
         fs::write(dir.join("config.json"), json!({"auths": auths}).to_string())?;

@@ -10,9 +10,10 @@ use nodeward_runner::{Action, Failure, Report, Step, Verdict};
 use super::interest::Interest;
 use super::{Claim, Stage};
 use crate::pods::{self, Answer};
+use crate::workloads::{self, Workload};
 use crate::{Agent, PayloadRules};
 
-pub(super) const APPLY: &str = "apply";
+pub(crate) const APPLY: &str = "apply";
 pub(super) const SETTLE: &str = "settle";
 const APPLY_ATTEMPTS: u32 = 5;
 /// An agent reports its version as it starts, so this only covers a slow link and a lagging cache.
@@ -37,8 +38,9 @@ pub(super) enum Act {
     /// Until something changes, or until this time.
     Wait(Option<Timestamp>),
     Save(Save),
-    /// Evicts what is left, and hands the result to [`after_evictions`].
-    Evict,
+    /// Lists the Pods that must leave for [`after_listing`]. If that has nothing to write, evicts
+    /// them and hands the result to [`after_evictions`].
+    ListPods,
     Create {
         stage: &'static str,
         attempt: u32,
@@ -63,9 +65,9 @@ pub(super) fn decide(view: &View) -> Act {
     }
     let is_at_target = Agent::of(node).is_at(&claim.to);
     match &claim.stage {
-        Stage::Drain { .. } => match abandonment(view) {
+        Stage::Inspect { .. } | Stage::Drain { .. } => match abandonment(view) {
             Some(reason) => give_up_drain(view, reason).into(),
-            None if node.unschedulable => Act::Evict,
+            None if node.unschedulable || !is_draining => Act::ListPods,
             None => save(Claim { owns_cordon: true, ..claim.clone() }, Some(true)).into(),
         },
         Stage::Apply | Stage::Verify { .. } if claim.has_arrived(node) => {
@@ -141,19 +143,45 @@ fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
     }
 }
 
+/// `None` if the Pods are to be evicted. The error is that of a list that was refused.
+pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> Option<Save> {
+    let View { node, claim, .. } = *view;
+    let drain = match claim.stage {
+        Stage::Inspect { drain } => drain,
+        Stage::Drain { rules, .. } => Some(rules),
+        _ => return None,
+    };
+    if let Some(reason) = pods.map_or_else(Some, |pods| workloads::objection(pods, drain)) {
+        return Some(give_up_drain(view, &reason));
+    }
+    match (&claim.stage, drain) {
+        (Stage::Inspect { .. }, None) => Some(advance(claim, Stage::Apply)),
+        (Stage::Inspect { .. }, Some(rules)) => {
+            let (stage, cordons) =
+                (Stage::Drain { rules, blocked_by: String::new() }, !node.unschedulable);
+            Some(save(
+                Claim { stage, owns_cordon: cordons, ..claim.clone() },
+                cordons.then_some(true),
+            ))
+        }
+        _ => None,
+    }
+}
+
 /// `blocker` is what is still on the node. `None` if there is nothing to write.
 pub(super) fn after_evictions(view: &View, blocker: Option<String>) -> Option<Save> {
     let claim = view.claim;
-    let Stage::Drain { timeout, blocked_by: known } = &claim.stage else {
+    let Stage::Drain { rules, blocked_by: known } = &claim.stage else {
         return None;
     };
+    let timeout = rules.timeout;
     let Some(blocked_by) = blocker else {
         return Some(advance(claim, Stage::Apply));
     };
-    if view.now.duration_since(claim.started.max(view.watching_since)) >= *timeout {
+    if view.now.duration_since(claim.started.max(view.watching_since)) >= timeout {
         return Some(give_up_drain(view, &format!("not done within {timeout:#}: {blocked_by}")));
     }
-    (blocked_by != *known).then(|| advance(claim, Stage::Drain { timeout: *timeout, blocked_by }))
+    (blocked_by != *known).then(|| advance(claim, Stage::Drain { rules: *rules, blocked_by }))
 }
 
 /// Whether a Pod's result is in the claim, or no longer matters.
@@ -168,9 +196,11 @@ pub(super) fn is_spent(pod: &TaskPod, claim: Option<&Claim>, pods: &[Arc<TaskPod
         || match claim.stage {
             // One that has not started should not restart the agent for nothing.
             Stage::Settle { verdict: Verdict::Revert(_), .. } => pod.stage == APPLY,
-            Stage::Drain { .. } | Stage::Apply | Stage::Verify { .. } | Stage::Settle { .. } => {
-                false
-            }
+            Stage::Inspect { .. }
+            | Stage::Drain { .. }
+            | Stage::Apply
+            | Stage::Verify { .. }
+            | Stage::Settle { .. } => false,
             Stage::Ended { .. } => true,
         }
 }

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use nodeward_core::{ApiError, Context, Kind, Meta, Query, Selector, text};
-use nodeward_rollout::TASK_LABEL;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
+
+use crate::Workload;
 
 pub(crate) const BUDGET: Kind = Kind {
     group: "policy",
@@ -17,11 +18,6 @@ pub(crate) const BUDGET: Kind = Kind {
     plural: "poddisruptionbudgets",
 };
 const PARALLEL_EVICTIONS: usize = 5;
-
-#[derive(Deserialize)]
-struct Pod {
-    metadata: Meta,
-}
 
 #[derive(Deserialize)]
 struct Budget {
@@ -35,36 +31,25 @@ struct BudgetSpec {
     selector: Option<LabelSelector>,
 }
 
-/// Asks for the eviction of each Pod that must leave `node`, and says what is still there.
-pub(super) async fn evict(context: &Context, node: &str) -> Result<Option<String>, ApiError> {
-    // The name is a Node's, and so cannot hold the selector's syntax.
-    let alive = format!("spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed");
-    let query = Query::default().fields(alive).metadata_only();
-    let mut pods: Vec<Pod> = match context.endpoint(Kind::POD).list(&query).await {
-        Err(error) if !error.is_transient() => return Ok(Some(error.to_string())),
-        listed => listed?,
-    };
-    pods.retain(|pod| must_leave(&pod.metadata, &context.settings().namespace));
+/// The Pods that a drain of `node` would move.
+pub(super) async fn leaving(context: &Context, node: &str) -> Result<Vec<Workload>, ApiError> {
+    let mut pods: Vec<Workload> =
+        context.endpoint(Kind::POD).list(&Workload::query(Some(node))).await?;
+    pods.retain(|pod| pod.must_leave(Some(&context.settings().namespace)));
+    Ok(pods)
+}
 
+/// Asks for the eviction of each Pod, and says what is still there.
+pub(super) async fn evict(context: &Context, pods: &[Workload]) -> Option<String> {
     let requests: Vec<_> = pods.iter().map(|pod| request(context, &pod.metadata)).collect();
     let answers: Vec<_> = stream::iter(requests).buffered(PARALLEL_EVICTIONS).collect().await;
     let refused = pods.iter().zip(answers).find_map(|(pod, answer)| Some((pod, answer.err()?)));
-    Ok(match refused {
+    match refused {
         Some((pod, error)) => Some(explain(context, &pod.metadata, &error).await),
         None => {
             pods.first().map(|pod| format!("waiting for the Pod {} to end", pod.metadata.key()))
         }
-    })
-}
-
-/// A DaemonSet's Pod would come straight back, a static one is the Node's own, and ours do the upgrade.
-fn must_leave(pod: &Meta, own_namespace: &str) -> bool {
-    let mut controllers = pod.owner_references.iter().filter(|owner| owner.controller);
-    let is_fixed = controllers.any(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"));
-    let is_ours = pod.namespace == own_namespace
-        && (pod.labels.contains_key(TASK_LABEL)
-            || pod.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "nodeward"));
-    !is_fixed && !is_ours
+    }
 }
 
 async fn request(context: &Context, pod: &Meta) -> Result<(), ApiError> {

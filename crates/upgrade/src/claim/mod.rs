@@ -11,6 +11,7 @@ mod news;
 mod reconciler;
 #[cfg(test)]
 mod tests;
+pub(crate) mod uninstall;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::Node;
@@ -19,11 +20,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::Agent;
+use crate::workloads::DrainRules;
+pub(crate) use decide::APPLY;
 pub(crate) use drain::BUDGET;
 pub(crate) use news::News;
 pub(crate) use reconciler::Reconciler;
 
-pub(crate) const FORMAT: u32 = 1;
+/// Format 1 is read as well. It has no stage `inspect`, and lacks the fields that have a default.
+pub(crate) const FORMAT: u32 = 2;
 const ANNOTATION: &str = "nodeward.dev/upgrade-claim";
 const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 const CONDITION: &str = "NodewardUpgrading";
@@ -42,8 +46,9 @@ pub(crate) struct Claim {
     pub payload: Vec<String>,
     pub started: Timestamp,
     pub stage: Stage,
-    /// Whether Kubernetes asks for a drain that the job's policy does not.
-    pub lacks_drain: bool,
+    /// The profile's, when the node was claimed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_within: Option<SignedDuration>,
     /// Whether we cordoned the node, rather than found it so.
     pub owns_cordon: bool,
     /// Likewise for the annotation that keeps the cluster autoscaler away.
@@ -54,8 +59,13 @@ pub(crate) struct Claim {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(crate) enum Stage {
+    /// The node's Pods may forbid the upgrade. With no drain, any Pod that a drain would move does.
+    Inspect {
+        drain: Option<DrainRules>,
+    },
     Drain {
-        timeout: SignedDuration,
+        #[serde(flatten)]
+        rules: DrainRules,
         blocked_by: String,
     },
     Apply,
@@ -90,10 +100,11 @@ impl Claim {
         let Some(text) = node.annotations.get(ANNOTATION) else {
             return Ok(None);
         };
-        let claim = serde_json::from_str::<Self>(text).ok().filter(|claim| claim.format == FORMAT);
-        claim.map(Some).ok_or_else(|| {
+        let claim = serde_json::from_str::<Self>(text).ok();
+        let claim = claim.filter(|claim| (1..=FORMAT).contains(&claim.format));
+        claim.map(|claim| Some(Self { format: FORMAT, ..claim })).ok_or_else(|| {
             format!(
-                "the node's annotation {ANNOTATION} is not a claim of format {FORMAT}: let the \
+                "the node's annotation {ANNOTATION} is not a claim of format 1 or {FORMAT}: let the \
                  nodeward that wrote it finish, or remove it"
             )
         })
@@ -101,6 +112,11 @@ impl Claim {
 
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.stage, Stage::Ended { .. })
+    }
+
+    /// Whether Apply may have begun, and no Settle has answered.
+    fn is_swapping(&self) -> bool {
+        matches!(self.stage, Stage::Apply | Stage::Verify { .. } | Stage::Settle { .. })
     }
 
     /// Whether the node is Ready at the new version, which the old agent cannot have reported.

@@ -30,14 +30,6 @@ impl News {
         }
     }
 
-    pub(super) fn applying(&self, claim: &Claim) {
-        if claim.lacks_drain {
-            let note = "kubelets change minor version without a drain, which Kubernetes does not \
-                        support: name a RolloutPolicy that has drain";
-            self.events.warning(&self.job(claim), "UpgradeWithoutDrain", note);
-        }
-    }
-
     pub(super) fn pod_failed(&self, node: &Node, claim: &Claim, error: &ApiError) {
         if !error.is_transient() && !error.is_conflict() {
             let refusal = format!("node {}: {error}", node.name);

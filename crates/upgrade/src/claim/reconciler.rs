@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
 use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Cache, Change, Context, Node, Pass, Queue};
-use nodeward_rollout::{Job, NewPod, PodSettings, TaskPod};
+use nodeward_rollout::{Job, NewPod, PodSettings, RunnerLogin, TaskPod};
 use nodeward_runner::{Action, Request};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -32,6 +32,7 @@ pub(crate) struct Reconciler {
     pub pods: Cache<TaskPod>,
     pub pod_settings: PodSettings,
     pub runner_image: String,
+    pub runner_login: RunnerLogin,
     pub rules: PayloadRules,
 }
 
@@ -147,16 +148,13 @@ impl Reconciler {
                 let delay = until.map(|until| until.duration_since(now).unsigned_abs());
                 return Ok(delay.map(|delay| Instant::now() + delay));
             }
-            Act::Evict => {
-                let blocker = drain::evict(&self.context, &node.name).await?;
-                match decide::after_evictions(&view, blocker) {
-                    Some(save) => self.save(&view, &save).await?,
-                    None => return Ok(Some(Instant::now() + EVICT_EVERY)),
-                }
-            }
+            Act::ListPods => match self.drain(&view).await? {
+                Some(save) => self.save(&view, &save).await?,
+                None => return Ok(Some(Instant::now() + EVICT_EVERY)),
+            },
             Act::Save(save) => self.save(&view, &save).await?,
             Act::Create { stage, attempt, action } => {
-                self.create(node, claim, stage, attempt, action).await?;
+                self.create(&view, stage, attempt, action).await?;
             }
             Act::Release => {
                 let patch = Patch::Strategic(claim.release(node));
@@ -166,6 +164,20 @@ impl Reconciler {
             }
         }
         Ok(None)
+    }
+
+    /// One round of a drain, or the look at the Pods that comes before it.
+    async fn drain(&self, view: &View<'_>) -> Result<Option<Save>, ApiError> {
+        let pods = match drain::leaving(&self.context, &view.node.name).await {
+            Err(error) if !error.is_transient() => {
+                return Ok(decide::after_listing(view, Err(error.to_string())));
+            }
+            listed => listed?,
+        };
+        Ok(match decide::after_listing(view, Ok(&pods)) {
+            Some(save) => Some(save),
+            None => decide::after_evictions(view, drain::evict(&self.context, &pods).await),
+        })
     }
 
     async fn save(&self, view: &View<'_>, Save { claim, cordon }: &Save) -> Result<(), ApiError> {
@@ -185,8 +197,7 @@ impl Reconciler {
 
     async fn create(
         &self,
-        node: &Node,
-        claim: &Claim,
+        &View { node, claim, interest, .. }: &View<'_>,
         stage: &'static str,
         attempt: u32,
         action: Action,
@@ -197,7 +208,14 @@ impl Reconciler {
         };
         let is_apply = matches!(action, Action::Apply { .. });
         let request = Request::new(&claim.job_uid, action);
-        let spec = pods::spec(&self.runner_image, is_apply.then_some(&claim.image), &request);
+        // A job's copy of the login goes with the job, and only a Settle is sent after that.
+        let logins = if is_apply || interest == Interest::Waiting {
+            Vec::from_iter(self.runner_login.copy_name(&claim.job_uid))
+        } else {
+            self.runner_login.sources().to_vec()
+        };
+        let spec =
+            pods::spec(&self.runner_image, logins, is_apply.then_some(&claim.image), &request);
         let owner = OwnerReference {
             api_version: "v1".to_owned(),
             kind: "Node".to_owned(),
@@ -214,9 +232,6 @@ impl Reconciler {
         let answer = self.pods.endpoint().create::<Box<RawValue>>(&pod).await;
         let answer = answer.inspect_err(|error| self.news.pod_failed(node, claim, error))?;
         self.pods.record(&answer);
-        if is_apply {
-            self.news.applying(claim);
-        }
         Ok(())
     }
 }

@@ -6,7 +6,9 @@ use nodeward_rollout::TaskPod;
 use nodeward_runner::{Failure, Report, Step, Verdict};
 use serde_json::json;
 
-use super::decide::{APPLY, Act, SETTLE, Save, View, after_evictions, decide, is_spent};
+use super::decide::{
+    APPLY, Act, SETTLE, Save, View, after_evictions, after_listing, decide, is_spent,
+};
 use super::interest::Interest;
 use super::{ANNOTATION, Claim, Stage};
 use crate::PayloadRules;
@@ -15,6 +17,8 @@ use crate::pods::samples::{killed, pod, reported};
 const FORMAT_1: &str = r#"{"format":1,"job":"job","jobUid":"uid","from":"v1.33.4","to":"v1.34.3",
     "image":"a.io/p:v1.34.3","payload":["/usr/local/bin/kubelet"],"started":"1970-01-01T00:00:00Z",
     "stage":STAGE,"lacksDrain":false,"ownsCordon":false,"ownsShield":true}"#;
+const INSPECT: &str =
+    r#"{"name":"inspect","drain":{"timeout":"PT10M","force":true,"deleteEmptyDirData":false}}"#;
 const DRAIN: &str = r#"{"name":"drain","timeout":"PT10M","blockedBy":""}"#;
 const APPLYING: &str = r#"{"name":"apply"}"#;
 const VERIFY: &str = r#"{"name":"verify","since":"1970-01-01T00:00:00Z"}"#;
@@ -101,14 +105,48 @@ impl Case {
 #[test]
 fn format_1_opens_whole_at_every_stage() {
     for stage in [DRAIN, APPLYING, VERIFY, COMMIT, REVERT, ROLLED_BACK] {
-        let stored: serde_json::Value = FORMAT_1.replace("STAGE", stage).parse().unwrap();
-        assert_eq!(json!(Case::at(stage).claim), stored);
+        let mut expected: serde_json::Value = FORMAT_1.replace("STAGE", stage).parse().unwrap();
+        // `lacksDrain` only asked for a warning, in place of which there is now a refusal.
+        expected.as_object_mut().unwrap().remove("lacksDrain");
+        expected["format"] = json!(2);
+        if stage == DRAIN {
+            (expected["stage"]["force"], expected["stage"]["deleteEmptyDirData"]) =
+                (json!(false), json!(false));
+        }
+        assert_eq!(json!(Case::at(stage).claim), expected);
     }
 }
 
 #[test]
+fn format_2_opens_whole() {
+    let text = FORMAT_1
+        .replace(r#""format":1"#, r#""format":2"#)
+        .replace(r#""lacksDrain":false"#, r#""commitWithin":"PT15M""#)
+        .replace("STAGE", INSPECT);
+    let claim = Claim::on(&claimed(text.clone())).unwrap();
+    assert_eq!(json!(claim), text.parse::<serde_json::Value>().unwrap());
+}
+
+#[test]
+fn a_node_is_cordoned_only_once_its_pods_allow_the_drain_and_a_late_one_stops_it() {
+    let with_data = json!({"metadata": {"name": "p"}, "spec": {"volumes": [{"emptyDir": {}}]}});
+    let pods = [serde_json::from_value(with_data).unwrap()];
+    let mut case = Case::at(INSPECT);
+    assert_eq!(case.act(), Act::ListPods);
+    let Save { claim, cordon } = after_listing(&case.view(), Ok(&pods)).unwrap();
+    assert!(claim.has_ended() && cordon.is_none());
+
+    let Save { claim, cordon } = after_listing(&case.view(), Ok(&[])).unwrap();
+    assert_eq!((claim.owns_cordon, cordon), (true, Some(true)));
+    (case.claim, case.node.unschedulable) = (*claim, true);
+    assert_eq!(after_listing(&case.view(), Ok(&[])), None);
+    let Save { claim, cordon } = after_listing(&case.view(), Ok(&pods)).unwrap();
+    assert!(claim.has_ended() && cordon == Some(false));
+}
+
+#[test]
 fn a_claim_of_another_format_is_not_taken_for_none() {
-    let later = FORMAT_1.replace("STAGE", APPLYING).replace(r#""format":1"#, r#""format":2"#);
+    let later = FORMAT_1.replace("STAGE", APPLYING).replace(r#""format":1"#, r#""format":3"#);
     for text in [later, "true".into()] {
         assert!(Claim::on(&claimed(text)).unwrap_err().contains("format 1"));
     }
@@ -188,7 +226,7 @@ fn a_cordon_is_ours_only_from_our_patch_until_someone_lifts_it() {
     assert_eq!((claim.owns_cordon, cordon), (true, Some(true)));
 
     case.node.unschedulable = true;
-    assert_eq!(case.act(), Act::Evict);
+    assert_eq!(case.act(), Act::ListPods);
     case.interest = Interest::Gone;
     assert_eq!(case.saved().cordon, None);
     case.claim.owns_cordon = true;

@@ -1,10 +1,10 @@
 //! The Check Pod: when one is made, and what follows from its answer.
 
 use jiff::SignedDuration;
-use nodeward_rollout::{AtNode, NewPod, Observation, Policy, Progress, TaskPod};
+use nodeward_rollout::{AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod};
 use nodeward_runner::{Action, Check, Failure, Report, Request, Step};
 
-use super::{Order, Upgrade, claimed, historic_version, once_in_a_slot};
+use super::{Order, Upgrade, claimed, historic_version, once_in_a_slot, preparing};
 use crate::Agent;
 use crate::pods::{self, Answer};
 
@@ -12,6 +12,8 @@ use crate::pods::{self, Answer};
 pub(super) const FINAL_CHECK: &str = "check";
 /// The stage of a check that precedes a confirmation, and may be weeks old by then.
 pub(super) const EARLY_CHECK: &str = "precheck";
+/// Under this the findings keep the digest that the first check of each architecture found.
+pub(super) const PAYLOAD_KEY: &str = "payload";
 const CHECK_ATTEMPTS: u32 = 3;
 /// An older check is repeated.
 const CHECK_IS_FRESH: SignedDuration = SignedDuration::from_mins(30);
@@ -29,17 +31,31 @@ impl Upgrade {
             let report = Report::Unchanged(Failure::new(Step::Check, reason));
             claimed::ending(&report, Agent::of(at.node).version, &self.target)
         };
-        match Answer::of(pod) {
+        let answer = Answer::of(pod);
+        let has_passed = matches!(answer, Answer::Reported(Report::Checked | Report::Provisional));
+        if let Some(value) =
+            pods::payload_digest(pod).filter(|_| has_passed && !self.spec.payload.is_pinned())
+        {
+            match at.findings.digest(at.node, PAYLOAD_KEY) {
+                None => return self.fixing_payload(at, value),
+                // The tag has moved, and this check began before the first one had ended.
+                Some(fixed) if fixed != value && !pod.memo.ends_with(fixed) => {
+                    return again(pod.attempt + 1);
+                }
+                Some(_) => {}
+            }
+        }
+        match answer {
             Answer::Pending | Answer::Running => {
                 let why = pod.why_not_started().map(|why| format!(": {why}")).unwrap_or_default();
-                Progress::Working(format!("checking the payload{why}")).into()
+                preparing(Progress::Working(format!("checking the payload{why}")))
             }
             Answer::Lost(reason) if pod.attempt + 1 >= CHECK_ATTEMPTS && !pod.is_deleting => {
                 failed(&reason)
             }
             Answer::Lost(reason) if at.now < pods::retry_at(pod) => {
                 let progress = Progress::Working(format!("the check will be repeated: {reason}"));
-                Observation::from(progress).wake_at(pods::retry_at(pod))
+                preparing(progress).wake_at(pods::retry_at(pod))
             }
             Answer::Reported(Report::Checked) if stage == EARLY_CHECK => {
                 self.checked(self.awaiting_confirmation())
@@ -56,6 +72,14 @@ impl Upgrade {
         }
     }
 
+    /// The node is asked again at once, and then finds its digest in the findings.
+    fn fixing_payload(&self, at: &AtNode, value: String) -> Observation {
+        let mut observation = preparing(Progress::Working(String::new())).wake_at(at.now);
+        let name = self.spec.payload.repository.clone();
+        observation.digests.push(Digest { key: PAYLOAD_KEY.to_owned(), name, value });
+        observation
+    }
+
     fn check_pod(&self, at: &AtNode, stage: &'static str, attempt: u32, order: &Order) -> NewPod {
         let drain = at.policy.and_then(Policy::drain).map(|drain| drain.timeout);
         let validity = match stage {
@@ -70,14 +94,19 @@ impl Upgrade {
             validity.as_secs().unsigned_abs(),
         );
         let request = Request::new(&self.job_uid, Action::Check(Box::new(check)));
-        let spec = pods::spec(&self.surroundings.runner_image, Some(&order.image), &request);
+        let logins = Vec::from_iter(self.runner_login.clone());
+        let spec =
+            pods::spec(&self.surroundings.runner_image, logins, Some(&order.image), &request);
         let mut pod = NewPod::new(stage, attempt, spec);
-        pod.memo.clone_from(&at.node.boot_id);
+        // A runtime may report another digest for an image than the one that it was pulled by.
+        let digest = order.image.split_once('@').map(|(_, digest)| format!(" {digest}"));
+        pod.memo = format!("{}{}", at.node.boot_id, digest.unwrap_or_default());
         pod
     }
 }
 
 /// Whether the host would still honour this check.
 fn is_live(check: &TaskPod, at: &AtNode) -> bool {
-    check.memo == at.node.boot_id && at.now.duration_since(check.created) < CHECK_IS_FRESH
+    let boot_id = check.memo.split(' ').next().unwrap_or_default();
+    boot_id == at.node.boot_id && at.now.duration_since(check.created) < CHECK_IS_FRESH
 }

@@ -1,18 +1,30 @@
 //! What a job's status says about a node that it has claimed.
 
-use nodeward_core::Node;
+use jiff::SignedDuration;
 use nodeward_core::task::Outcome;
-use nodeward_rollout::{Observation, Progress};
+use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress};
 use nodeward_runner::{Report, Step, Verdict};
 
+use super::preparing;
 use crate::Agent;
-use crate::claim::{Claim, Stage};
+use crate::claim::{APPLY, Claim, Stage};
+use crate::pods::Answer;
 use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
 
-pub(super) fn progress(claim: &Claim, node: &Node) -> Observation {
+/// For a node that has rolled back at `commitWithin` to start its old agent and say so.
+const TIME_TO_REPORT: SignedDuration = SignedDuration::from_secs(30);
+
+/// `commit_within` is `None` only if neither the claim nor a profile gives it.
+pub(super) fn progress(
+    claim: &Claim,
+    commit_within: Option<SignedDuration>,
+    at: &AtNode,
+) -> Observation {
     let Claim { from, to, .. } = claim;
+    let current = Agent::of(at.node);
     let working = |what: &str| Progress::Working(what.to_owned());
     let progress = match &claim.stage {
+        Stage::Inspect { .. } => Progress::Untimed("looking at the node's Pods".into()),
         Stage::Drain { blocked_by, .. } if blocked_by.is_empty() => {
             Progress::Untimed("draining".into())
         }
@@ -33,22 +45,39 @@ pub(super) fn progress(claim: &Claim, node: &Node) -> Observation {
             let trouble = trouble.iter().map(|reason| format!("; a Settle Pod was lost: {reason}"));
             Progress::Working(std::iter::once(aim).chain(trouble).collect())
         }
-        Stage::Ended { report: Report::Committed, .. } if !claim.has_arrived(node) => {
-            working("committed; waiting for the node to be Ready at the new version")
+        // One that is down at the new version is left to the planner, as any that goes down later.
+        Stage::Ended { report: Report::Committed, .. } if !current.is_at(to) => {
+            working("committed; waiting for the node to report the new version")
         }
-        Stage::Ended { report, .. } => {
-            let mut ending = ending(report, from, to);
-            if let (true, Progress::Ended(Outcome::Succeeded, reason)) =
-                (claim.lacks_drain, &mut ending.progress)
-            {
-                "warning: the kubelet changed minor version without a drain".clone_into(reason);
-            }
-            return ending;
-        }
+        Stage::Ended { report, .. } => return ending(report, from, to),
     };
-    let current = Agent::of(node);
-    let observation = Observation::from(progress).versions(from, current.version);
+    let mut observation = Observation::from(progress).versions(from, current.version);
+    match swap_step(claim, at) {
+        None => observation.impact = Impact::Preparing,
+        Some(step) => {
+            observation.limit = commit_within.map(|duration| Limit {
+                name: "the profile's commitWithin",
+                duration: duration.saturating_add(TIME_TO_REPORT),
+                step,
+            });
+        }
+    }
     if current.is_at(to) { observation.passed(BACKUP) } else { observation }
+}
+
+/// How far the swap has come. The node's own timer starts only when Apply runs.
+fn swap_step(claim: &Claim, at: &AtNode) -> Option<u8> {
+    let has_run = || {
+        at.latest(APPLY)
+            .is_some_and(|pod| matches!(Answer::of(pod), Answer::Running | Answer::Reported(_)))
+    };
+    match claim.stage {
+        Stage::Inspect { .. } | Stage::Drain { .. } => None,
+        Stage::Apply => Some(has_run().into()),
+        Stage::Verify { .. } => Some(2),
+        Stage::Settle { .. } => Some(3),
+        Stage::Ended { .. } => Some(4),
+    }
 }
 
 /// The result that the host has reported.
@@ -62,12 +91,14 @@ pub(super) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .versions(from, to),
         Report::Unchanged(failure) => {
             let stage = if failure.step == Step::Check { CHECK } else { BACKUP };
-            failed(format!("nothing was changed; {failure}")).failed(stage, failure.to_string())
+            failed(format!("nothing was changed; {failure}"))
+                .failed(stage, failure.to_string())
+                .impact(Impact::Preparing)
         }
         Report::RolledBack(failure) => failed(format!("rolled back to {from}; {failure}"))
             .passed(BACKUP)
             .failed(UPGRADE, failure.to_string())
             .passed(ROLLBACK),
-        Report::Checked | Report::Provisional => Progress::Working(String::new()).into(),
+        Report::Checked | Report::Provisional => preparing(Progress::Working(String::new())),
     }
 }

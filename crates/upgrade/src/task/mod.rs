@@ -5,18 +5,26 @@ mod claimed;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashMap;
+
 use nodeward_core::task::{JobState, NodeTask, Outcome, Stage};
 use nodeward_core::{Node, Objects};
-use nodeward_rollout::{AtNode, Fields, Job, Observation, Problem, Progress, Step, Task};
+use nodeward_rollout::{
+    AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress, Step, Task,
+};
 use nodeward_runner::Profile;
 use tokio::sync::watch;
 
-use self::check::{EARLY_CHECK, FINAL_CHECK};
+use self::check::{EARLY_CHECK, FINAL_CHECK, PAYLOAD_KEY};
 use crate::claim::{self, Claim};
 use crate::profile::Profiles;
 use crate::spec::{CHECK, Spec, WAITING};
 use crate::version::Minor;
-use crate::{ALLOW_DOWNGRADE_ANNOTATION, Agent, Confirmed, PayloadRules, SHAPE, guards};
+use crate::workloads::{self, DrainRules, Workload};
+use crate::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, Agent, Confirmed, PROFILE_ANNOTATION,
+    PayloadRules, SHAPE, guards,
+};
 
 /// What all jobs share.
 #[derive(Clone, Debug)]
@@ -31,14 +39,21 @@ pub(crate) struct Surroundings {
 pub struct Upgrade {
     job: String,
     job_uid: String,
-    spec: Spec,
+    pub(crate) spec: Spec,
     /// `spec.version` as text.
     target: String,
     /// The error is for a profile that has gone bad since the job began.
     profiles: Result<Profiles, String>,
+    /// The profile that the job names for all nodes.
+    profile_name: Option<String>,
     allow_downgrade: bool,
+    allow_undrained: bool,
     confirmed: Confirmed,
     surroundings: Surroundings,
+    /// The Secret for the runner's image.
+    pub(crate) runner_login: Option<String>,
+    /// For a preview: the Pods that must leave, by node. The controller looks once it has the claim.
+    workloads: HashMap<String, Vec<Workload>>,
 }
 
 /// What is to be installed on one node, and how.
@@ -72,6 +87,21 @@ impl Upgrade {
         Self::parse(job, &job.fields(&SHAPE), profiles, &surroundings)
     }
 
+    /// Whether the Pods on this node could forbid its upgrade.
+    pub fn depends_on_workloads(&self, node: &Node, policy: &Policy) -> bool {
+        policy.drain().is_some()
+            || (!self.allow_undrained && guards::needs_drain(node, &self.spec.version))
+    }
+
+    /// Has a preview refuse the nodes on which these Pods forbid the upgrade.
+    #[must_use]
+    pub fn beside(mut self, pods: Vec<Workload>) -> Self {
+        for pod in pods.into_iter().filter(|pod| pod.must_leave(None)) {
+            self.workloads.entry(pod.node().to_owned()).or_default().push(pod);
+        }
+        self
+    }
+
     pub(crate) fn parse(
         job: &Job,
         fields: &Fields,
@@ -92,6 +122,10 @@ impl Upgrade {
             spec,
             profiles,
             allow_downgrade: job.switch(ALLOW_DOWNGRADE_ANNOTATION).map_err(Problem::Hold)?,
+            allow_undrained: job.switch(ALLOW_UNDRAINED_ANNOTATION).map_err(Problem::Hold)?,
+            profile_name: job.annotation(PROFILE_ANNOTATION).map(str::to_owned),
+            runner_login: None,
+            workloads: HashMap::new(),
             confirmed: Confirmed::parse(job.annotation(Confirmed::ANNOTATION).unwrap_or_default()),
             surroundings: surroundings.clone(),
         })
@@ -117,8 +151,18 @@ impl Upgrade {
                 "the node runs a kubelet, which the default payload lacks: set image".into(),
             ));
         }
-        let image =
-            self.spec.payload.image(&self.spec.version, &node.architecture).map_err(refused)?;
+        if let (Some(pods), Some(policy)) = (self.workloads.get(&node.name), at.policy)
+            && self.depends_on_workloads(node, policy)
+            && let Some(reason) = workloads::objection(pods, policy.drain().map(DrainRules::from))
+        {
+            return Err(refused(reason));
+        }
+        let checked = at.findings.digest(node, PAYLOAD_KEY);
+        let image = self
+            .spec
+            .payload
+            .image(&self.spec.version, &node.architecture, checked)
+            .map_err(refused)?;
         match &self.profiles {
             Ok(profiles) => Ok(Order { image, profile: profiles.of(agent) }),
             Err(reason) => Err(Progress::Parked(reason.clone())),
@@ -132,7 +176,7 @@ impl Upgrade {
                 let version = Agent::of(at.node).version;
                 return Observation::from(progress).versions(version, version);
             }
-            Err(progress) => return progress.into(),
+            Err(progress) => return preparing(progress),
         };
         let is_held_back =
             self.spec.require_confirmation && !self.confirmed.includes(&at.node.name);
@@ -143,6 +187,9 @@ impl Upgrade {
         } else {
             self.check(at, stage, &order)
         };
+        if is_held_back {
+            observation.impact = Impact::Harmless;
+        }
         if !is_held_back || has_waited && at.is_stored {
             let spent = at.pods.iter().filter(|pod| pod.stage == EARLY_CHECK && !pod.is_deleting);
             observation.steps.extend(spent.cloned().map(Step::DeletePod));
@@ -152,13 +199,13 @@ impl Upgrade {
 
     fn claim(&self, at: &AtNode, order: &Order) -> Observation {
         let Some(policy) = at.policy else {
-            return self.checked(Progress::Parked("waiting for the job's policy".into()));
+            return self
+                .checked(preparing(Progress::Parked("waiting for the job's policy".into())));
         };
         if at.has_slot && !at.is_halted && !at.node.is_ready() {
-            return self
-                .checked(Progress::Working("checked; waiting for the node to be Ready".into()));
+            let reason = "checked; waiting for the node to be Ready".to_owned();
+            return self.checked(preparing(Progress::Working(reason)));
         }
-        let drain = policy.drain();
         let claim = Claim {
             format: claim::FORMAT,
             job: self.job.clone(),
@@ -168,15 +215,20 @@ impl Upgrade {
             image: order.image.clone(),
             payload: order.profile.payload_paths(),
             started: at.now,
-            stage: drain.map_or(claim::Stage::Apply, |drain| claim::Stage::Drain {
-                timeout: drain.timeout,
-                blocked_by: String::new(),
-            }),
-            lacks_drain: drain.is_none() && guards::needs_drain(at.node, &self.spec.version),
+            stage: if self.depends_on_workloads(at.node, policy) {
+                claim::Stage::Inspect { drain: policy.drain().map(DrainRules::from) }
+            } else {
+                claim::Stage::Apply
+            },
+            commit_within: Some(order.profile.commit_within),
             owns_cordon: false,
             owns_shield: !claim::is_shielded(at.node),
         };
-        self.checked(once_in_a_slot(at, || Step::PatchNodeStatus(claim.take(at.node))))
+        let mut observation = once_in_a_slot(at, || Step::PatchNodeStatus(claim.take(at.node)));
+        if !observation.steps.is_empty() {
+            observation.impact = Impact::Beginning;
+        }
+        self.checked(observation)
     }
 
     /// Puts the stages that precede a claim before those of `observation`.
@@ -200,10 +252,15 @@ impl Upgrade {
 
 fn once_in_a_slot(at: &AtNode, step: impl FnOnce() -> Step) -> Observation {
     if at.has_slot && !at.is_halted {
-        Observation::from(Progress::Working(String::new())).then(step())
+        preparing(Progress::Working(String::new())).then(step())
     } else {
-        Progress::Ready.into()
+        preparing(Progress::Ready)
     }
+}
+
+/// For a node on which nothing has been changed.
+fn preparing(progress: Progress) -> Observation {
+    Observation::from(progress).impact(Impact::Preparing)
 }
 
 fn historic_version<'a>(at: &AtNode<'a>) -> &'a str {
@@ -224,15 +281,18 @@ impl Task for Upgrade {
         match Claim::on(at.node) {
             Ok(None) => self.unclaimed(at),
             Ok(Some(claim)) if claim.job_uid == self.job_uid => {
-                self.checked(claimed::progress(&claim, at.node))
+                let profile = self.profiles.as_ref().map(|all| all.of(Agent::of(at.node)));
+                let commit_within =
+                    claim.commit_within.or(profile.ok().map(|one| one.commit_within));
+                self.checked(claimed::progress(&claim, commit_within, at))
             }
             // So that the job treats it as any other offline node, and does not wait for ever.
-            Ok(Some(_)) if !at.node.is_ready() && !at.has_slot => Progress::Ready.into(),
+            Ok(Some(_)) if !at.node.is_ready() && !at.has_slot => preparing(Progress::Ready),
             Ok(Some(claim)) => {
                 Progress::Parked(format!("waiting for the job {} to release the node", claim.job))
                     .into()
             }
-            Err(reason) => Progress::Ended(Outcome::Refused, reason).into(),
+            Err(reason) => preparing(Progress::Ended(Outcome::Refused, reason)),
         }
     }
 
@@ -244,6 +304,11 @@ impl Task for Upgrade {
 
     fn disrupts(&self) -> bool {
         true
+    }
+
+    fn canary_group(&self, node: &Node) -> String {
+        let profile = self.profile_name.as_deref().unwrap_or(Agent::of(node).name);
+        format!("{}/{profile}", node.architecture)
     }
 
     fn is_held(&self, node: &Node) -> bool {

@@ -1,3 +1,4 @@
+mod canary;
 mod random;
 mod sim;
 mod stories;

@@ -11,7 +11,8 @@ use crate::capacity::Share;
 use crate::plan::{Gate, Inputs, Memory, Plan, PodsByNode, Sight, World, begin, plan};
 use crate::status::{Room, encode};
 use crate::{
-    AtNode, Job, Layout, NewPod, Observation, Policy, Progress, Shape, Step, Task, TaskPod, Terms,
+    AtNode, Findings, Job, Layout, NewPod, Observation, Policy, Progress, Shape, Step, Task,
+    TaskPod, Terms,
 };
 
 const WORK: Stage = Stage { action: "Work", event: "Work", state: "Working" };
@@ -85,6 +86,7 @@ pub(super) struct Sim {
     pub(super) memory: Memory,
     pub(super) last: Plan,
     stored: String,
+    stored_findings: Findings,
 }
 
 impl Sim {
@@ -109,6 +111,7 @@ impl Sim {
             memory: Memory::default(),
             last: Plan::default(),
             stored: "null".to_owned(),
+            stored_findings: Findings::default(),
         }
     }
 
@@ -149,6 +152,7 @@ impl Sim {
             is_taken: &|_| false,
             share: Share::alone(self.capacity),
             ignored_edits: &[],
+            stored_findings: Some(&self.stored_findings),
         };
         self.last = plan(&inputs, &mut self.status, &mut self.memory);
         assert_eq!(self.last.faults, []);
@@ -212,6 +216,7 @@ impl Sim {
         self.stored =
             serde_json::to_string(&encode(&self.status, &mut Room::of(&self.job(), SHAPE)))
                 .unwrap();
+        self.stored_findings = self.memory.findings.clone();
         self.memory.stored(self.status.revision());
         self.pods
             .retain(|name, _| self.status.node(name).is_some_and(|node| node.outcome().is_none()));
@@ -219,7 +224,7 @@ impl Sim {
 
     pub(super) fn restart(&mut self) {
         self.status = self.job().status(&SHAPE).unwrap();
-        self.memory = Memory::resuming(&self.status);
+        self.memory = Memory::resuming(&self.status, self.stored_findings.clone());
     }
 
     pub(super) fn outcome(&self, name: &str) -> Option<Outcome> {

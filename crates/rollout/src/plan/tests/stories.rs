@@ -350,6 +350,7 @@ fn grouped_causes_outlive_a_restart_and_add_up() {
     assert_eq!(stored, "3 failed; 2 nodes: a, b; 1 node: c; edits ignored: images");
     let status =
         nodeward_core::task::JobStatus::restore(JobState::Running, stored, None, Vec::new());
-    let resumed = Reason::recover(&status).compose(status.tally(), None, &[], &[]);
+    let resumed =
+        Reason::recover(&status).compose(status.tally(), None, &[], crate::Findings::NONE, &[]);
     assert_eq!(Reason::with_causes(&resumed, causes(&["c", "c"])), "3 nodes: c; 2 nodes: a, b");
 }

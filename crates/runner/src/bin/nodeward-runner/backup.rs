@@ -20,7 +20,7 @@ const FORMAT: u32 = 1;
 const KEPT: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
-struct Manifest {
+pub(crate) struct Manifest {
     format: u32,
     transaction: String,
     files: Vec<Saved>,

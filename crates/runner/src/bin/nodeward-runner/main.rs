@@ -43,6 +43,10 @@ enum Command {
         /// A path on the file system to measure.
         #[arg(long, default_value = "/")]
         disk_path: PathBuf,
+        /// Report how full the disk of the images is, and fail unless more than this may be written
+        /// before the kubelet evicts Pods.
+        #[arg(long, value_name = "BYTES")]
+        room: Option<u64>,
         /// The resources to measure.
         resources: Vec<Resource>,
     },
@@ -67,10 +71,8 @@ fn main() -> ExitCode {
     let termination_log = File::options().write(true).open("/dev/termination-log");
     let (message, code) = match run(command) {
         Ok(None) => return ExitCode::SUCCESS,
-        Ok(Some(report @ (Report::Unchanged(_) | Report::RolledBack(_)))) => {
-            (report.encode(), ExitCode::FAILURE)
-        }
-        Ok(Some(report)) => (report.encode(), ExitCode::SUCCESS),
+        Ok(Some((message, true))) => (message, ExitCode::SUCCESS),
+        Ok(Some((message, false))) => (message, ExitCode::FAILURE),
         Err(error) => (format!("{error:#}"), ExitCode::FAILURE),
     };
     eprintln!("{message}");
@@ -82,14 +84,25 @@ fn main() -> ExitCode {
     code
 }
 
-fn run(command: Command) -> Result<Option<Report>> {
+/// Gives the termination message, if there is one, and whether it tells of success.
+fn run(command: Command) -> Result<Option<(String, bool)>> {
     match command {
-        Command::Check { disk_path, resources } => resources::check(&resources, &disk_path)?,
+        Command::Check { disk_path, room, resources } => {
+            resources::check(&resources, &disk_path)?;
+            if let Some(needed) = room {
+                let space = resources::space_for_images()?;
+                return Ok(Some((space.encode(), space.room() > needed)));
+            }
+        }
         Command::Copy { to } => {
             fs::copy(OWN_EXECUTABLE, &to)
                 .with_context(|| format!("copying the runner to {}", to.display()))?;
         }
-        Command::Upgrade { request } => return upgrade(request).map(Some),
+        Command::Upgrade { request } => {
+            let report = upgrade(request)?;
+            let has_failed = matches!(report, Report::Unchanged(_) | Report::RolledBack(_));
+            return Ok(Some((report.encode(), !has_failed)));
+        }
         Command::Guard => guard::run(&Linux::on_host(File::open(OWN_EXECUTABLE)?)?)?,
     }
     Ok(None)

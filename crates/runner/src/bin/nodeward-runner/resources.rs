@@ -1,11 +1,11 @@
-//! The `checkItems` of a job. `/proc` shows the whole node even inside a container.
+//! The `checkItems` of a job, and the room for its images. `/proc` shows the whole node even inside a container.
 
 use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
-use nodeward_runner::Resource;
+use nodeward_runner::{Resource, Space};
 
 const LIMIT_PERCENT: u64 = 80;
 /// Long enough that the start of our own container does not decide the result.
@@ -79,6 +79,12 @@ fn disk(path: &Path) -> Result<Usage> {
         .with_context(|| format!("measuring the disk at {}", path.display()))?;
     let used = stat.f_blocks.saturating_sub(stat.f_bfree);
     Ok(Usage { used, total: used + stat.f_bavail })
+}
+
+/// A container's root is an overlay on the file system that holds the images, and has its figures.
+pub(crate) fn space_for_images() -> Result<Space> {
+    let stat = rustix::fs::statvfs("/").context("measuring the disk that holds the images")?;
+    Ok(Space { capacity: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize })
 }
 
 #[cfg(test)]

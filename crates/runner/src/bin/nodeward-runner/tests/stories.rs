@@ -218,3 +218,14 @@ fn a_journal_of_a_later_format_is_refused() {
     let error = crate::settle::run(&host, "job", &Verdict::Commit).unwrap_err();
     assert!(format!("{error:#}").contains("its format is 2"));
 }
+
+/// These two files are from a real node, on which release 0.1 was waiting to commit a kubelet.
+#[test]
+fn what_release_0_1_wrote_in_mid_upgrade_opens_whole() {
+    fn assert_whole<T: serde::Serialize + serde::de::DeserializeOwned>(text: &str) {
+        let opened: T = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::json!(opened), text.parse::<serde_json::Value>().unwrap());
+    }
+    assert_whole::<crate::journal::Journal>(include_str!("release-0.1/journal.json"));
+    assert_whole::<crate::backup::Manifest>(include_str!("release-0.1/manifest.json"));
+}

@@ -1,0 +1,54 @@
+//! Whether a job that has ended did its work, for the exit status.
+
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use nodeward_core::task::{JobState, JobStatus};
+use nodeward_core::text;
+use nodeward_rollout::{Job, Shape, Tolerance};
+
+/// The job completed, and too few of its nodes have the change.
+#[derive(Debug)]
+pub(crate) struct LeftBehind(String);
+
+impl LeftBehind {
+    pub(crate) const EXIT_STATUS: u8 = 3;
+}
+
+impl fmt::Display for LeftBehind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for LeftBehind {}
+
+/// The default tolerance only keeps a job going. One that the job sets is its author's word that
+/// so many failures are fine.
+pub(super) fn judge(
+    shape: &Shape,
+    job: &Job,
+    status: &JobStatus,
+    min_done: Option<Tolerance>,
+) -> Result<()> {
+    let (name, tally, all) = (&job.meta.name, status.tally(), status.nodes().len());
+    ensure!(status.state() == JobState::Completed, "{name} failed");
+    let fields = job.accepted_fields().unwrap_or_else(|| job.fields(shape));
+    let stated = fields.get("failureTolerate").and_then(|given| given.as_str());
+    let accepts_failures = stated.is_some_and(|given| !given.trim().is_empty());
+    let done = tally.succeeded + tally.unchanged;
+    let is_enough = match min_done {
+        Some(share) => share.is_reached(done, all),
+        None => done + if accepts_failures { tally.failures() } else { 0 } == all,
+    };
+    ensure!(
+        is_enough,
+        LeftBehind(format!(
+            "{name} completed, but left {} of {} behind: `kubectl nodeward retry {name}` takes them \
+             up, and --min-done says how many are enough",
+            all - done,
+            text::count(all, "node")
+        ))
+    );
+    Ok(())
+}

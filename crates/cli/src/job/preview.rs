@@ -1,0 +1,88 @@
+//! Runs the planner for a job of either kind, with what that kind needs to know of the cluster.
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use jiff::Timestamp;
+use nodeward_core::{Fence, Fleet, Kind};
+use nodeward_prepull::Prepull;
+use nodeward_rollout::{
+    ALLOW_LOW_DISK_ANNOTATION, Copies, DiskGuard, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview,
+    Task, Terms, preview,
+};
+use nodeward_upgrade::{Upgrade, Workload};
+
+use super::{PREPULL, UPGRADE, hold_of, refusal};
+use crate::cluster::Cluster;
+
+/// Labelled lines for the top of a plan.
+pub(super) type Facts = Vec<(&'static str, String)>;
+
+pub(super) struct Planner<'a> {
+    pub(super) cluster: &'a Cluster,
+    pub(super) job: &'a Job,
+    pub(super) terms: &'a Terms,
+    pub(super) policy: &'a Policy,
+    pub(super) fleet: &'a Fleet,
+    pub(super) fence: &'a Fence,
+}
+
+impl Planner<'_> {
+    /// Also gives the safeguards that the job would meet.
+    pub(super) async fn upgrade(&self) -> Result<(Preview, Facts)> {
+        let server = self.cluster.client.apiserver_version().await.map_err(refusal)?;
+        let mut upgrade = Upgrade::for_preview(self.job, &server.git_version)?;
+        let mut facts =
+            Vec::from_iter(hold_of(&UPGRADE, self.job).map(|hold| ("Held:", hold.reason)));
+        let selected = self.terms.targets.select(self.fleet, self.fence).nodes;
+        if selected.iter().any(|node| upgrade.depends_on_workloads(node, self.policy)) {
+            match self.cluster.endpoint(Kind::POD).list(&Workload::query(None)).await {
+                Ok(pods) => upgrade = upgrade.beside(pods),
+                Err(error) if error.is_forbidden() => facts.push((
+                    "Pods:",
+                    "you may not list them, so the plan lacks the nodes whose Pods forbid the upgrade".to_owned(),
+                )),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let preview = self.run(&upgrade);
+        facts.extend(preview.has_canary.then(|| {
+            let rule = "one node at a time until one of each architecture and profile has stayed Ready \
+                        for a minute, and three that fail before that halt the job. A policy with waves \
+                        or a soak sets another pace";
+            ("Canary:", rule.to_owned())
+        }));
+        Ok((preview, facts))
+    }
+
+    /// Likewise.
+    pub(super) async fn prepull(&self) -> Result<(Preview, Facts)> {
+        let prepull = Prepull::parse(self.job, &self.job.fields(&PREPULL))?;
+        let mut preview = self.run(&prepull);
+        if let Some(key) = prepull.secret() {
+            let secrets = self.cluster.endpoint(Copies::KIND).within(&key.namespace);
+            // Few may read it, and the controller tells of one that is missing.
+            if let Ok(Some(secret)) = secrets.get(&key.name).await {
+                preview.failure = preview.failure.or(prepull.objection_to(&secret));
+            }
+        }
+        let refused = |images: &str| {
+            format!(
+                "a node is refused if {images} would fill its disk beyond 85%, unless the job has \
+                 {ALLOW_LOW_DISK_ANNOTATION}"
+            )
+        };
+        let disks = match prepull.disk_guard() {
+            None => "not checked, so a pull may have Pods evicted".to_owned(),
+            Some(DiskGuard { known_size: Some(size) }) => refused(&ByteSize(size).to_string()),
+            Some(DiskGuard { known_size: None }) => format!(
+                "{}. Nodes with room show the size first, unless {IMAGES_SIZE_ANNOTATION} gives it",
+                refused("the images")
+            ),
+        };
+        Ok((preview, vec![("Disks:", disks)]))
+    }
+
+    fn run(&self, task: &impl Task) -> Preview {
+        preview(task, self.terms, self.policy, self.fleet, self.fence, Timestamp::now())
+    }
+}

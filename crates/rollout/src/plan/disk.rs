@@ -1,0 +1,183 @@
+//! Keeps work from filling disks: learns its size from the nodes, and watches for disk pressure.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use nodeward_core::task::Outcome;
+use nodeward_core::{Node, text};
+
+use super::{Pass, TIME_TO_RETURN, Wait};
+use crate::findings::ENOUGH_SAMPLES;
+use crate::{Disk, Observation, Progress, Task};
+
+/// While `"true"`, a job pulls whatever that does to a node's disk.
+pub const ALLOW_LOW_DISK_ANNOTATION: &str = "nodeward.dev/allow-low-disk";
+/// What a job's images take on a node's disk, such as `1200Mi`, if that is known beforehand.
+pub const IMAGES_SIZE_ANNOTATION: &str = "nodeward.dev/images-size";
+/// The kubelet samples its disk, and then reports, about every 10 s each.
+const WATCHED_FOR: SignedDuration = SignedDuration::from_secs(60);
+const MOST_PRESSED: usize = 3;
+/// A node whose disk filled by less may have had the images already.
+const TELLING_SIZE: u64 = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Disks {
+    /// The nodes with a slot.
+    at_work: HashMap<String, AtWork>,
+    /// The nodes that have just ended.
+    watched: BTreeMap<String, Watched>,
+    /// The node that was last sent to show the size, although it has little room.
+    pub(super) first_to_try: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct AtWork {
+    /// Pressure that was there before is not our doing.
+    had_pressure: bool,
+    disk: Option<Disk>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Watched {
+    until: Timestamp,
+    room: u64,
+    /// Whether the job's end waits for it.
+    is_awaited: bool,
+}
+
+impl Disks {
+    pub(super) fn stop_work(&mut self, node: &str) {
+        self.at_work.remove(node);
+    }
+}
+
+pub(super) fn pressure_reason() -> String {
+    format!(
+        "the node came under disk pressure with these images, so its kubelet removes them and may \
+         evict Pods: free some of its disk, or annotate a new job with {ALLOW_LOW_DISK_ANNOTATION}=true"
+    )
+}
+
+impl<T: Task> Pass<'_, T> {
+    /// Whether nodes with little room must wait for another to show the size.
+    pub(super) fn awaits_size(&self) -> bool {
+        self.inputs.task.disk_guard().is_some() && !self.memory.findings.is_size_known()
+    }
+
+    pub(super) fn take_known_size(&mut self) {
+        if let Some(size) = self.inputs.task.disk_guard().and_then(|guard| guard.known_size) {
+            let disk = &mut self.memory.findings.disk;
+            (disk.size, disk.samples) = (disk.size.max(size), ENOUGH_SAMPLES);
+        }
+    }
+
+    /// For a node that gets or has a slot. Returns whether its work has brought disk pressure.
+    pub(super) fn note_disk(&mut self, node: &Node, disk: Option<Disk>) -> bool {
+        if self.inputs.task.disk_guard().is_none() {
+            return false;
+        }
+        let first = AtWork { had_pressure: node.has_disk_pressure, disk };
+        let work = self.memory.disks.at_work.entry(node.name.clone()).or_insert(first);
+        work.disk = disk;
+        work.had_pressure &= node.has_disk_pressure;
+        self.memory.findings.disk.has_unmeasured_nodes |= disk == Some(Disk::Unmeasured);
+        matches!(disk, Some(Disk::Writing { .. } | Disk::Unmeasured))
+            && node.has_disk_pressure
+            && !work.had_pressure
+    }
+
+    /// The size errs on the large side: a node that had some layers already shows too little.
+    pub(super) fn learn_size(&mut self, observation: &Observation) {
+        let (Some(Disk::Written { size, .. }), Progress::Ended(outcome, _)) =
+            (observation.disk, &observation.progress)
+        else {
+            return;
+        };
+        let disk = &mut self.memory.findings.disk;
+        let samples = match (*outcome == Outcome::Succeeded, size >= TELLING_SIZE) {
+            (true, true) => ENOUGH_SAMPLES,
+            (true, false) | (false, true) => 1,
+            (false, false) => 0,
+        };
+        disk.samples = disk.samples.saturating_add(samples).min(ENOUGH_SAMPLES);
+        disk.size = disk.size.max(size);
+    }
+
+    pub(super) fn note_end_of_writing(&mut self, name: &str, outcome: Outcome) {
+        let (room, is_tight) = match self.memory.disks.at_work.remove(name) {
+            Some(AtWork { had_pressure: false, disk: Some(disk) }) => match disk {
+                Disk::Written { room, is_tight, .. } => (room, is_tight),
+                Disk::Writing { room } => (room, true),
+                Disk::Unmeasured => (0, true),
+                Disk::Silent | Disk::Short { .. } => return,
+            },
+            _ => return,
+        };
+        let is_awaited = is_tight && outcome == Outcome::Succeeded;
+        self.memory.findings.disk.has_tight_nodes |= is_awaited;
+        let watched = Watched { until: self.now() + WATCHED_FOR, room, is_awaited };
+        self.memory.disks.watched.insert(name.to_owned(), watched);
+    }
+
+    /// Takes up the watch of a node whose success another process has stored.
+    pub(super) fn resume_watch_of_disk(&mut self, node: &Node, ended: Timestamp) {
+        let is_awaited = self.memory.findings.disk.has_tight_nodes;
+        let watched = Watched { until: ended + WATCHED_FOR, room: 0, is_awaited };
+        self.memory.disks.watched.insert(node.name.clone(), watched);
+    }
+
+    /// Fails the nodes that come under disk pressure soon after their work.
+    pub(super) fn watch_disks(&mut self) {
+        let (fleet, now) = (self.inputs.world.fleet, self.now());
+        let is_guarded = self.inputs.task.disk_guard().is_some();
+        let watched = &mut self.memory.disks.watched;
+        watched.retain(|_, watched| is_guarded && now < watched.until);
+        let pressed = watched
+            .extract_if(.., |name, _| fleet.get(name).is_some_and(|node| node.has_disk_pressure));
+        for (name, Watched { room, .. }) in pressed.collect::<Vec<_>>() {
+            self.relapse(&name, &pressure_reason());
+            // Any more come while the job halts.
+            if self.memory.findings.disk.pressed.len() < MOST_PRESSED {
+                self.memory.findings.disk.pressed.insert(name, room);
+            }
+        }
+        let pressed = &self.memory.findings.disk.pressed;
+        if is_guarded && pressed.len() >= MOST_PRESSED {
+            self.halt(&format!(
+                "the images brought {} under disk pressure: free some disk on the nodes, or \
+                 annotate a new job with {ALLOW_LOW_DISK_ANNOTATION}=true",
+                text::some_of(pressed.keys(), MOST_PRESSED)
+            ));
+        }
+    }
+
+    /// Whether the job's end must wait for a node that may yet come under pressure.
+    pub(super) fn awaits_disks(&mut self) -> bool {
+        let awaited = self.memory.disks.watched.values().filter(|watched| watched.is_awaited);
+        let until = awaited.map(|watched| watched.until).max();
+        if let Some(until) = until {
+            self.wake_at(until);
+            self.waits.push(Wait::Disks(until));
+        }
+        until.is_some()
+    }
+
+    /// Whether a node that is at work can be expected to show the size. One that is down, silent for
+    /// a minute or half way to its timeout cannot.
+    pub(super) fn expects_size(&mut self) -> bool {
+        let (world, half) = (self.inputs.world, self.inputs.terms.timeout / 2);
+        let stalls_at = |(name, clock): (&String, &Option<Timestamp>)| {
+            world.fleet.get(name).filter(|node| node.is_ready())?;
+            let work = self.memory.disks.at_work.get(name);
+            let is_silent = work.is_some_and(|work| work.disk == Some(Disk::Silent));
+            let patience = if is_silent { half.min(TIME_TO_RETURN) } else { half };
+            Some(clock.map_or(world.now, |since| since + world.sight.lost_for) + patience)
+        };
+        let last = self.memory.slots.iter().filter_map(stalls_at).max();
+        let last = last.filter(|time| *time > world.now);
+        if let Some(time) = last {
+            self.wake_at(time);
+        }
+        last.is_some()
+    }
+}

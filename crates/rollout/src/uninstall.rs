@@ -1,0 +1,49 @@
+//! What any kind of job needs of [`Controller::wind_down`](nodeward_core::Controller::wind_down)
+//! and [`Controller::uninstall`](nodeward_core::Controller::uninstall).
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::api::Patch;
+use nodeward_core::{ApiError, Context, Kind, Meta, Query};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::{Job, PAUSED_ANNOTATION, Shape, TASK_LABEL};
+
+const DELETES_AT_ONCE: usize = 32;
+
+/// Pauses the unfinished jobs, so that none goes on by itself after a later installation. Gives them.
+pub async fn pause_jobs(context: &Context, shape: &Shape) -> Result<Vec<Job>, ApiError> {
+    let Some(endpoint) = shape.kind.discover(context.client()).await? else {
+        return Ok(Vec::new());
+    };
+    let mut jobs: Vec<Job> = endpoint.list(&Query::default()).await?;
+    jobs.retain(|job| job.status(shape).is_ok_and(|status| !status.state().is_finished()));
+    let pause = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_ANNOTATION: "true"}}}));
+    for job in jobs.iter().filter(|job| job.switch(PAUSED_ANNOTATION) != Ok(true)) {
+        let (controller, job) = (shape.name, job.meta.name.as_str());
+        match endpoint.patch::<IgnoredAny>(job, &pause).await {
+            Ok(_) => tracing::info!(controller, job, "paused"),
+            Err(error) if error.is_transient() => return Err(error),
+            // One job that an admission rule protects must not block the uninstall.
+            Err(error) => tracing::warn!(controller, job, "{error}"),
+        }
+    }
+    Ok(jobs)
+}
+
+/// Deletes the task Pods of this kind.
+pub async fn delete_pods(context: &Context, shape: &Shape) -> Result<(), ApiError> {
+    #[derive(Deserialize)]
+    struct Pod {
+        metadata: Meta,
+    }
+    let pods = context.endpoint(Kind::POD).within(&context.settings().namespace);
+    let ours = Query::default().labels(format!("{TASK_LABEL}={}", shape.name)).metadata_only();
+    let delete = |Pod { metadata }| {
+        let pods = pods.clone();
+        async move { pods.delete(&metadata.name, Some(&metadata.uid)).await }
+    };
+    let listed: Vec<Pod> = pods.list(&ours).await?;
+    stream::iter(listed).map(delete).buffer_unordered(DELETES_AT_ONCE).try_collect().await
+}

@@ -1,0 +1,103 @@
+//! The Pods on a node, and the reasons that they give not to upgrade it.
+
+use jiff::SignedDuration;
+use nodeward_core::{Meta, Query, text};
+use nodeward_rollout::{Drain, TASK_LABEL};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::ALLOW_UNDRAINED_ANNOTATION;
+
+/// What an upgrade reads of a Pod. It decodes from the API's JSON.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Workload {
+    pub(crate) metadata: Meta,
+    #[serde(default)]
+    spec: Spec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    node_name: String,
+    volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Volume {
+    empty_dir: Option<IgnoredAny>,
+}
+
+/// A policy's `drain`, as a claim keeps it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct DrainRules {
+    pub timeout: SignedDuration,
+    #[serde(default)]
+    pub force: bool,
+    #[serde(default)]
+    pub delete_empty_dir_data: bool,
+}
+
+impl From<Drain> for DrainRules {
+    fn from(Drain { timeout, force, delete_empty_dir_data, .. }: Drain) -> Self {
+        Self { timeout, force, delete_empty_dir_data }
+    }
+}
+
+impl Workload {
+    /// Lists the Pods that have not ended, on one node or on all.
+    pub fn query(node: Option<&str>) -> Query {
+        // The name is a Node's, and so cannot hold the selector's syntax.
+        let place = node.map(|name| format!("spec.nodeName={name},")).unwrap_or_default();
+        Query::default().fields(format!("{place}status.phase!=Succeeded,status.phase!=Failed"))
+    }
+
+    pub(crate) fn node(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    /// A DaemonSet's Pod would come straight back, a static one is the Node's own, and ours do the
+    /// upgrade. Without `own_namespace`, ours are known by their labels alone.
+    pub(crate) fn must_leave(&self, own_namespace: Option<&str>) -> bool {
+        let pod = &self.metadata;
+        let is_fixed = self.controller().is_some_and(|kind| matches!(kind, "DaemonSet" | "Node"));
+        let is_ours = own_namespace.is_none_or(|own| pod.namespace == own)
+            && (pod.labels.contains_key(TASK_LABEL)
+                || pod.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "nodeward"));
+        !is_fixed && !is_ours
+    }
+
+    fn controller(&self) -> Option<&str> {
+        let owners = &self.metadata.owner_references;
+        owners.iter().find(|owner| owner.controller).map(|owner| owner.kind.as_str())
+    }
+}
+
+/// Why a node with these Pods, which must all leave, is not upgraded. With no `drain`, any stops it.
+pub(crate) fn objection(pods: &[Workload], drain: Option<DrainRules>) -> Option<String> {
+    let named = |is_meant: fn(&Workload) -> bool| {
+        let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let names = staying.filter(|pod| is_meant(pod)).map(|pod| pod.metadata.key());
+        Some(text::some_of(names, 3)).filter(|names| !names.is_empty())
+    };
+    let Some(drain) = drain else {
+        return named(|_| true).map(|names| {
+            format!(
+                "a kubelet may change its minor version only on a drained node, and this one runs \
+                 {names}: name a RolloutPolicy that has drain, or annotate the job with \
+                 {ALLOW_UNDRAINED_ANNOTATION}=true"
+            )
+        });
+    };
+    let bare = named(|pod| pod.controller().is_none()).filter(|_| !drain.force).map(|names| {
+        format!("no controller would make {names} again (drain.force in the policy allows that)")
+    });
+    let with_data = named(|pod| pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some()));
+    let with_data = with_data.filter(|_| !drain.delete_empty_dir_data).map(|names| {
+        format!("{names} would lose the data in an emptyDir (drain.deleteEmptyDirData in the policy allows that)")
+    });
+    let causes: Vec<_> = bare.into_iter().chain(with_data).collect();
+    (!causes.is_empty()).then(|| format!("the node cannot be drained: {}", causes.join(", and ")))
+}
