@@ -145,13 +145,13 @@ impl ControlPlane {
         User::new(&self.authority, &self.url, self.dir(), name, Some("system:masters")).await
     }
 
-    /// Puts a custom object straight into etcd, as restoring a snapshot does. Unlike any request, this
-    /// keeps its UID, its times and its managers. `plural` is that of its kind, which has no namespaces.
-    pub async fn restore(&self, plural: &str, object: &Value) -> Result<Object> {
+    /// Puts an object with no namespace straight into etcd, as restoring a snapshot does. Unlike any
+    /// request, this keeps its UID, its times and its managers. `collection` is `GROUP/PLURAL` for a
+    /// custom kind, and `minions` for Nodes.
+    pub async fn restore(&self, collection: &str, object: &Value) -> Result<Object> {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).context(pointer);
         let (api_version, name) = (text("/apiVersion")?, text("/metadata/name")?);
-        let (group, _) = api_version.split_once('/').context("the object has no group")?;
-        let [key, value] = [format!("/registry/{group}/{plural}/{name}"), object.to_string()]
+        let [key, value] = [format!("/registry/{collection}/{name}"), object.to_string()]
             .map(|text| BASE64_STANDARD.encode(text));
         let mut curl = tokio::process::Command::new("curl");
         curl.args(["--fail", "--silent", "--show-error", "--noproxy", "*", "--data"]);

@@ -91,7 +91,10 @@ pub(crate) async fn failures_are_grouped_and_retried(
     let template = &job["spec"]["imagePrePullTemplate"];
     assert_eq!(template["nodeNames"], json!((0..40).map(name).collect::<Vec<_>>()));
     assert_eq!((&template["images"], template.get("labelSelector")), (&json!(["app:1"]), None));
-    assert_eq!(job["metadata"]["annotations"], json!({"nodeward.dev/pull-policy": "Always"}));
+    assert_eq!(
+        job["metadata"]["annotations"],
+        json!({"nodeward.dev/pull-policy": "Always", "nodeward.dev/images-size": "50Mi"})
+    );
     Ok(())
 }
 

@@ -65,7 +65,9 @@ async fn restore(cluster: &ControlPlane, fleet: &Fleet) -> Result<()> {
         cluster.apply(&json!(crd)).await?;
         let stored = objects(concat!(include_str!("settings.jsonl"), include_str!("jobs.jsonl")))?;
         for object in stored.iter().filter(|object| object["kind"] == crd.spec.names.kind) {
-            cluster.restore(&crd.spec.names.plural, object).await?;
+            cluster
+                .restore(&format!("{}/{}", crd.spec.group, crd.spec.names.plural), object)
+                .await?;
         }
     }
     for node in objects(include_str!("nodes.jsonl"))? {
@@ -78,11 +80,9 @@ async fn restore(cluster: &ControlPlane, fleet: &Fleet) -> Result<()> {
             text(&node["status"]["nodeInfo"]["kubeletVersion"])
         };
         fleet.add([NodeSpec::new(name).version(version)]).await?;
-        let marks = json!({"labels": metadata["labels"], "annotations": metadata["annotations"]});
-        cluster
-            .object("v1", "Node", name)
-            .patch(&json!({"metadata": marks, "spec": node["spec"]}))
-            .await?;
+        let mut restored = cluster.object("v1", "Node", name).get().await?;
+        (restored["metadata"], restored["spec"]) = (metadata.clone(), node["spec"].clone());
+        cluster.restore("minions", &restored).await?;
     }
     cluster.create_namespace(Launcher::NAMESPACE).await?;
     let pods = objects(include_str!("pods.jsonl"))?;

@@ -32,7 +32,7 @@ async fn aged(world: &World, name: &str, age: SignedDuration, more: Value) -> Re
         "spec": {"version": NEW, "image": PAYLOAD, "nodeNames": [name]},
     });
     json_patch::merge(&mut job, &more);
-    let object = world.restore("nodeupgradejobs", &job).await?;
+    let object = world.restore("operations.kubeedge.io/nodeupgradejobs", &job).await?;
     eventually("it is served", async || UpgradeJob::track(world, object.clone()).await).await
 }
 

@@ -32,9 +32,9 @@ pub(super) fn progress(
         Stage::Apply => {
             working("installing; the node rolls back unless the new agent is confirmed")
         }
-        Stage::Verify { .. } => {
-            working("installed; waiting for the node to be Ready at the new version")
-        }
+        Stage::Verify { .. } => Progress::Untimed(
+            "installed; waiting for the node to be Ready at the new version".into(),
+        ),
         Stage::Settle { verdict, trouble } => {
             let aim = match verdict {
                 Verdict::Commit => {

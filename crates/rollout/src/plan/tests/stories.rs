@@ -204,8 +204,7 @@ fn a_node_that_stays_down_in_the_soak_has_failed_and_one_that_returns_has_not() 
 
 #[test]
 fn a_sites_budget_counts_held_and_fallen_nodes_but_not_one_long_dead() {
-    let policy =
-        json!({"topology": [{"label": "site", "maxUnavailable": 1}], "ignoreDownAfter": "1h"});
+    let policy = json!({"topology": [{"label": "site", "maxUnavailable": 1}], "ignoreDownAfter": "1h", "soak": "0s"});
     let nodes =
         ["a1 site=a", "a2 site=a offline", "b1 site=b", "b2 site=b held", "c1 site=c", "c2 site=c"];
     let fields =
@@ -245,7 +244,8 @@ fn a_pause_starts_nothing_and_gives_up_on_nobody() {
 
 #[test]
 fn the_controllers_own_node_goes_last_and_alone() {
-    let mut sim = plain(json!({"concurrency": 9}), &["a", "b", "c"]).disruptive();
+    let mut sim =
+        plain(json!({"concurrency": 9, "failureTolerate": "1"}), &["a", "b", "c"]).disruptive();
     sim.own_node = Some("a");
     assert_eq!(sim.settle(), "b c");
     assert_eq!(sim.end("b"), "");
