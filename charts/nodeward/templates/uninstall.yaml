@@ -1,4 +1,6 @@
-{{- if or .Values.controllers.prepull.enabled .Values.controllers.upgrade.enabled }}
+{{- /* `helm template` looks nothing up. Its output goes to kubectl, which would run the hook at once. */}}
+{{- $isRelease := lookup "v1" "ServiceAccount" .Release.Namespace "" }}
+{{- if and $isRelease (or .Values.controllers.prepull.enabled .Values.controllers.upgrade.enabled) }}
 {{- $labels := merge (dict "app.kubernetes.io/component" "uninstall" "sidecar.istio.io/inject" "false") (include "nodeward.labels" . | fromYaml) }}
 # Without this, an uninstall in mid-job would leave nodes claimed and cordoned, and logins copied.
 apiVersion: batch/v1

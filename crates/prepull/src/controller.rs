@@ -105,6 +105,10 @@ impl JobKind for Jobs {
         if let Some(source) = &task.spec.secret {
             self.secrets.copy(job, source, &task.spec.images).await?;
         }
+        self.refresh(job, task).await
+    }
+
+    async fn refresh(&self, job: &Job, task: &Prepull) -> Result<(), Problem> {
         self.runner_login.copy(job, &task.spec.images).await
     }
 

@@ -68,7 +68,10 @@ impl Secrets {
     }
 
     pub(crate) fn passwords_of(&self, job: &Job) -> Passwords {
-        self.passwords().entry(job.meta.uid.clone()).or_default().clone()
+        let mut all = self.passwords();
+        // Those of jobs that were read once more after their clean-up.
+        all.retain(|_, known| known.get().is_some() || Arc::strong_count(known) > 1);
+        all.entry(job.meta.uid.clone()).or_default().clone()
     }
 
     pub(crate) async fn copy(

@@ -12,7 +12,7 @@ use crate::status::is_default;
 
 pub(crate) const ANNOTATION: &str = "nodeward.dev/findings";
 const FORMAT_VERSION: u32 = 1;
-/// One whole pull shows the size. So do this many that failed in part or wrote next to nothing.
+/// One whole pull shows the size. So do this many that failed in part or wrote little.
 pub(crate) const ENOUGH_SAMPLES: u8 = 3;
 
 /// What a job's nodes have shown so far.
@@ -122,6 +122,15 @@ impl Findings {
         self.disk.pressed.values().copied().fold(self.disk.size, u64::max)
     }
 
+    /// For a later job with the same images. Pressure on a node with `ample` room beside them had
+    /// another cause, which must not keep the images from every smaller disk for good.
+    pub fn room_to_pass_on(&self, ample: u64) -> u64 {
+        let rooms = self.disk.pressed.values().copied();
+        rooms
+            .filter(|room| room.saturating_sub(self.disk.size) < ample)
+            .fold(self.disk.size, u64::max)
+    }
+
     /// For the job's reason, since the reasons of nodes that succeeded are the first to be dropped.
     pub(crate) fn notes(&self) -> impl Iterator<Item = String> {
         let of = |images: &BTreeSet<String>| (!images.is_empty()).then(|| text::some_of(images, 3));
@@ -163,6 +172,7 @@ mod tests {
         };
         assert_eq!(json!(stored_in("u")), VERSION_1.parse::<Value>().unwrap());
         assert_eq!(stored_in("u").unwrap().room_needed(), 9);
+        assert_eq!([3, 2].map(|ample| stored_in("u").unwrap().room_to_pass_on(ample)), [9, 7]);
         assert_eq!(stored_in("copy"), None);
     }
 }

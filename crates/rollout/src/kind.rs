@@ -89,6 +89,11 @@ pub trait JobKind: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Keeps what [`prepare`](Self::prepare) made up to date. Runs twice a minute until the job ends.
+    async fn refresh(&self, _job: &Job, _task: &Self::Task) -> Result<(), Problem> {
+        Ok(())
+    }
+
     /// Undoes [`prepare`](Self::prepare), when the job ends or is deleted.
     async fn clean_up(&self, _job: &Job, _task: &Self::Task) -> Result<(), ApiError> {
         Ok(())

@@ -41,6 +41,8 @@ pub struct TaskPod {
     pub created: Timestamp,
     /// Whether it is being deleted.
     pub is_deleting: bool,
+    /// Whether an init container has the pull policy `Always`, which an admission rule may have set.
+    pub pulls_init_image_always: bool,
     /// `status.phase`.
     pub phase: String,
     /// `status.reason`, such as `OutOfpods` when the kubelet has rejected it.
@@ -121,7 +123,7 @@ impl TaskPod {
 impl TryFrom<wire::Pod> for TaskPod {
     type Error = Box<dyn std::error::Error>;
 
-    fn try_from(wire::Pod { mut metadata, status }: wire::Pod) -> Result<Self, Self::Error> {
+    fn try_from(wire::Pod { mut metadata, spec, status }: wire::Pod) -> Result<Self, Self::Error> {
         let job_uid = metadata.labels.remove(JOB_UID_LABEL).ok_or("no job UID")?;
         let mut annotation = |key| metadata.annotations.remove(key).unwrap_or_default();
         let sandbox = status
@@ -160,6 +162,10 @@ impl TryFrom<wire::Pod> for TaskPod {
             uid: metadata.uid,
             created: metadata.creation_timestamp.unwrap_or_default(),
             is_deleting: metadata.deletion_timestamp.is_some(),
+            pulls_init_image_always: spec
+                .init_containers
+                .iter()
+                .any(|init| init.image_pull_policy == "Always"),
             phase: status.phase,
             reason: status.reason,
             message: redact(&status.message),
@@ -178,7 +184,20 @@ mod wire {
     #[serde(default)]
     pub(super) struct Pod {
         pub(super) metadata: Metadata,
+        pub(super) spec: Spec,
         pub(super) status: Status,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub(super) struct Spec {
+        pub(super) init_containers: Vec<InitContainer>,
+    }
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub(super) struct InitContainer {
+        pub(super) image_pull_policy: String,
     }
 
     #[derive(Default, Deserialize)]

@@ -70,6 +70,10 @@ impl FromStr for PodSettings {
 }
 
 impl PodSettings {
+    pub(crate) fn has_pull_secrets(&self) -> bool {
+        !self.image_pull_secrets.is_empty()
+    }
+
     /// The whole Pod: bound to its node, tolerating every taint, run once, with no token.
     pub fn build(
         &self,

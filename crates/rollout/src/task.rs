@@ -122,6 +122,7 @@ pub enum Impact {
     /// It leads up to a change, and has made none.
     Preparing,
     /// The observation's steps begin the change. They are dropped while the job may change no host.
+    /// The node then gives up its slot or, if its progress is [`Progress::Untimed`], waits in it.
     Beginning,
     /// It may have changed the host.
     #[default]

@@ -147,6 +147,10 @@ impl JobKind for Jobs {
         // Nodes are often upgraded just after their control plane.
         let version = api_server_version(&self.client).await;
         self.api_server.send_replace(version.map_err(Problem::Hold)?);
+        self.refresh(job, upgrade).await
+    }
+
+    async fn refresh(&self, job: &Job, upgrade: &Upgrade) -> Result<(), Problem> {
         self.runner_login.copy(job, std::slice::from_ref(&upgrade.spec.payload.repository)).await
     }
 

@@ -38,6 +38,7 @@ async fn an_uninstall_finishes_swaps_and_leaves_nothing_behind() -> Result<()> {
         let job = cluster.object("batch/v1", "Job", "nodeward/nodeward-uninstall");
         let mut hook = run_pod_of(&cluster, &job.wait_until("it exists", |_| true).await?).await?;
         upgrade.tells("paused").await?;
+        upgrade.leaves("draining", "v1.33.4").await?;
         runner.set_frozen(false);
         let deployment = cluster.object("apps/v1", "Deployment", "nodeward/nodeward");
         deployment.wait_until("it is stopped", |it| it["spec"]["replicas"] == 0).await?;
@@ -66,5 +67,14 @@ async fn an_uninstall_finishes_swaps_and_leaves_nothing_behind() -> Result<()> {
     }
     let prepull = cluster.object(JOBS, "ImagePrePullJob", "pull").get().await?;
     assert_eq!(prepull["metadata"]["annotations"]["nodeward.dev/paused"], "true");
+    Ok(())
+}
+
+#[tokio::test]
+async fn plain_manifests_have_no_hook_since_kubectl_would_run_it() -> Result<()> {
+    if chart::has_helm().await? {
+        let manifests = json!(chart::render(&crate::with_image(&json!({}))).await?).to_string();
+        assert!(manifests.contains("Deployment") && !manifests.contains("--uninstall"));
+    }
     Ok(())
 }

@@ -42,14 +42,27 @@ async fn a_pull_that_would_have_a_workload_evicted_is_refused() -> Result<()> {
     assert_eq!(tight.disk()?.percent_with(0), 78);
     assert_eq!(workload.get().await?["status"]["phase"], "Running");
 
-    let allowed = cluster
-        .apply(&json!({
-            "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob",
-            "metadata": {"name": "allowed", "annotations": {"nodeward.dev/allow-low-disk": "true"}},
-            "spec": {"imagePrePullTemplate": {"nodeNames": [TIGHT], "images": [large]}},
-        }))
-        .await?;
-    Ended::wait_for(&allowed).await?;
+    // The disk has no room for an image of this size, but the node holds this one.
+    let held = json!({"nodeward.dev/images-size": "1Gi"});
+    let job = annotated(&cluster, "held", held, &registry.reference("pause:1")).await?;
+    job.assert_succeeded(TIGHT);
+
+    annotated(&cluster, "allowed", json!({"nodeward.dev/allow-low-disk": "true"}), &large).await?;
     let is_evicted = |pod: &Value| pod["status"]["reason"] == "Evicted";
     workload.wait_until("it is evicted", is_evicted).await.map(drop)
+}
+
+/// Pulls an image on the tight node.
+async fn annotated(
+    cluster: &Installation,
+    name: &str,
+    annotations: Value,
+    image: &str,
+) -> Result<Ended> {
+    let job = json!({
+        "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"imagePrePullTemplate": {"nodeNames": [TIGHT], "images": [image]}},
+    });
+    Ended::wait_for(&cluster.apply(&job).await?).await
 }

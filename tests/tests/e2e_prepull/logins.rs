@@ -53,7 +53,7 @@ async fn our_own_login_pulls_our_image_and_no_other(cluster: &Installation) -> R
     let job = job::run(cluster, "ours", json!({"nodeNames": [NODE], "images": [public, payroll]}))
         .await?;
     job.assert_pulled(NODE, &[public]);
-    job.assert_not_pulled(NODE, &payroll, "no basic auth credentials");
+    job.assert_not_pulled(NODE, &payroll, "401 Unauthorized");
     assert!(cluster.nodes()[1].images().await?.contains(&registry.reference("nodeward:e2e")));
     Ok(())
 }
@@ -73,7 +73,7 @@ async fn a_flat_login_goes_only_to_the_registry_that_it_names(
     cluster.object("v1", "Secret", &secret).patch(&annotation).await?;
     let (offered, job) = logins_during(other, job::run(cluster, "named", template)).await?;
     job.assert_pulled(NODE, &images[..1]);
-    job.assert_not_pulled(NODE, &images[1], "no basic auth credentials");
+    job.assert_not_pulled(NODE, &images[1], "401 Unauthorized");
     assert_eq!(offered, 0);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use nodeward_testkit::fleet::peak_concurrency;
-use nodeward_testkit::{Behavior, Pull, eventually, output};
+use nodeward_testkit::{Behavior, ControlPlane, Pull, eventually, output};
 use nodeward_tests::binary;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -21,12 +21,15 @@ async fn no_disk_is_filled_unasked() -> Result<()> {
     tokio::try_join!(
         Box::pin(a_tight_node_waits_for_a_roomy_one_and_is_refused(&world)),
         Box::pin(the_roomiest_goes_alone_and_then_the_next_if_it_is_silent(&world)),
-        Box::pin(a_node_that_had_the_images_shows_no_size(&world)),
+        Box::pin(nodes_that_had_the_images_show_no_size(&world)),
+        Box::pin(two_jobs_do_not_count_on_the_same_room(&world)),
         Box::pin(a_stated_size_protects_the_first_node(&world)),
         Box::pin(pressure_fails_a_node_and_raises_the_room_that_others_need(&world)),
         Box::pin(three_nodes_under_pressure_halt_the_job(&world)),
+        Box::pin(a_tight_node_that_has_the_images_is_not_refused(&world)),
         Box::pin(a_follow_up_knows_the_size(&world)),
     )?;
+    pressure_that_came_while_we_were_down_fails_the_node(&mut world).await?;
     world.fleet.set_pull("runner:1", Pull::NotFound);
     without_our_image_a_second_pod_pulls_unmeasured(&mut world).await
 }
@@ -67,7 +70,8 @@ async fn a_tight_node_waits_for_a_roomy_one_and_is_refused(world: &World) -> Res
     for words in ["from 78% to 90% full", "1.2 GiB", "above 85%", "nodeward.dev/allow-low-disk"] {
         assert_has(&status.node("mixed-0")["reason"], words);
     }
-    assert_eq!((holders(world, "mixed", 3)?, job.runs().len()), (vec![1, 2], 3));
+    assert_eq!(holders(world, "mixed", 3)?, [1, 2]);
+    assert_eq!((pods_on(&job, "mixed-1"), pods_on(&job, "mixed-2")), (1, 1));
 
     // Its only node is the one with no room, so it must know the size already.
     let mut retry = Command::new(binary("kubectl-nodeward")?);
@@ -110,12 +114,50 @@ async fn the_roomiest_goes_alone_and_then_the_next_if_it_is_silent(world: &World
     Ok(())
 }
 
-async fn a_node_that_had_the_images_shows_no_size(world: &World) -> Result<()> {
-    add(world, "warm", &[0, 78, 40]).await?;
-    world.job("warm-up", large(json!({"nodeNames": ["warm-0"]}))).await?.completes().await?;
+async fn nodes_that_had_the_images_show_no_size(world: &World) -> Result<()> {
+    add(world, "warm", &[0, 0, 0, 78, 40]).await?;
+    let roomy = json!({"nodeNames": ["warm-0", "warm-1", "warm-2"]});
+    world.job("warm-up", large(roomy)).await?.completes().await?;
     let job = world.job("warm", large(json!({"failureTolerate": "0.5"}))).await?;
-    assert_eq!(job.completes().await?.phases(), "Successful Failure Successful");
-    assert_eq!(holders(world, "warm", 3)?, [0, 2]);
+    assert_has(&job.completes().await?.node("warm-3")["reason"], "from 78% to 90% full");
+    assert_eq!(holders(world, "warm", 5)?, [0, 1, 2, 4]);
+    Ok(())
+}
+
+/// The node has room for either job's image, and not for both.
+async fn two_jobs_do_not_count_on_the_same_room(world: &World) -> Result<()> {
+    world.fleet.add([edge_node("shared", 0).disk(DISK, 65).behavior(Behavior::Silent)]).await?;
+    world.fleet.push("other:1", "other", DISK / 100 * 12);
+    let size = json!({"nodeward.dev/images-size": "1229Mi"});
+    let first = world.annotated_job("shared", &size, large(json!({}))).await?;
+    first.until_it_owns("Pod", 1).await?;
+    let fields = json!({"nodeNames": ["shared-0"], "images": ["other:1"]});
+    let second = world.annotated_job("shared-too", &size, fields).await?;
+    second.says("waiting for another job's pull on shared-0").await?;
+    world.fleet.set("shared-0", Behavior::Healthy).await?;
+    first.completes().await?;
+    assert_has(&second.fails().await?.node("shared-0")["reason"], "from 77% to 89% full");
+    Ok(())
+}
+
+async fn pressure_that_came_while_we_were_down_fails_the_node(world: &mut World) -> Result<()> {
+    let strict = edge_node("unseen", 0).disk(DISK, 60).evicts_above(70);
+    world.fleet.add([strict.behavior(Behavior::Silent)]).await?;
+    let size = json!({"nodeward.dev/images-size": "1229Mi"});
+    world.annotated_job("unseen", &size, large(json!({}))).await?.until_it_owns("Pod", 1).await?;
+    world
+        .restart(async |world| {
+            world.fleet.set("unseen-0", Behavior::Healthy).await?;
+            let is_pressed = |node: &Value| node["status"]["conditions"][2]["status"] == "True";
+            world
+                .object("v1", "Node", "unseen-0")
+                .wait_until("it is pressed", is_pressed)
+                .await
+                .map(drop)
+        })
+        .await?;
+    let status = world.track(world.object(NEWER, KIND, "unseen")).await?.fails().await?;
+    assert_has(&status.node("unseen-0")["reason"], "came under disk pressure");
     Ok(())
 }
 
@@ -143,7 +185,7 @@ async fn pressure_fails_a_node_and_raises_the_room_that_others_need(world: &Worl
     let status = job.completes().await?;
     assert_eq!(status.phases(), "Failure Failure Successful");
     assert_has(&status.node("strict-1")["reason"], "a node with 2.5 GiB came under disk pressure");
-    assert_eq!((holders(world, "strict", 3)?, pods_on(&job, "strict-1")), (vec![0, 2], 1));
+    assert_eq!(holders(world, "strict", 3)?, [0, 2]);
     Ok(())
 }
 
@@ -164,6 +206,38 @@ async fn three_nodes_under_pressure_halt_the_job(world: &World) -> Result<()> {
     let status = job.fails().await?;
     assert_eq!(status.phases(), "Failure Failure Failure");
     status.assert_says("the images brought pressed-0, pressed-1, pressed-2 under disk pressure");
+    Ok(())
+}
+
+async fn a_tight_node_that_has_the_images_is_not_refused(world: &World) -> Result<()> {
+    add(world, "again", &[65, 0]).await?;
+    let tight = large(json!({"nodeNames": ["again-0"]}));
+    world.job("again-first", tight.clone()).await?.completes().await?;
+    let size = json!({"nodeward.dev/images-size": "1229Mi"});
+    let status =
+        world.annotated_job("again-second", &size, tight.clone()).await?.completes().await?;
+    assert_has(&status.node("again-0")["reason"], "has the images already");
+
+    // Whether the tag has moved, only another node can tell.
+    let always =
+        json!({"nodeward.dev/images-size": "1229Mi", "nodeward.dev/pull-policy": "Always"});
+    world.annotated_job("again-alone", &always, tight).await?.fails().await?;
+    let both = large(json!({"nodeNames": ["again-1", "again-0"]}));
+    world.annotated_job("again-both", &always, both).await?.completes().await.map(drop)
+}
+
+#[tokio::test]
+async fn where_every_pod_must_pull_a_tight_node_gets_no_second_one() -> Result<()> {
+    let cluster =
+        ControlPlane::builder().api_server_flag("--enable-admission-plugins=AlwaysPullImages");
+    let cluster = cluster.start().await?;
+    cluster.apply(&json!(nodeward_prepull::crds()[0])).await?;
+    let world = World::on(cluster, &[]).await?;
+    add(&world, "tight", &[78]).await?;
+    let size = json!({"nodeward.dev/images-size": "1229Mi"});
+    let job = world.annotated_job("tight", &size, large(json!({}))).await?;
+    assert_has(&job.fails().await?.node("tight-0")["reason"], "from 78% to 90% full");
+    assert_eq!((holders(&world, "tight", 1)?, job.runs().len()), (vec![], 1));
     Ok(())
 }
 

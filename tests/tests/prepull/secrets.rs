@@ -1,9 +1,9 @@
 //! `imageSecrets`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeward_testkit::Behavior::{FailingPulls, Healthy, Silent};
-use nodeward_testkit::Pull;
+use nodeward_testkit::{Pull, eventually};
 use serde_json::{Value, json};
 
 use crate::world::{KIND, NEWER, World, assert_has, text};
@@ -54,6 +54,18 @@ async fn our_own_login_serves_our_image_alone_and_no_error_quotes_one() -> Resul
     let copy = job.until_it_owns("Secret", 1).await?.remove(0);
     assert_eq!(pod["spec"]["imagePullSecrets"], json!([{"name": copy["metadata"]["name"]}]));
     assert_eq!(config_in(&copy)?, json!({"auths": {"a.example/tools/nodeward": login}}));
+
+    let rotated = json!({"username": "u", "password": "next"});
+    store(&world, "nodeward/ours", ".dockerconfigjson", &json!({"auths": {"a.example": rotated}}))
+        .await?;
+    let fields = json!({"nodeNames": ["own-0"], "images": ["a.example/tools/nodeward-private:1"]});
+    world.job("alike", fields).await?.says("taskPods.imagePullSecrets").await?;
+    eventually("the copy has the new login", async || {
+        let copy = config_in(&job.until_it_owns("Secret", 1).await?[0])?;
+        ensure!(copy == json!({"auths": {"a.example/tools/nodeward": rotated}}), "{copy}");
+        Ok(())
+    })
+    .await?;
     world.fleet.set("own-0", Healthy).await?;
     job.completes().await?;
     assert!(job.owned("Secret").await?.is_empty());

@@ -8,7 +8,7 @@ use nodeward_testkit::{Behavior, NodeSpec, eventually};
 use nodeward_tests::UpgradeJob;
 use serde_json::json;
 
-use crate::world::{NEW, PAYLOAD, UPGRADED, World};
+use crate::world::{NEW, OLD, PAYLOAD, UPGRADED, World};
 
 #[tokio::test]
 async fn a_bad_release_stops_early() -> Result<()> {
@@ -17,6 +17,7 @@ async fn a_bad_release_stops_early() -> Result<()> {
         three_rollbacks_halt_the_job(&world),
         three_deaths_after_the_commit_halt_the_job(&world),
         a_node_that_is_down_after_its_commit_holds_the_others(&world),
+        Box::pin(a_drained_node_is_held_too_and_a_halt_ends_its_drain(&world)),
     )?;
     each_way_out_swaps_several_at_once(&world).await
 }
@@ -78,6 +79,40 @@ async fn a_node_that_is_down_after_its_commit_holds_the_others(world: &World) ->
     world.fleet.set("first", Behavior::Healthy).await?;
     job.succeeds().await?;
     assert_eq!(world.installs_of(&job), nodes);
+    Ok(())
+}
+
+async fn a_drained_node_is_held_too_and_a_halt_ends_its_drain(world: &World) -> Result<()> {
+    let nodes = ["dead", "drained", "draining"];
+    world.add(&nodes).await?;
+    let mut budgets = Vec::new();
+    for name in &nodes[1..] {
+        world.pod(name, name, json!({})).await?;
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        budgets.push(world.apply(&budget).await?);
+    }
+    let policy = json!({"soak": "0s", "notReadyGrace": "1h", "drain": {"force": true}});
+    world.define("RolloutPolicy", "drains", policy).await?;
+    let job = world
+        .plain_job("drains", &nodes, &[("policy", "drains")], json!({"concurrency": 3}))
+        .await?;
+    job.leaves("dead", NEW).await?;
+    for name in &nodes[1..] {
+        job.says(name, "PodDisruptionBudget").await?;
+    }
+    world.fleet.set("dead", Behavior::Offline).await?;
+    job.tells("waiting for dead to be Ready again").await?;
+    budgets[0].delete().await?;
+    job.says("drained", "waiting for a node that was changed").await?;
+
+    world.object("v1", "Node", "dead").delete().await?;
+    let reason = job.fails().await?;
+    assert!(reason.contains("1 failed, 2 not started"), "{reason}");
+    for name in &nodes[1..] {
+        assert!(job.leaves(name, OLD).await?["spec"]["unschedulable"].is_null());
+    }
+    assert_eq!(world.installs_of(&job), ["dead"]);
     Ok(())
 }
 

@@ -38,7 +38,7 @@ pub(super) fn judge(
     let accepts_failures = stated.is_some_and(|given| !given.trim().is_empty());
     let done = tally.succeeded + tally.unchanged;
     let is_enough = match min_done {
-        Some(share) => share.is_reached(done, all),
+        Some(least) => least.is_reached(done, all),
         None => done + if accepts_failures { tally.failures() } else { 0 } == all,
     };
     ensure!(

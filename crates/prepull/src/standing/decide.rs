@@ -170,10 +170,8 @@ impl Family<'_> {
         let current = self.members.iter().filter(|member| member.number >= ledger.round_from);
         let results =
             current.flat_map(|member| member.nodes(self.fleet)).filter_map(|(node, outcome)| {
-                Some((
-                    node.name.clone(),
-                    outcome.filter(|outcome| outcome.was_worked_on())? == Outcome::Succeeded,
-                ))
+                let is_warm = matches!(outcome?, Outcome::Succeeded | Outcome::Unchanged);
+                (is_warm || outcome?.was_worked_on()).then(|| (node.name.clone(), is_warm))
             });
         results.collect()
     }

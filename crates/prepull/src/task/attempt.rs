@@ -154,6 +154,10 @@ impl Attempt {
         Some(self)
     }
 
+    pub(super) fn quotes_errors(&self) -> bool {
+        !self.lost.is_empty() || self.latest_cause.is_some()
+    }
+
     pub(super) fn digests(&self) -> impl Iterator<Item = (usize, &str)> {
         self.digests.iter().map(|(index, digest)| (*index, digest.as_str()))
     }

@@ -7,7 +7,7 @@ use nodeward_runner::Space;
 use super::pod::MEASURE_CONTAINER;
 
 /// A node with this much room need not wait until the images' size is known.
-const AMPLE_ROOM: u64 = 10 * GIB;
+pub(super) const AMPLE_ROOM: u64 = 10 * GIB;
 /// A kubelet with a stricter threshold than the default may find a disk this full too full.
 const TIGHT_PERCENT: u64 = 80;
 
@@ -61,7 +61,7 @@ pub(super) fn refusal(space: Space, findings: &Findings) -> Option<String> {
             ByteSize(space.room()),
             ByteSize(needed)
         )
-    } else if size == 0 {
+    } else if space.percent_with(size) == full {
         format!("the disk is {full}% full already, and {evicts}")
     } else {
         format!(

@@ -3,6 +3,7 @@
 mod attempt;
 mod disk;
 mod pod;
+mod probe;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -68,7 +69,7 @@ pub fn inherited_annotations<'a>(
     annotations.retain(|key, _| kept.contains(&key.as_str()));
     let findings =
         earlier.into_iter().filter_map(Findings::stored_in).filter(Findings::is_size_known);
-    if let Some(size) = findings.map(|findings| findings.room_needed()).max() {
+    if let Some(size) = findings.map(|findings| findings.room_to_pass_on(disk::AMPLE_ROOM)).max() {
         let size = format!("{}Mi", size.div_ceil(bytesize::MIB));
         annotations.insert(IMAGES_SIZE_ANNOTATION.to_owned(), size);
     }
@@ -115,7 +116,7 @@ impl Prepull {
         let check = attempt.check_in(pod, &self.spec);
         let mut observation = match &check {
             Check::Failed(reason) => failed(CHECK, reason.clone()),
-            Check::Short(space) => self.short_of_room(at, *space),
+            Check::Short(space) => self.short_of_room(at, pod, *space),
             Check::Unavailable(cause) => {
                 let progress = Progress::Untimed(disk::unmeasured_reason(cause));
                 let next = self.pod(pod.attempt + 1, &attempt.unmeasured(cause));
@@ -135,13 +136,13 @@ impl Prepull {
         observation
     }
 
-    fn short_of_room(&self, at: &AtNode, space: Space) -> Observation {
+    fn short_of_room(&self, at: &AtNode, pod: &TaskPod, space: Space) -> Observation {
         let refusal = self.disk_guard.and_then(|_| disk::refusal(space, at.findings));
-        let progress =
-            refusal.map_or(Progress::Ready, |why| Progress::Ended(Outcome::Refused, why));
-        let mut observation = Observation::from(progress);
-        observation.disk = Some(Disk::Short { room: space.room() });
-        observation
+        refusal.and_then(|refusal| self.probe(at, pod, refusal)).unwrap_or_else(|| {
+            let mut observation = Observation::from(Progress::Ready);
+            observation.disk = Some(Disk::Short { room: space.room() });
+            observation
+        })
     }
 
     fn follow_pulls(
@@ -158,8 +159,9 @@ impl Prepull {
             None => pod.containers.is_empty().then_some(Disk::Silent),
         };
         let working = |reason: &str| Observation::from(Progress::Working(reason.to_owned()));
-        let next =
-            self.known_passwords().and_then(|known| attempt.next(pod, check, &self.spec, known));
+        let passwords = self.known_passwords();
+        let next = attempt.next(pod, check, &self.spec, passwords.unwrap_or_default());
+        let next = next.filter(|next| passwords.is_some() || !next.quotes_errors());
         let mut observation = match next {
             None => working(pod.why_not_started().unwrap_or("pulling")),
             Some(next) if !next.is_over() => self.retry(at, pod, &next),

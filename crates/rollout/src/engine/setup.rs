@@ -12,12 +12,15 @@ use crate::plan::Gate;
 use crate::{Job, JobKind, Problem};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
+const REFRESH_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(PartialEq)]
 enum State {
     Absent,
     Preparing,
-    Ready,
+    /// With the time of the next refresh.
+    Ready(Timestamp),
+    Refreshing,
     Refused(String),
     CleaningUp,
     Gone,
@@ -37,7 +40,7 @@ impl Setup {
 
     pub(super) fn gate(&self) -> Gate {
         match (&self.state, &self.hold) {
-            (State::Ready, _) => Gate::Open,
+            (State::Ready(_) | State::Refreshing, _) => Gate::Open,
             (State::Refused(cause), _) => Gate::Stopped(cause.clone()),
             (_, Some((cause, _))) => Gate::Held(cause.clone()),
             (_, None) => Gate::Preparing,
@@ -51,6 +54,9 @@ impl Setup {
         task: &Arc<K::Task>,
         turn: &mut Turn<K>,
     ) -> Option<Timestamp> {
+        if let State::Ready(due) = self.state {
+            return self.refresh(due, job, task, turn);
+        }
         if self.state != State::Absent {
             return None;
         }
@@ -67,9 +73,31 @@ impl Setup {
         None
     }
 
+    /// One that fails leaves the job with what it has.
+    fn refresh<K: JobKind>(
+        &mut self,
+        due: Timestamp,
+        job: &Arc<Job>,
+        task: &Arc<K::Task>,
+        turn: &mut Turn<K>,
+    ) -> Option<Timestamp> {
+        if turn.world.now < due {
+            return Some(due);
+        }
+        self.state = State::Refreshing;
+        let (shared, job, task) = (turn.shared.clone(), job.clone(), task.clone());
+        turn.work.spawn(async move {
+            if let Err(problem) = shared.kind.refresh(&job, &task).await {
+                tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{problem}");
+            }
+            Done::Run(job.meta.uid.clone(), News::Prepared(Ok(())))
+        });
+        None
+    }
+
     pub(super) fn prepared(&mut self, result: Result<(), Problem>) {
         (self.state, self.hold) = match result {
-            Ok(()) => (State::Ready, None),
+            Ok(()) => (State::Ready(Timestamp::now() + REFRESH_EVERY), None),
             Err(Problem::Invalid(cause)) => (State::Refused(cause), None),
             Err(Problem::Hold(cause)) => {
                 (State::Absent, Some((cause, Timestamp::now() + self.backoff.next_delay())))
@@ -84,7 +112,10 @@ impl Setup {
         task: Option<&Arc<K::Task>>,
         turn: &mut Turn<K>,
     ) {
-        if matches!(self.state, State::Preparing | State::CleaningUp | State::Gone) {
+        if matches!(
+            self.state,
+            State::Preparing | State::Refreshing | State::CleaningUp | State::Gone
+        ) {
             return;
         }
         let Some(task) = task.cloned() else {

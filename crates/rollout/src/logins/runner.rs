@@ -1,6 +1,9 @@
 //! The login for the runner's image. A kubelet tries a Pod's Secrets for all its images, so a Pod
 //! that also has a job's images gets a copy that is filed under the runner's repository alone.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use k8s_openapi::api::core::v1::Secret;
 use nodeward_core::{ApiError, Context, Key};
 
@@ -18,6 +21,10 @@ pub struct RunnerLogin {
     namespace: String,
     sources: Vec<String>,
     image: String,
+    /// Whether every task Pod has other logins, which may serve the runner's image.
+    has_pod_logins: bool,
+    /// What each job's copy holds, by job UID. We may not read Secrets that we make.
+    copied: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl RunnerLogin {
@@ -28,6 +35,8 @@ impl RunnerLogin {
             namespace: context.settings().namespace.clone(),
             sources: options.runner_pull_secrets.clone(),
             image: image.to_owned(),
+            has_pod_logins: options.pods.has_pull_secrets(),
+            copied: Arc::default(),
         }
     }
 
@@ -41,7 +50,7 @@ impl RunnerLogin {
         &self.sources
     }
 
-    /// Makes the copy for a job whose Pods also have these images.
+    /// Makes the copy for a job whose Pods also have these images, or replaces it if a login has changed.
     pub async fn copy(&self, job: &Job, images: &[String]) -> Result<(), Problem> {
         let Some(name) = self.copy_name(&job.meta.uid) else {
             return Ok(());
@@ -56,13 +65,38 @@ impl RunnerLogin {
             })?;
             secrets.extend(secret);
         }
-        let logins = confine(&secrets, &self.image, images);
-        let created = self.copies.create(job, &name, &logins).await;
-        created.map_err(|error| Problem::Hold(error.to_string()))
+        let logins = match confine(&secrets, &self.image, images) {
+            Err(image) if !self.has_pod_logins => {
+                return Err(Problem::Hold(format!(
+                    "a kubelet would also use the login for {} for {image}, whose name starts alike: \
+                     if it may, list that Secret in the chart's taskPods.imagePullSecrets",
+                    self.image
+                )));
+            }
+            confined => confined.unwrap_or_default(),
+        };
+        self.store(job, &name, &logins).await.map_err(|error| Problem::Hold(error.to_string()))
+    }
+
+    async fn store(&self, job: &Job, name: &str, logins: &Logins) -> Result<(), ApiError> {
+        let config = logins.docker_config();
+        let is_current = self.copied().get(&job.meta.uid) == Some(&config);
+        // A copy from an earlier process is better than none.
+        if !is_current && !logins.auths.is_empty() {
+            self.copies.delete(name).await?;
+        }
+        self.copies.create(job, name, logins).await?;
+        self.copied().insert(job.meta.uid.clone(), config);
+        Ok(())
+    }
+
+    fn copied(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.copied.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Deletes a job's copy.
     pub async fn delete_copy(&self, job: &Job) -> Result<(), ApiError> {
+        self.copied().remove(&job.meta.uid);
         match self.copy_name(&job.meta.uid) {
             Some(name) => self.copies.delete(&name).await,
             None => Ok(()),
@@ -70,23 +104,29 @@ impl RunnerLogin {
     }
 }
 
-/// As a kubelet does, passes over a Secret that it cannot use.
-fn confine(secrets: &[Secret], runner_image: &str, images: &[String]) -> Logins {
+/// As a kubelet does, passes over a Secret that it cannot use. The error is an image that the login
+/// would serve as well.
+fn confine<'a>(
+    secrets: &[Secret],
+    runner_image: &str,
+    images: &'a [String],
+) -> Result<Logins, &'a str> {
     let Some(ours) = Repository::of(runner_image) else {
-        return Logins::default();
+        return Ok(Logins::default());
     };
-    // A key is a prefix, so none covers `nodeward` without also covering `nodeward-private`.
-    let mut others = images.iter().filter_map(|image| Repository::of(image));
-    if others.any(|other| other != ours && other.is_under(&ours.to_string())) {
-        return Logins::default();
-    }
     let all: Vec<_> = secrets.iter().filter_map(|secret| Logins::of(secret).ok()).collect();
     let logins = all.iter().flat_map(|logins| ours.logins_among(&logins.auths));
     let filed = SPELLINGS.iter().zip(logins);
-    Logins {
-        auths: filed
-            .map(|(scheme, (_, login))| (format!("{scheme}{ours}"), login.clone()))
-            .collect(),
+    let auths = filed.map(|(scheme, (_, login))| (format!("{scheme}{ours}"), login.clone()));
+    let logins = Logins { auths: auths.collect() };
+    // A key is a prefix, so none covers `nodeward` without also covering `nodeward-private`.
+    let is_covered = |image: &&String| {
+        Repository::of(image)
+            .is_some_and(|other| other != ours && other.is_under(&ours.to_string()))
+    };
+    match images.iter().find(is_covered) {
+        Some(image) if !logins.auths.is_empty() => Err(image),
+        _ => Ok(logins),
     }
 }
 
@@ -103,11 +143,12 @@ mod tests {
             json!({"auths": {"a.example": {"auth": "eDp5"}, "b.example": {"auth": "eTp4"}}});
         let beside = |image: &str| {
             let secrets = [secret(config.to_string(), "")];
-            json!(confine(&secrets, "a.example/nodeward:1", &[image.to_owned()]))["auths"].take()
+            json!(confine(&secrets, "a.example/nodeward:1", &[image.to_owned()]).ok())["auths"]
+                .take()
         };
         for image in ["a.example/payroll:1", "b.example/app", "a.example/nodeward:2"] {
             assert_eq!(beside(image), json!({"a.example/nodeward": {"auth": "eDp5"}}));
         }
-        assert_eq!(beside("a.example/nodeward-private:1"), json!({}));
+        assert_eq!(beside("a.example/nodeward-private:1"), json!(null));
     }
 }

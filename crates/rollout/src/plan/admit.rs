@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
-use nodeward_core::Node;
+use jiff::SignedDuration;
 use nodeward_core::task::{NodeEvent, NodeState, Outcome};
+use nodeward_core::{Node, text};
 
 use super::budget::Budgets;
 use super::observe::{Candidate, Idle};
@@ -14,6 +15,8 @@ use crate::{Impact, Policy, Task};
 /// How many nodes with little room are measured before the roomiest is chosen, unless the job's
 /// concurrency is higher.
 const MEASURED_BEFORE_CHOOSING: usize = 10;
+/// Nothing wakes a job when another that disrupts no node frees a slot.
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(1);
 
 /// The state of one walk down the queue.
 #[derive(Default)]
@@ -33,6 +36,8 @@ struct Queue<'a> {
     short_of_room: Vec<Candidate<'a>>,
     offline: Vec<&'a Node>,
     parked: Vec<String>,
+    /// The nodes on which another job is at work.
+    taken: Vec<&'a str>,
 }
 
 impl<'a, T: Task> Pass<'a, T> {
@@ -74,6 +79,12 @@ impl<'a, T: Task> Pass<'a, T> {
             if let Some(time) = budgets.next_relief() {
                 self.wake_at(time);
             }
+        }
+        if !queue.taken.is_empty() {
+            self.wake_at(self.now() + LOOK_AGAIN);
+            self.waits.extend(
+                self.memory.slots.is_empty().then(|| Wait::Taken(text::some_of(&queue.taken, 3))),
+            );
         }
         if let Some(reason) = queue.parked.first() {
             self.waits.push(Wait::Parked { nodes: queue.parked.len(), reason: reason.clone() });
@@ -142,7 +153,16 @@ impl<'a, T: Task> Pass<'a, T> {
             return;
         }
         if self.inputs.task.disrupts() && impact != Impact::Harmless && !self.may_change(node) {
+            // Only a node of a proven group could fare better.
+            let holds_all =
+                self.memory.canaries.is_any_down() || self.memory.findings.proven.is_empty();
+            (queue.is_blocked, queue.has_skipped) = (is_new && holds_all, true);
+            return;
+        }
+        // Two jobs would both count on the same room.
+        if self.inputs.task.disk_guard().is_some() && (self.inputs.is_taken)(&node.name) {
             queue.has_skipped = true;
+            queue.taken.push(&node.name);
             return;
         }
         let (inputs, memory) = (self.inputs, &*self.memory);

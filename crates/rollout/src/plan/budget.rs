@@ -15,6 +15,12 @@ struct Group {
     out: usize,
 }
 
+impl Group {
+    fn most(self, rule: &Budget) -> usize {
+        rule.most.rounded_down(self.size).max(1)
+    }
+}
+
 pub(super) struct Budgets<'a> {
     /// Each rule with its groups, by label value. The nodes without the label are under `None`.
     rules: Vec<(&'a Budget, HashMap<Option<&'a str>, Group>)>,
@@ -60,11 +66,16 @@ impl<'a> Budgets<'a> {
     pub(super) fn has_room_for(&mut self, node: &'a Node) -> bool {
         let full = self.rules.iter().find_map(|(rule, groups)| {
             let (value, group) = groups.get_key_value(&value_of(rule, node))?;
-            (group.out >= rule.most.rounded_down(group.size).max(1))
-                .then_some((rule.label.as_str(), *value))
+            (group.out >= group.most(rule)).then_some((rule.label.as_str(), *value))
         });
         self.full.extend(full);
         full.is_none()
+    }
+
+    pub(super) fn is_exceeded_at(&self, node: &Node) -> bool {
+        self.rules.iter().any(|(rule, groups)| {
+            groups.get(&value_of(rule, node)).is_some_and(|group| group.out > group.most(rule))
+        })
     }
 
     pub(super) fn take(&mut self, node: &'a Node) {

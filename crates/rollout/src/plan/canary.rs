@@ -41,7 +41,11 @@ struct Watched {
 impl Canaries {
     /// Whether the job must not end yet, since a result may still turn.
     pub(super) fn is_in_doubt(&self) -> bool {
-        !self.trials.is_empty() || !self.down.is_empty()
+        !self.trials.is_empty() || self.is_any_down()
+    }
+
+    pub(super) fn is_any_down(&self) -> bool {
+        !self.down.is_empty()
     }
 
     pub(super) fn end_trial(&mut self, node: &str) {

@@ -17,8 +17,10 @@ pub const IMAGES_SIZE_ANNOTATION: &str = "nodeward.dev/images-size";
 /// The kubelet samples its disk, and then reports, about every 10 s each.
 const WATCHED_FOR: SignedDuration = SignedDuration::from_secs(60);
 const MOST_PRESSED: usize = 3;
-/// A node whose disk filled by less may have had the images already.
-const TELLING_SIZE: u64 = 1 << 20;
+/// A node whose disk filled by less had the images already.
+const LEAST_SIZE: u64 = 1 << 20;
+/// By less than this, a disk also fills with logs, or with one small image that the node lacked.
+const TELLING_SIZE: u64 = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Disks {
@@ -76,7 +78,9 @@ impl<T: Task> Pass<'_, T> {
         if self.inputs.task.disk_guard().is_none() {
             return false;
         }
-        let first = AtWork { had_pressure: node.has_disk_pressure, disk };
+        // A kubelet under pressure starts no Pod, so pressure beside a Pod that ran came after it.
+        let had_pressure = matches!(disk, None | Some(Disk::Silent | Disk::Short { .. }));
+        let first = AtWork { had_pressure, disk };
         let work = self.memory.disks.at_work.entry(node.name.clone()).or_insert(first);
         work.disk = disk;
         work.had_pressure &= node.has_disk_pressure;
@@ -94,10 +98,10 @@ impl<T: Task> Pass<'_, T> {
             return;
         };
         let disk = &mut self.memory.findings.disk;
-        let samples = match (*outcome == Outcome::Succeeded, size >= TELLING_SIZE) {
-            (true, true) => ENOUGH_SAMPLES,
-            (true, false) | (false, true) => 1,
-            (false, false) => 0,
+        let samples = match size {
+            ..LEAST_SIZE => 0,
+            TELLING_SIZE.. if *outcome == Outcome::Succeeded => ENOUGH_SAMPLES,
+            _ => 1,
         };
         disk.samples = disk.samples.saturating_add(samples).min(ENOUGH_SAMPLES);
         disk.size = disk.size.max(size);
@@ -121,9 +125,14 @@ impl<T: Task> Pass<'_, T> {
 
     /// Takes up the watch of a node whose success another process has stored.
     pub(super) fn resume_watch_of_disk(&mut self, node: &Node, ended: Timestamp) {
-        let is_awaited = self.memory.findings.disk.has_tight_nodes;
-        let watched = Watched { until: ended + WATCHED_FOR, room: 0, is_awaited };
-        self.memory.disks.watched.insert(node.name.clone(), watched);
+        let (disk, until) = (&self.memory.findings.disk, ended + WATCHED_FOR);
+        // The findings are stored before the status.
+        if disk.pressed.contains_key(&node.name) {
+            self.relapse(&node.name, &pressure_reason());
+        } else if self.now() < until {
+            let watched = Watched { until, room: 0, is_awaited: disk.has_tight_nodes };
+            self.memory.disks.watched.insert(node.name.clone(), watched);
+        }
     }
 
     /// Fails the nodes that come under disk pressure soon after their work.
@@ -131,10 +140,17 @@ impl<T: Task> Pass<'_, T> {
         let (fleet, now) = (self.inputs.world.fleet, self.now());
         let is_guarded = self.inputs.task.disk_guard().is_some();
         let watched = &mut self.memory.disks.watched;
-        watched.retain(|_, watched| is_guarded && now < watched.until);
+        // A minute whose end we could not see lasts until our first look after it.
+        let in_sight = self.inputs.world.sight.since;
+        let is_over = |watched: &Watched| watched.until <= now && in_sight.is_some();
+        watched.retain(|_, watched| {
+            is_guarded && !(is_over(watched) && in_sight < Some(watched.until))
+        });
         let pressed = watched
             .extract_if(.., |name, _| fleet.get(name).is_some_and(|node| node.has_disk_pressure));
-        for (name, Watched { room, .. }) in pressed.collect::<Vec<_>>() {
+        let pressed: Vec<_> = pressed.collect();
+        watched.retain(|_, watched| !is_over(watched));
+        for (name, Watched { room, .. }) in pressed {
             self.relapse(&name, &pressure_reason());
             // Any more come while the job halts.
             if self.memory.findings.disk.pressed.len() < MOST_PRESSED {
@@ -155,7 +171,7 @@ impl<T: Task> Pass<'_, T> {
     pub(super) fn awaits_disks(&mut self) -> bool {
         let awaited = self.memory.disks.watched.values().filter(|watched| watched.is_awaited);
         let until = awaited.map(|watched| watched.until).max();
-        if let Some(until) = until {
+        if let Some(until) = until.filter(|until| *until > self.now()) {
             self.wake_at(until);
             self.waits.push(Wait::Disks(until));
         }

@@ -156,6 +156,10 @@ impl<T: Task> Pass<'_, T> {
         self.take_known_size();
         self.resume_watches();
         self.watch_changed_nodes();
+        if !self.plan.failed.is_empty() {
+            // Before the nodes that waited for those go on.
+            self.judge();
+        }
         // The stored status lags, so at first any node may turn out to be at work.
         let idle = self.look_at_all(|state| {
             state == NodeState::Running || (is_first && state == NodeState::Pending)

@@ -3,6 +3,7 @@
 use nodeward_core::task::{JobState, NodeEvent, NodeState, NodeStatus, Outcome};
 use nodeward_core::{Node, text};
 
+use super::budget::Budgets;
 use super::disk::pressure_reason;
 use super::memory::Retry;
 use super::{Gate, Lists, Pass, Setback, TIME_TO_RETURN};
@@ -62,7 +63,17 @@ impl<'a, T: Task> Pass<'a, T> {
             self.wake_at(time);
         }
         let candidate = Candidate { node, impact, short_room: short_room(disk) };
+        let is_at_work = matches!(progress, Progress::Working(_) | Progress::Untimed(_));
+        if is_at_work && self.memory.has_surveyed && !self.memory.has_slot(&name) {
+            self.memory.unadmitted.insert(name.clone());
+        }
         let (progress, steps) = match progress {
+            Progress::Untimed(_) if impact == Impact::Beginning => {
+                match self.why_not_change(node) {
+                    Some(reason) => (Progress::Untimed(reason.to_owned()), Vec::new()),
+                    None => (progress, steps),
+                }
+            }
             Progress::Ready | Progress::Working(_) if self.must_step_back(candidate) => {
                 (Progress::Ready, Vec::new())
             }
@@ -85,13 +96,13 @@ impl<'a, T: Task> Pass<'a, T> {
             (_, Some(Setback::OfNode(reason))) => self.end(node, Outcome::Failed, &reason),
             (Progress::Ready, _) => return self.set_aside(candidate, None),
             (Progress::Parked(reason), _) => return self.set_aside(candidate, Some(reason)),
-            (Progress::Untimed(reason), _)
-            | (_, Some(Setback::Passing(reason) | Setback::OfJob(reason))) => {
-                self.memory.slots.insert(name.clone(), None);
-                self.tell(&name, &reason);
-            }
             (_, Some(Setback::Lasting(reason))) => {
                 self.keep_time(node, limit, &reason, Outcome::Failed);
+            }
+            (_, Some(Setback::Passing(reason) | Setback::OfJob(reason)))
+            | (Progress::Untimed(reason), None) => {
+                self.memory.slots.insert(name.clone(), None);
+                self.tell(&name, &reason);
             }
             (Progress::Working(reason), None) => {
                 self.keep_time(node, limit, &reason, Outcome::TimedOut);
@@ -106,7 +117,21 @@ impl<'a, T: Task> Pass<'a, T> {
         let is_held = matches!(self.inputs.gate, Gate::Held(_));
         (self.has_never_begun(&node.name) && self.is_shut())
             || (short_room.is_some() && self.awaits_size() && !is_first_to_try)
-            || (impact == Impact::Beginning && (is_held || !self.may_change(node)))
+            || (impact == Impact::Beginning
+                && (is_held
+                    || self.memory.unadmitted.contains(&node.name)
+                    || !self.may_change(node)))
+    }
+
+    /// For a node that is out of service already. It keeps its slot, or it would wait for room in a
+    /// budget that it fills itself, and a pause does not leave it so.
+    fn why_not_change(&self, node: &Node) -> Option<&'static str> {
+        if self.memory.canaries.is_any_down() {
+            return Some("prepared; waiting for a node that was changed to be Ready again");
+        }
+        (self.memory.unadmitted.contains(&node.name)
+            && Budgets::count(self.inputs, self.memory).is_exceeded_at(node))
+        .then_some("prepared; waiting for room in the topology budget")
     }
 
     pub(super) fn at<'n>(&'n self, node: &'n Node) -> AtNode<'n> {
@@ -263,6 +288,7 @@ impl<'a, T: Task> Pass<'a, T> {
         let node = candidate.node;
         let (name, fence) = (node.name.as_str(), self.inputs.world.fence);
         self.memory.slots.remove(name);
+        self.memory.unadmitted.remove(name);
         self.memory.canaries.end_trial(name);
         self.memory.disks.stop_work(name);
         // A node that has only been measured must not fill a wave.

@@ -39,6 +39,8 @@ pub(super) enum Wait {
     Size(usize),
     /// A tight node may yet come under disk pressure.
     Disks(Timestamp),
+    /// Another job writes to the disks of these nodes.
+    Taken(String),
     /// These groups are full.
     Budget(String),
     Capacity,
@@ -62,7 +64,11 @@ impl Wait {
             | Self::Parked { .. }
             | Self::Disks(_) => true,
             Self::Canary { until, .. } => until.is_some(),
-            Self::Recovery(_) | Self::Size(_) | Self::Budget(_) | Self::Capacity => false,
+            Self::Recovery(_)
+            | Self::Size(_)
+            | Self::Taken(_)
+            | Self::Budget(_)
+            | Self::Capacity => false,
         }
     }
 }
@@ -95,6 +101,10 @@ impl fmt::Display for Wait {
             Self::Disks(until) => {
                 write!(f, "watching tight or unmeasured disks for pressure until {until:.0}")
             }
+            Self::Taken(nodes) => write!(
+                f,
+                "waiting for another job's pull on {nodes}, unless {ALLOW_LOW_DISK_ANNOTATION} is set"
+            ),
             Self::Budget(groups) => {
                 write!(f, "waiting for room in the topology budget of {groups}")
             }

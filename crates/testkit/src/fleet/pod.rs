@@ -119,13 +119,17 @@ impl Worker {
         let container = Container { node: self.node.clone(), pod: self.pod.clone(), spec };
         let room = room_asked_by(&container.argv());
         let image = container.spec.image.as_deref().unwrap_or_default();
-        self.pull(image, room.is_some()).await?;
+        let policy = container.spec.image_pull_policy.as_deref();
+        if policy == Some("Never") {
+            self.node.image(image).ok_or(State::NeverPulled)?;
+        } else {
+            self.pull(image, room.is_some()).await?;
+        }
         let mut content =
             self.shared.state().contents.get(image).cloned().unwrap_or_else(|| Content::of(image));
         // So that a test's figures are those of the job's images alone.
         content.size *= u64::from(room.is_none());
-        let is_always = container.spec.image_pull_policy.as_deref() == Some("Always");
-        let digest = self.node.store(image, content, is_always);
+        let digest = self.node.store(image, content, policy == Some("Always"));
         self.status.digests.insert(container.spec.name.clone(), digest);
         let programs = self.shared.state().programs.clone();
         if let Some(life) = programs.iter().find_map(|program| program.start(&container)) {

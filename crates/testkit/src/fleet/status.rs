@@ -14,6 +14,8 @@ pub(super) enum State {
     /// The pull failed with this message of the runtime's.
     NotPulled(String),
     InvalidName,
+    /// The image is absent, and its pull policy is `Never`.
+    NeverPulled,
     Running,
     StartError,
     Exited(Exit),
@@ -133,6 +135,10 @@ impl Status {
                     "Failed to apply default image tag {image:?}: couldn't parse image name \
                      {image:?}: invalid reference format"
                 ),
+            ),
+            State::NeverPulled => waiting(
+                "ErrImageNeverPull",
+                format!("Container image {image:?} is not present with pull policy of Never"),
             ),
             State::Running => json!({"running": {"startedAt": self.since}}),
             State::StartError => terminated(

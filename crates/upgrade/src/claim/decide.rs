@@ -67,8 +67,7 @@ pub(super) fn decide(view: &View) -> Act {
     match &claim.stage {
         Stage::Inspect { .. } | Stage::Drain { .. } => match abandonment(view) {
             Some(reason) => give_up_drain(view, reason).into(),
-            None if node.unschedulable || !is_draining => Act::ListPods,
-            None => save(Claim { owns_cordon: true, ..claim.clone() }, Some(true)).into(),
+            None => prepare(node, claim),
         },
         Stage::Apply | Stage::Verify { .. } if claim.has_arrived(node) => {
             settle(claim, Verdict::Commit)
@@ -95,6 +94,17 @@ pub(super) fn decide(view: &View) -> Act {
             Act::Wait(Some(*at + VERSION_GRACE))
         }
         Stage::Ended { .. } => Act::Release,
+    }
+}
+
+fn prepare(node: &Node, claim: &Claim) -> Act {
+    match claim.stage {
+        Stage::Drain { rules, .. } if !node.unschedulable => {
+            let stage = Stage::Drain { rules, blocked_by: String::new(), is_done: false };
+            save(Claim { stage, owns_cordon: true, ..claim.clone() }, Some(true)).into()
+        }
+        Stage::Drain { is_done: true, .. } => Act::Wait(None),
+        _ => Act::ListPods,
     }
 }
 
@@ -157,8 +167,10 @@ pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> O
     match (&claim.stage, drain) {
         (Stage::Inspect { .. }, None) => Some(advance(claim, Stage::Apply)),
         (Stage::Inspect { .. }, Some(rules)) => {
-            let (stage, cordons) =
-                (Stage::Drain { rules, blocked_by: String::new() }, !node.unschedulable);
+            let (stage, cordons) = (
+                Stage::Drain { rules, blocked_by: String::new(), is_done: false },
+                !node.unschedulable,
+            );
             Some(save(
                 Claim { stage, owns_cordon: cordons, ..claim.clone() },
                 cordons.then_some(true),
@@ -171,17 +183,18 @@ pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> O
 /// `blocker` is what is still on the node. `None` if there is nothing to write.
 pub(super) fn after_evictions(view: &View, blocker: Option<String>) -> Option<Save> {
     let claim = view.claim;
-    let Stage::Drain { rules, blocked_by: known } = &claim.stage else {
+    let Stage::Drain { rules, blocked_by: known, .. } = &claim.stage else {
         return None;
     };
     let timeout = rules.timeout;
+    let stage = |blocked_by, is_done| Stage::Drain { rules: *rules, blocked_by, is_done };
     let Some(blocked_by) = blocker else {
-        return Some(advance(claim, Stage::Apply));
+        return Some(advance(claim, stage(String::new(), true)));
     };
     if view.now.duration_since(claim.started.max(view.watching_since)) >= timeout {
         return Some(give_up_drain(view, &format!("not done within {timeout:#}: {blocked_by}")));
     }
-    (blocked_by != *known).then(|| advance(claim, Stage::Drain { rules: *rules, blocked_by }))
+    (blocked_by != *known).then(|| advance(claim, stage(blocked_by, false)))
 }
 
 /// Whether a Pod's result is in the claim, or no longer matters.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use nodeward_core::Objects;
+use nodeward_core::task::{JobState, NodeState};
 use nodeward_rollout::Job;
 
 use super::Claim;
@@ -51,7 +52,11 @@ impl Awaited {
         // A job stores its nodes before it claims any, and does not run if that cannot be read.
         let status = job.status(&SHAPE).ok().filter(|status| !status.state().is_finished());
         let nodes = status.iter().flat_map(nodeward_core::task::JobStatus::nodes);
-        let open = nodes.filter(|node| node.outcome().is_none());
+        // A job that has halted takes back the nodes that it was draining.
+        let is_halted = status.as_ref().is_some_and(|status| status.state() == JobState::Halted);
+        let open = nodes.filter(|node| {
+            node.outcome().is_none() && !(is_halted && node.state == NodeState::Pending)
+        });
         let nodes = open.map(|node| node.name.clone()).collect();
         Self { resource_version: job.meta.resource_version.clone(), nodes }
     }

@@ -67,6 +67,9 @@ pub(crate) enum Stage {
         #[serde(flatten)]
         rules: DrainRules,
         blocked_by: String,
+        /// The job takes it from here, since the drain may have outlasted the reason to go on.
+        #[serde(default)]
+        is_done: bool,
     },
     Apply,
     /// The host finds the new agent healthy, and the Node does not show its version yet.
@@ -140,6 +143,11 @@ impl Claim {
             "lastTransitionTime": now,
         }]});
         patch
+    }
+
+    /// The patch that has a drained node's agent swapped.
+    pub(crate) fn begin_swap(&self, node: &Node) -> Value {
+        Self { stage: Stage::Apply, ..self.clone() }.update(node)
     }
 
     fn update(&self, node: &Node) -> Value {

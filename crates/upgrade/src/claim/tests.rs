@@ -110,8 +110,9 @@ fn format_1_opens_whole_at_every_stage() {
         expected.as_object_mut().unwrap().remove("lacksDrain");
         expected["format"] = json!(2);
         if stage == DRAIN {
-            (expected["stage"]["force"], expected["stage"]["deleteEmptyDirData"]) =
-                (json!(false), json!(false));
+            for field in ["force", "deleteEmptyDirData", "isDone"] {
+                expected["stage"][field] = json!(false);
+            }
         }
         assert_eq!(json!(Case::at(stage).claim), expected);
     }
@@ -244,7 +245,7 @@ fn a_drain_writes_only_news_and_ends_in_time() {
     let stage = |case: &Case, blocker: Option<&str>| {
         after_evictions(&case.view(), blocker.map(Into::into)).map(|save| save.claim.stage)
     };
-    assert_eq!(stage(&case, None), Some(Stage::Apply));
+    assert!(matches!(stage(&case, None), Some(Stage::Drain { is_done: true, .. })));
     case.claim.stage = stage(&case, Some("a Pod")).unwrap();
     assert_eq!(stage(&case, Some("a Pod")), None);
     case.now = at(0) + SignedDuration::from_mins(10);

@@ -1,30 +1,36 @@
 //! Ends all claims, so that an uninstall leaves no node cordoned or held.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::Patch;
-use nodeward_core::{ApiError, Context, Kind, Node, Query, text};
+use nodeward_core::{ApiError, Context, Endpoint, Kind, Node, Query, text};
 use serde_json::json;
 
 use super::Claim;
 
-/// Returns once no node is in mid-swap.
+/// Gives up the drains, and returns once no node is in mid-swap.
 pub(crate) async fn await_swaps(context: &Context) -> Result<(), ApiError> {
     let nodes = context.nodes().await?;
     let mut told = String::new();
     loop {
-        let swapping = {
-            let fleet = nodes.read();
-            let is_swapping =
-                |node: &Node| matches!(Claim::on(node), Ok(Some(claim)) if claim.is_swapping());
-            text::some_of(fleet.values().filter(|node| is_swapping(node)).map(|node| &node.name), 5)
-        };
-        if swapping.is_empty() {
+        let with_claim = |node: &Arc<Node>| Some((node.clone(), Claim::on(node).ok()??));
+        let mut open: Vec<_> = nodes.read().values().filter_map(with_claim).collect();
+        open.retain(|(_, claim)| !claim.has_ended());
+        if open.is_empty() {
             return Ok(());
         }
-        if swapping != told {
-            tracing::info!("waiting for the upgrade of {swapping} to settle");
-            told = swapping;
+        for (node, claim) in open.iter().filter(|(_, claim)| !claim.is_swapping()) {
+            match release(nodes.endpoint(), node, claim).await {
+                // The controller has written first, and the next look sees what.
+                Err(error) if error.is_conflict() => {}
+                released => released?,
+            }
+        }
+        let names = text::some_of(open.iter().map(|(node, _)| &node.name), 5);
+        if names != told {
+            tracing::info!("waiting for the upgrade of {names} to end");
+            told = names;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -33,15 +39,9 @@ pub(crate) async fn await_swaps(context: &Context) -> Result<(), ApiError> {
 /// A node that is still in mid-swap gets no Settle, and so rolls back by itself.
 pub(crate) async fn release_all(context: &Context) -> Result<(), ApiError> {
     let nodes = context.endpoint(Kind::NODE);
-    for mut node in nodes.list::<Node>(&Query::default()).await? {
+    for node in nodes.list::<Node>(&Query::default()).await? {
         let Ok(Some(claim)) = Claim::on(&node) else { continue };
-        // The cordon first, since only the claim says that it is ours.
-        if claim.owns_cordon {
-            let mut patch = Claim { owns_cordon: false, ..claim.clone() }.update(&node);
-            patch["spec"] = json!({"unschedulable": null});
-            node = nodes.patch(&node.name, &Patch::Merge(patch)).await?;
-        }
-        nodes.patch_status::<Node>(&node.name, &Patch::Strategic(claim.release(&node))).await?;
+        release(&nodes, &node, &claim).await?;
         if claim.is_swapping() {
             tracing::warn!(
                 node = node.name,
@@ -50,4 +50,16 @@ pub(crate) async fn release_all(context: &Context) -> Result<(), ApiError> {
         }
     }
     Ok(())
+}
+
+/// The claim goes last, so that this can be repeated, and with the cordon, which a drain would set again.
+async fn release(nodes: &Endpoint, node: &Node, claim: &Claim) -> Result<(), ApiError> {
+    let mut condition = claim.release(node);
+    condition["metadata"]["annotations"] = json!({});
+    let node: Node = nodes.patch_status(&node.name, &Patch::Strategic(condition)).await?;
+    let mut rest = json!({"metadata": claim.release(&node)["metadata"]});
+    if claim.owns_cordon {
+        rest["spec"] = json!({"unschedulable": null});
+    }
+    nodes.patch::<Node>(&node.name, &Patch::Merge(rest)).await.map(drop)
 }

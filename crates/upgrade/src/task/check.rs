@@ -14,6 +14,8 @@ pub(super) const FINAL_CHECK: &str = "check";
 pub(super) const EARLY_CHECK: &str = "precheck";
 /// Under this the findings keep the digest that the first check of each architecture found.
 pub(super) const PAYLOAD_KEY: &str = "payload";
+const NO_DIGEST: &str = "the node reports no digest for the payload, so others could get different \
+    bytes: give the job a digest in imageDigestGatter";
 const CHECK_ATTEMPTS: u32 = 3;
 /// An older check is repeated.
 const CHECK_IS_FRESH: SignedDuration = SignedDuration::from_mins(30);
@@ -33,16 +35,17 @@ impl Upgrade {
         };
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked | Report::Provisional));
-        if let Some(value) =
-            pods::payload_digest(pod).filter(|_| has_passed && !self.spec.payload.is_pinned())
-        {
-            match at.findings.digest(at.node, PAYLOAD_KEY) {
-                None => return self.fixing_payload(at, value),
-                // The tag has moved, and this check began before the first one had ended.
-                Some(fixed) if fixed != value && !pod.memo.ends_with(fixed) => {
+        if has_passed && !self.spec.payload.is_pinned() {
+            match (at.findings.digest(at.node, PAYLOAD_KEY), pods::payload_digest(pod)) {
+                (None, Some(value)) => return self.fixing_payload(at, value),
+                (None, None) => return failed(NO_DIGEST),
+                // The tag may have moved, and this check began before the first one had ended.
+                (Some(fixed), found)
+                    if found.as_deref() != Some(fixed) && !pod.memo.ends_with(fixed) =>
+                {
                     return again(pod.attempt + 1);
                 }
-                Some(_) => {}
+                (Some(_), _) => {}
             }
         }
         match answer {

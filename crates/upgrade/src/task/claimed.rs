@@ -24,6 +24,14 @@ pub(super) fn progress(
     let current = Agent::of(at.node);
     let working = |what: &str| Progress::Working(what.to_owned());
     let progress = match &claim.stage {
+        Stage::Inspect { drain: Some(_) } | Stage::Drain { .. } if at.is_halted => {
+            return preparing(Progress::Ready);
+        }
+        Stage::Drain { is_done: true, .. } if at.node.unschedulable => {
+            let swap = nodeward_rollout::Step::PatchNodeStatus(claim.begin_swap(at.node));
+            let drained = Observation::from(Progress::Untimed("drained".into()));
+            return drained.versions(from, current.version).impact(Impact::Beginning).then(swap);
+        }
         Stage::Inspect { .. } => Progress::Untimed("looking at the node's Pods".into()),
         Stage::Drain { blocked_by, .. } if blocked_by.is_empty() => {
             Progress::Untimed("draining".into())

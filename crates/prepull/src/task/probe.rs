@@ -1,0 +1,65 @@
+//! A node with no room for the images may hold them already, as when a job runs a second time. A Pod
+//! that may not pull finds that out before the node is refused.
+
+use nodeward_core::task::Outcome;
+use nodeward_rollout::{AtNode, NewPod, Observation, Progress, TaskPod};
+use oci_spec::distribution::Reference;
+
+use super::Prepull;
+use super::attempt::Attempt;
+use super::verdict::{Check, Pull, digest_of};
+
+const STAGE: &str = "probe";
+
+impl Prepull {
+    /// `measured` is the Pod that found too little room. `None` while the node needs a slot.
+    pub(super) fn probe(
+        &self,
+        at: &AtNode,
+        measured: &TaskPod,
+        refusal: String,
+    ) -> Option<Observation> {
+        let refused = Observation::from(Progress::Ended(Outcome::Refused, refusal));
+        // An admission rule such as AlwaysPullImages would have the probe pull as well.
+        if measured.pulls_init_image_always {
+            return Some(refused);
+        }
+        let working =
+            Observation::from(Progress::Working("looking for the images on the node".to_owned()));
+        let Some(pod) = at.latest(STAGE) else {
+            return at.has_slot.then(|| working.then(self.probe_pod().into()));
+        };
+        let indexes = 0..self.spec.images.len();
+        let pulls: Vec<_> =
+            indexes.map(|index| Pull::of(pod, &Check::Passed(None), index)).collect();
+        if pulls.contains(&Pull::Unreported) {
+            return Some(working);
+        }
+        let is_held = |(index, pull)| pull == Pull::Arrived && self.is_current(at, pod, index);
+        let held =
+            Progress::Ended(Outcome::Unchanged, "the node has the images already".to_owned());
+        Some(if pulls.into_iter().enumerate().all(is_held) { held.into() } else { refused })
+    }
+
+    /// Where the job would have asked the registry, another node must have had the same image from it.
+    fn is_current(&self, at: &AtNode, pod: &TaskPod, index: usize) -> bool {
+        let image = &self.spec.images[index];
+        if let Some(both) =
+            digest_of(pod, index, image).zip(at.findings.digest(at.node, &index.to_string()))
+        {
+            return both.0 == both.1;
+        }
+        let Ok(reference) = image.parse::<Reference>() else { return false };
+        let asks =
+            self.pull_policy.map_or(reference.tag() == Some("latest"), |policy| policy == "Always");
+        !asks || reference.digest().is_some()
+    }
+
+    fn probe_pod(&self) -> NewPod {
+        let mut spec = self.pod(0, &Attempt::first(&self.spec, None).unmeasured("")).spec;
+        for container in &mut spec.containers {
+            container.image_pull_policy = Some("Never".to_owned());
+        }
+        NewPod::new(STAGE, 0, spec)
+    }
+}
