@@ -10,8 +10,10 @@ mod memory;
 mod observe;
 mod preview;
 mod reason;
+mod record;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod waves;
 
 use std::collections::HashMap;

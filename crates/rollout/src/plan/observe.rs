@@ -1,17 +1,12 @@
-//! Asks the task about a node, and carries its answer into the status.
+//! Asks the task about a node, and decides what follows from its answer.
 
+use nodeward_core::Node;
 use nodeward_core::task::{JobState, NodeEvent, NodeState, NodeStatus, Outcome};
-use nodeward_core::{Node, text};
 
 use super::budget::Budgets;
 use super::disk::pressure_reason;
-use super::memory::Retry;
-use super::{Gate, Lists, Pass, Setback, TIME_TO_RETURN};
-use crate::{AtNode, Disk, Impact, Limit, Observation, Progress, Step, Task};
-
-/// Room for an agent's last log lines.
-const LONGEST_REASON: usize = 2048;
-const LONGEST_ITEM_REASON: usize = 512;
+use super::{Gate, Pass, Setback};
+use crate::{AtNode, Disk, Impact, Observation, Progress, Task};
 
 /// A node that wants a slot.
 #[derive(Clone, Copy)]
@@ -152,138 +147,6 @@ impl<'a, T: Task> Pass<'a, T> {
         self.inputs.task.node_status(self.status, name).expect("every name comes from the status")
     }
 
-    /// Whether the node has a slot, and its very first steps have yet to succeed.
-    fn has_never_begun(&self, name: &str) -> bool {
-        let is_retried =
-            |retry: &Retry| matches!(retry.setback, Setback::Passing(_) | Setback::Lasting(_));
-        self.memory.retries.get(name).is_some_and(is_retried)
-            && !self.inputs.pods.contains_key(name)
-            && self.node_status(name).actions.is_empty()
-    }
-
-    /// Records that the node has started, and the stages and versions that it reports.
-    fn record(&mut self, node: &Node, observation: &Observation) {
-        let name = node.name.as_str();
-        if self.node_status(name).state == NodeState::Pending {
-            let has_started = match &observation.progress {
-                Progress::Working(_) | Progress::Untimed(_) => true,
-                Progress::Ended(outcome, _) => outcome.was_worked_on(),
-                Progress::Ready | Progress::Parked(_) => {
-                    self.is_running()
-                        && short_room(observation.disk).is_none()
-                        && (self.inputs.pods.contains_key(name) || !observation.stages.is_empty())
-                }
-            };
-            if has_started {
-                self.report(name, NodeEvent::Started);
-            }
-        }
-        if self.node_status(name).state == NodeState::Running {
-            for (stage, failure) in &observation.stages {
-                match failure {
-                    Some(reason) => self.report(
-                        name,
-                        NodeEvent::Failed(*stage, text::clip(reason, LONGEST_REASON)),
-                    ),
-                    None if self
-                        .node_status(name)
-                        .has_reached(*stage, self.inputs.task.stages()) => {}
-                    None => self.report(name, NodeEvent::Passed(*stage)),
-                }
-            }
-        }
-        let status = self.node_status(name);
-        if let Some((historic, current)) = &observation.versions
-            && (historic, current) != (&status.historic_version, &status.current_version)
-        {
-            self.amend(name, |status| {
-                (status.historic_version, status.current_version) =
-                    (historic.clone(), current.clone());
-            });
-        }
-    }
-
-    /// Plans the steps unless they failed a moment ago, and gives the setback that they last met.
-    pub(super) fn take_steps(&mut self, name: &str, steps: Vec<Step>) -> Option<Setback> {
-        if steps.is_empty() {
-            self.memory.retries.remove(name);
-            return None;
-        }
-        let retry = self.memory.retries.get(name).map(|retry| (retry.at, self.weigh(retry)));
-        match retry {
-            Some((_, Setback::OfNode(_))) => {}
-            // No node gets past this, so the one that met it must not hold the job open.
-            Some((_, Setback::OfJob(reason))) => return Some(Setback::OfNode(reason)),
-            Some((at, _)) if self.now() < at => self.wake_at(at),
-            _ => {
-                self.memory.busy.insert(name.to_owned());
-                self.plan.steps.push((name.to_owned(), steps));
-            }
-        }
-        retry.map(|(_, setback)| setback)
-    }
-
-    /// A failure that outlasts a timeout while all else works is not passing.
-    fn weigh(&self, retry: &Retry) -> Setback {
-        let patience = self.inputs.terms.timeout.max(TIME_TO_RETURN);
-        let has_lasted = self
-            .inputs
-            .world
-            .sight
-            .since
-            .is_some_and(|in_sight| retry.since.max(in_sight) + patience <= self.now());
-        match &retry.setback {
-            Setback::Passing(reason) if has_lasted => Setback::Lasting(reason.clone()),
-            setback => setback.clone(),
-        }
-    }
-
-    fn keep_time(&mut self, node: &Node, limit: Option<Limit>, reason: &str, outcome: Outcome) {
-        let (now, sight) = (self.now(), self.inputs.world.sight);
-        let timeout = limit.map_or(self.inputs.terms.timeout, |limit| limit.duration);
-        let step = limit.map(|limit| limit.step);
-        let last_step = match step {
-            Some(step) => self.memory.limit_steps.insert(node.name.clone(), step),
-            None => self.memory.limit_steps.remove(&node.name),
-        };
-        if let Some(clock) = self.memory.slots.get_mut(&node.name).filter(|_| step != last_step) {
-            *clock = None;
-        }
-        if !self.memory.has_slot(&node.name) {
-            // The task may have steps that it takes only with a slot.
-            self.wake_at(now);
-        }
-        let since = *self
-            .memory
-            .slots
-            .entry(node.name.clone())
-            .or_default()
-            .get_or_insert(now - sight.lost_for);
-        self.tell(&node.name, reason);
-        let Some(in_sight) = sight.since else {
-            return;
-        };
-        let deadline =
-            (since + sight.lost_for + timeout).max(in_sight + timeout.min(TIME_TO_RETURN));
-        let lists = Lists { pods: true, nodes: self.inputs.task.disrupts() };
-        if !self.memory.busy.contains(&node.name) && self.has_surely_passed(deadline, lists) {
-            let limit = match limit {
-                Some(Limit { name, .. }) => format!("no result within {name}"),
-                None => format!("no result within timeoutSeconds ({})", timeout.as_secs()),
-            };
-            let parts = [
-                limit.as_str(),
-                if node.is_ready() { "" } else { "the node is not Ready" },
-                reason,
-            ];
-            self.end(
-                node,
-                outcome,
-                &parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "),
-            );
-        }
-    }
-
     fn set_aside(&mut self, candidate: Candidate<'a>, parked: Option<String>) -> Option<Idle<'a>> {
         let node = candidate.node;
         let (name, fence) = (node.name.as_str(), self.inputs.world.fence);
@@ -324,70 +187,9 @@ impl<'a, T: Task> Pass<'a, T> {
         self.tell(name, &reason);
         Some(idle)
     }
-
-    fn lose(&mut self, name: &str) {
-        // After a restart, nobody knows which of the running nodes had a slot.
-        let may_have_had_slot =
-            !self.memory.has_surveyed && self.node_status(name).state == NodeState::Running;
-        let (outcome, reason) =
-            match (self.memory.has_slot(name) || may_have_had_slot, self.inputs.task.disrupts()) {
-                // The work may be why it was deleted.
-                (true, true) => (Outcome::TimedOut, "the node was deleted during the work"),
-                (true, false) => (Outcome::Absent, "the node was deleted during the work"),
-                (false, _) => (Outcome::Absent, "the node was deleted"),
-            };
-        self.close(name, outcome, reason);
-    }
-
-    fn end(&mut self, node: &Node, outcome: Outcome, reason: &str) {
-        if outcome.was_worked_on() {
-            let mut items = self.inputs.task.items(&self.at(node));
-            for failure in items.iter_mut().filter_map(|item| item.failure.as_mut()) {
-                *failure = text::clip(failure, LONGEST_ITEM_REASON);
-            }
-            self.amend(&node.name, |status| status.items = items);
-        }
-        self.close(&node.name, outcome, reason);
-    }
-
-    pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: &str) {
-        self.memory.forget(name);
-        self.note_end_of_change(name, outcome);
-        self.note_end_of_writing(name, outcome);
-        // It may have been the last of a wave that was looked at before.
-        self.wake_at(self.now());
-        self.report(name, NodeEvent::Ended(outcome, text::clip(reason, LONGEST_REASON)));
-        if outcome.is_failure() {
-            self.plan.failed.push(name.to_owned());
-        }
-    }
-
-    /// Fails a node after all, if it had succeeded.
-    pub(super) fn relapse(&mut self, name: &str, reason: &str) {
-        if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
-            self.note_end_of_change(name, Outcome::Failed);
-            self.report(name, NodeEvent::Relapsed(reason.to_owned()));
-            self.plan.failed.push(name.to_owned());
-        }
-    }
-
-    fn tell(&mut self, name: &str, reason: &str) {
-        if self.node_status(name).reason != reason {
-            self.report(name, NodeEvent::Waiting(text::clip(reason, LONGEST_REASON)));
-        }
-    }
-
-    fn amend(&mut self, name: &str, change: impl FnOnce(&mut NodeStatus)) {
-        let mut status = self.node_status(name).clone();
-        change(&mut status);
-        let updated =
-            self.inputs.task.update_node_status(self.status, status, self.inputs.world.now);
-        self.plan.faults.extend(updated.err());
-        self.memory.note_change(name, self.status.revision());
-    }
 }
 
-fn short_room(disk: Option<Disk>) -> Option<u64> {
+pub(super) fn short_room(disk: Option<Disk>) -> Option<u64> {
     match disk? {
         Disk::Short { room } => Some(room),
         Disk::Silent | Disk::Writing { .. } | Disk::Written { .. } | Disk::Unmeasured => None,

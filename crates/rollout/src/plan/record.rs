@@ -1,0 +1,117 @@
+//! Writes what happens to a node into the status.
+
+use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome};
+use nodeward_core::{Node, text};
+
+use super::Pass;
+use super::observe::short_room;
+use crate::{Observation, Progress, Task};
+
+/// Room for an agent's last log lines.
+const LONGEST_REASON: usize = 2048;
+const LONGEST_ITEM_REASON: usize = 512;
+
+impl<T: Task> Pass<'_, T> {
+    /// Records that the node has started, and the stages and versions that it reports.
+    pub(super) fn record(&mut self, node: &Node, observation: &Observation) {
+        let name = node.name.as_str();
+        if self.node_status(name).state == NodeState::Pending {
+            let has_started = match &observation.progress {
+                Progress::Working(_) | Progress::Untimed(_) => true,
+                Progress::Ended(outcome, _) => outcome.was_worked_on(),
+                Progress::Ready | Progress::Parked(_) => {
+                    self.is_running()
+                        && short_room(observation.disk).is_none()
+                        && (self.inputs.pods.contains_key(name) || !observation.stages.is_empty())
+                }
+            };
+            if has_started {
+                self.report(name, NodeEvent::Started);
+            }
+        }
+        if self.node_status(name).state == NodeState::Running {
+            for (stage, failure) in &observation.stages {
+                match failure {
+                    Some(reason) => self.report(
+                        name,
+                        NodeEvent::Failed(*stage, text::clip(reason, LONGEST_REASON)),
+                    ),
+                    None if self
+                        .node_status(name)
+                        .has_reached(*stage, self.inputs.task.stages()) => {}
+                    None => self.report(name, NodeEvent::Passed(*stage)),
+                }
+            }
+        }
+        let status = self.node_status(name);
+        if let Some((historic, current)) = &observation.versions
+            && (historic, current) != (&status.historic_version, &status.current_version)
+        {
+            self.amend(name, |status| {
+                (status.historic_version, status.current_version) =
+                    (historic.clone(), current.clone());
+            });
+        }
+    }
+
+    pub(super) fn lose(&mut self, name: &str) {
+        // After a restart, nobody knows which of the running nodes had a slot.
+        let may_have_had_slot =
+            !self.memory.has_surveyed && self.node_status(name).state == NodeState::Running;
+        let (outcome, reason) =
+            match (self.memory.has_slot(name) || may_have_had_slot, self.inputs.task.disrupts()) {
+                // The work may be why it was deleted.
+                (true, true) => (Outcome::TimedOut, "the node was deleted during the work"),
+                (true, false) => (Outcome::Absent, "the node was deleted during the work"),
+                (false, _) => (Outcome::Absent, "the node was deleted"),
+            };
+        self.close(name, outcome, reason);
+    }
+
+    pub(super) fn end(&mut self, node: &Node, outcome: Outcome, reason: &str) {
+        if outcome.was_worked_on() {
+            let mut items = self.inputs.task.items(&self.at(node));
+            for failure in items.iter_mut().filter_map(|item| item.failure.as_mut()) {
+                *failure = text::clip(failure, LONGEST_ITEM_REASON);
+            }
+            self.amend(&node.name, |status| status.items = items);
+        }
+        self.close(&node.name, outcome, reason);
+    }
+
+    pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: &str) {
+        self.memory.forget(name);
+        self.note_end_of_change(name, outcome);
+        self.note_end_of_writing(name, outcome);
+        // It may have been the last of a wave that was looked at before.
+        self.wake_at(self.now());
+        self.report(name, NodeEvent::Ended(outcome, text::clip(reason, LONGEST_REASON)));
+        if outcome.is_failure() {
+            self.plan.failed.push(name.to_owned());
+        }
+    }
+
+    /// Fails a node after all, if it had succeeded.
+    pub(super) fn relapse(&mut self, name: &str, reason: &str) {
+        if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
+            self.note_end_of_change(name, Outcome::Failed);
+            self.report(name, NodeEvent::Relapsed(reason.to_owned()));
+            self.plan.failed.push(name.to_owned());
+        }
+    }
+
+    pub(super) fn tell(&mut self, name: &str, reason: &str) {
+        if self.node_status(name).reason != reason {
+            self.report(name, NodeEvent::Waiting(text::clip(reason, LONGEST_REASON)));
+        }
+    }
+
+    fn amend(&mut self, name: &str, change: impl FnOnce(&mut NodeStatus)) {
+        let mut status = self.node_status(name).clone();
+        change(&mut status);
+        let updated =
+            self.inputs.task.update_node_status(self.status, status, self.inputs.world.now);
+        self.plan.faults.extend(updated.err());
+        self.memory.note_change(name, self.status.revision());
+    }
+}

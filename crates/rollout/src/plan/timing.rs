@@ -1,0 +1,106 @@
+//! How long a node may take: the retries of its steps, and its timeout.
+
+use nodeward_core::Node;
+use nodeward_core::task::Outcome;
+
+use super::memory::Retry;
+use super::{Lists, Pass, Setback, TIME_TO_RETURN};
+use crate::{Limit, Step, Task};
+
+impl<T: Task> Pass<'_, T> {
+    /// Whether the node has a slot, and its very first steps have yet to succeed.
+    pub(super) fn has_never_begun(&self, name: &str) -> bool {
+        let is_retried =
+            |retry: &Retry| matches!(retry.setback, Setback::Passing(_) | Setback::Lasting(_));
+        self.memory.retries.get(name).is_some_and(is_retried)
+            && !self.inputs.pods.contains_key(name)
+            && self.node_status(name).actions.is_empty()
+    }
+
+    /// Plans the steps unless they failed a moment ago, and gives the setback that they last met.
+    pub(super) fn take_steps(&mut self, name: &str, steps: Vec<Step>) -> Option<Setback> {
+        if steps.is_empty() {
+            self.memory.retries.remove(name);
+            return None;
+        }
+        let retry = self.memory.retries.get(name).map(|retry| (retry.at, self.weigh(retry)));
+        match retry {
+            Some((_, Setback::OfNode(_))) => {}
+            // No node gets past this, so the one that met it must not hold the job open.
+            Some((_, Setback::OfJob(reason))) => return Some(Setback::OfNode(reason)),
+            Some((at, _)) if self.now() < at => self.wake_at(at),
+            _ => {
+                self.memory.busy.insert(name.to_owned());
+                self.plan.steps.push((name.to_owned(), steps));
+            }
+        }
+        retry.map(|(_, setback)| setback)
+    }
+
+    /// A failure that outlasts a timeout while all else works is not passing.
+    fn weigh(&self, retry: &Retry) -> Setback {
+        let patience = self.inputs.terms.timeout.max(TIME_TO_RETURN);
+        let has_lasted = self
+            .inputs
+            .world
+            .sight
+            .since
+            .is_some_and(|in_sight| retry.since.max(in_sight) + patience <= self.now());
+        match &retry.setback {
+            Setback::Passing(reason) if has_lasted => Setback::Lasting(reason.clone()),
+            setback => setback.clone(),
+        }
+    }
+
+    pub(super) fn keep_time(
+        &mut self,
+        node: &Node,
+        limit: Option<Limit>,
+        reason: &str,
+        outcome: Outcome,
+    ) {
+        let (now, sight) = (self.now(), self.inputs.world.sight);
+        let timeout = limit.map_or(self.inputs.terms.timeout, |limit| limit.duration);
+        let step = limit.map(|limit| limit.step);
+        let last_step = match step {
+            Some(step) => self.memory.limit_steps.insert(node.name.clone(), step),
+            None => self.memory.limit_steps.remove(&node.name),
+        };
+        if let Some(clock) = self.memory.slots.get_mut(&node.name).filter(|_| step != last_step) {
+            *clock = None;
+        }
+        if !self.memory.has_slot(&node.name) {
+            // The task may have steps that it takes only with a slot.
+            self.wake_at(now);
+        }
+        let since = *self
+            .memory
+            .slots
+            .entry(node.name.clone())
+            .or_default()
+            .get_or_insert(now - sight.lost_for);
+        self.tell(&node.name, reason);
+        let Some(in_sight) = sight.since else {
+            return;
+        };
+        let deadline =
+            (since + sight.lost_for + timeout).max(in_sight + timeout.min(TIME_TO_RETURN));
+        let lists = Lists { pods: true, nodes: self.inputs.task.disrupts() };
+        if !self.memory.busy.contains(&node.name) && self.has_surely_passed(deadline, lists) {
+            let limit = match limit {
+                Some(Limit { name, .. }) => format!("no result within {name}"),
+                None => format!("no result within timeoutSeconds ({})", timeout.as_secs()),
+            };
+            let parts = [
+                limit.as_str(),
+                if node.is_ready() { "" } else { "the node is not Ready" },
+                reason,
+            ];
+            self.end(
+                node,
+                outcome,
+                &parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "),
+            );
+        }
+    }
+}
