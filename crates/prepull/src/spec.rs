@@ -110,15 +110,23 @@ pub(crate) fn pull_policy(job: &Job) -> Result<Option<&'static str>, String> {
 
 pub(crate) fn disk_guard(job: &Job) -> Result<Option<DiskGuard>, String> {
     // A bare number is more likely meant in some larger unit than in bytes.
-    let size = |given: &str| {
-        let size = given.parse::<ByteSize>().ok().filter(|_| given.ends_with(char::is_alphabetic));
-        size.map(|size| size.as_u64()).ok_or_else(|| {
+    let size = |text: &str| {
+        let size = text.parse::<ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
+        size.map(|size| size.as_u64())
+    };
+    let parse = |given: &str| {
+        let guard = match given.strip_suffix('+') {
+            Some(least) => size(least).map(DiskGuard::LeastSize),
+            None => size(given).map(DiskGuard::KnownSize),
+        };
+        guard.ok_or_else(|| {
             let given = text::clip(given, 40);
             format!("the annotation {IMAGES_SIZE_ANNOTATION} is {given:?}, and must be a size such as 1200Mi")
         })
     };
-    let known_size = job.annotation(IMAGES_SIZE_ANNOTATION).map(size).transpose()?;
-    Ok((!job.switch(ALLOW_LOW_DISK_ANNOTATION)?).then_some(DiskGuard { known_size }))
+    let guard =
+        job.annotation(IMAGES_SIZE_ANNOTATION).map_or(Ok(DiskGuard::LeastSize(0)), parse)?;
+    Ok((!job.switch(ALLOW_LOW_DISK_ANNOTATION)?).then_some(guard))
 }
 
 fn images(entries: &[String]) -> Result<Vec<String>, String> {

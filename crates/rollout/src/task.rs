@@ -151,11 +151,13 @@ pub struct Digest {
     pub value: String,
 }
 
-/// How a job keeps from filling disks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct DiskGuard {
-    /// The size of the work in bytes, if it is known before any node has shown it.
-    pub known_size: Option<u64>,
+/// What a job that must fill no disk knows of its work's size, in bytes, before any node has shown it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DiskGuard {
+    /// Nodes with little room need not wait for another to show the size.
+    KnownSize(u64),
+    /// A node with less room is refused. Other nodes with little room wait for the size.
+    LeastSize(u64),
 }
 
 /// What a node has shown of its disk. Room is what may be written before the kubelet evicts Pods.

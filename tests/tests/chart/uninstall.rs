@@ -27,6 +27,8 @@ async fn an_uninstall_finishes_swaps_and_leaves_nothing_behind() -> Result<()> {
         UpgradeJob::track(&cluster, cluster.object(JOBS, "NodeUpgradeJob", "upgrade")).await?;
     upgrade.says("swapping", "settling").await?;
     upgrade.says("draining", "PodDisruptionBudget").await?;
+    let draining = cluster.object("v1", "Node", "draining");
+    assert_eq!(draining.get().await?["spec"]["unschedulable"], true);
     eventually("the logins are copied", async || {
         let copies = cluster.list("v1", "Secret", "nodeward.dev/job-uid").await?;
         ensure!(copies.len() == 3, "there are {}", copies.len());
@@ -38,7 +40,7 @@ async fn an_uninstall_finishes_swaps_and_leaves_nothing_behind() -> Result<()> {
         let job = cluster.object("batch/v1", "Job", "nodeward/nodeward-uninstall");
         let mut hook = run_pod_of(&cluster, &job.wait_until("it exists", |_| true).await?).await?;
         upgrade.tells("paused").await?;
-        upgrade.leaves("draining", "v1.33.4").await?;
+        draining.wait_until("it is uncordoned", |it| it["spec"]["unschedulable"].is_null()).await?;
         runner.set_frozen(false);
         let deployment = cluster.object("apps/v1", "Deployment", "nodeward/nodeward");
         deployment.wait_until("it is stopped", |it| it["spec"]["replicas"] == 0).await?;

@@ -108,7 +108,7 @@ async fn a_credential_is_copied_for_the_life_of_its_job_and_shown_nowhere() -> R
     assert!(job.owned("Secret").await?.is_empty() && job.runs().is_empty());
     name_registry(&world, "shop/flat", "a.example").await?;
 
-    for name in ["flat", "both"] {
+    for (name, progress) in [("flat", "1 running"), ("both", "another job's pull on private-0")] {
         let expected = json!({"auths": {"a.example": login}});
         let job = world.job(name, using(&format!("shop/{name}"))).await?;
         let copy = job.until_it_owns("Secret", 1).await?.remove(0);
@@ -117,7 +117,7 @@ async fn a_credential_is_copied_for_the_life_of_its_job_and_shown_nowhere() -> R
             ("nodeward", "kubernetes.io/dockerconfigjson")
         );
         assert_eq!(config_in(&copy)?, expected);
-        job.says("1 running").await?;
+        job.says(progress).await?;
     }
     let flat = world.track(world.object(NEWER, KIND, "flat")).await?;
     flat.delete().await?;

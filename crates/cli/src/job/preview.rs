@@ -73,8 +73,8 @@ impl Planner<'_> {
         };
         let disks = match prepull.disk_guard() {
             None => "not checked, so a pull may have Pods evicted".to_owned(),
-            Some(DiskGuard { known_size: Some(size) }) => refused(&ByteSize(size).to_string()),
-            Some(DiskGuard { known_size: None }) => format!(
+            Some(DiskGuard::KnownSize(size)) => refused(&ByteSize(size).to_string()),
+            Some(DiskGuard::LeastSize(_)) => format!(
                 "{}. Nodes with room show the size first, unless {IMAGES_SIZE_ANNOTATION} gives it",
                 refused("the images")
             ),

@@ -1,13 +1,15 @@
 //! What the runner's measurements of a node's disk mean.
 
-use bytesize::{ByteSize, GIB};
-use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, ContainerState, Disk, Findings, TaskPod};
+use bytesize::{ByteSize, GIB, MIB};
+use nodeward_rollout::{
+    ALLOW_LOW_DISK_ANNOTATION, ContainerState, Disk, DiskGuard, Findings, TaskPod,
+};
 use nodeward_runner::Space;
 
 use super::pod::MEASURE_CONTAINER;
 
 /// A node with this much room need not wait until the images' size is known.
-pub(super) const AMPLE_ROOM: u64 = 10 * GIB;
+const AMPLE_ROOM: u64 = 10 * GIB;
 /// A kubelet with a stricter threshold than the default may find a disk this full too full.
 const TIGHT_PERCENT: u64 = 80;
 
@@ -39,6 +41,19 @@ impl Measurement {
 pub(super) fn room_for_first_pod(findings: &Findings) -> u64 {
     let least = if findings.is_size_known() { 0 } else { AMPLE_ROOM };
     findings.room_needed().max(least)
+}
+
+/// The annotation's value for a later job, or `None` if the findings add nothing to what is `stated`.
+pub(super) fn size_to_pass_on(stated: Option<DiskGuard>, findings: &[Findings]) -> Option<String> {
+    let size = findings.iter().map(|findings| findings.room_to_pass_on(AMPLE_ROOM)).max()?;
+    let mebibytes = size.div_ceil(MIB);
+    match stated {
+        _ if findings.iter().any(Findings::is_size_known) => Some(format!("{mebibytes}Mi")),
+        Some(DiskGuard::LeastSize(least)) if size > least.max(MIB) => {
+            Some(format!("{mebibytes}Mi+"))
+        }
+        _ => None,
+    }
 }
 
 pub(super) fn written(before: Space, after: Space) -> Disk {

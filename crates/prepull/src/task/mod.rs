@@ -67,10 +67,8 @@ pub fn inherited_annotations<'a>(
     ];
     let mut annotations = job.annotations.clone();
     annotations.retain(|key, _| kept.contains(&key.as_str()));
-    let findings =
-        earlier.into_iter().filter_map(Findings::stored_in).filter(Findings::is_size_known);
-    if let Some(size) = findings.map(|findings| findings.room_to_pass_on(disk::AMPLE_ROOM)).max() {
-        let size = format!("{}Mi", size.div_ceil(bytesize::MIB));
+    let findings: Vec<_> = earlier.into_iter().filter_map(Findings::stored_in).collect();
+    if let Some(size) = disk::size_to_pass_on(spec::disk_guard(job).ok().flatten(), &findings) {
         annotations.insert(IMAGES_SIZE_ANNOTATION.to_owned(), size);
     }
     annotations
@@ -83,7 +81,7 @@ impl Prepull {
             spec: Spec::parse(fields)?,
             job_uid: String::new(),
             pull_policy: None,
-            disk_guard: Some(DiskGuard::default()),
+            disk_guard: Some(DiskGuard::LeastSize(0)),
             runner_image: String::new(),
             runner_login: None,
             passwords: None,

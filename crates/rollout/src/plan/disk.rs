@@ -8,11 +8,12 @@ use nodeward_core::{Node, text};
 
 use super::{Pass, TIME_TO_RETURN, Wait};
 use crate::findings::ENOUGH_SAMPLES;
-use crate::{Disk, Observation, Progress, Task};
+use crate::{Disk, DiskGuard, Observation, Progress, Task};
 
 /// While `"true"`, a job pulls whatever that does to a node's disk.
 pub const ALLOW_LOW_DISK_ANNOTATION: &str = "nodeward.dev/allow-low-disk";
 /// What a job's images take on a node's disk, such as `1200Mi`, if that is known beforehand.
+/// `1200Mi+` says that they take at least so much.
 pub const IMAGES_SIZE_ANNOTATION: &str = "nodeward.dev/images-size";
 /// The kubelet samples its disk, and then reports, about every 10 s each.
 const WATCHED_FOR: SignedDuration = SignedDuration::from_secs(60);
@@ -67,10 +68,13 @@ impl<T: Task> Pass<'_, T> {
     }
 
     pub(super) fn take_known_size(&mut self) {
-        if let Some(size) = self.inputs.task.disk_guard().and_then(|guard| guard.known_size) {
-            let disk = &mut self.memory.findings.disk;
-            (disk.size, disk.samples) = (disk.size.max(size), ENOUGH_SAMPLES);
-        }
+        let (size, samples) = match self.inputs.task.disk_guard() {
+            Some(DiskGuard::KnownSize(size)) => (size, ENOUGH_SAMPLES),
+            Some(DiskGuard::LeastSize(size)) => (size, 0),
+            None => return,
+        };
+        let disk = &mut self.memory.findings.disk;
+        (disk.size, disk.samples) = (disk.size.max(size), disk.samples.max(samples));
     }
 
     /// For a node that gets or has a slot. Returns whether its work has brought disk pressure.

@@ -12,6 +12,7 @@ use crate::pods::samples::{killed, pod, reported};
 fn upgrade(spec: &Value, annotations: &Value) -> Upgrade {
     let mut job = json!({"metadata": {"name": "job", "uid": "uid", "annotations": annotations}, "spec": spec});
     (job["spec"]["version"], job["spec"]["image"]) = (json!("v1.34.3"), json!("a.io/p"));
+    job["spec"]["imageDigestGatter"] = json!({"amd64": format!("sha256:{}", "0".repeat(64))});
     Upgrade::for_preview(&serde_json::from_str(&job.to_string()).unwrap(), "v1.34.0").unwrap()
 }
 
@@ -20,7 +21,7 @@ fn node() -> Node {
         "metadata": {"name": "a", "resourceVersion": "7"},
         "status": {
             "conditions": [{"type": "Ready", "status": "True"}],
-            "nodeInfo": {"kubeletVersion": "v1.33.4", "operatingSystem": "linux"},
+            "nodeInfo": {"kubeletVersion": "v1.33.4", "operatingSystem": "linux", "architecture": "amd64"},
         },
     }))
     .unwrap()
@@ -48,6 +49,15 @@ fn only_a_recent_check_from_this_boot_leads_to_a_claim() {
     assert_eq!(next(&upgrade, &node, &checked, 3600), "create check-1");
     node.boot_id = "another".into();
     assert_eq!(next(&upgrade, &node, &checked, 60), "create check-1");
+}
+
+#[test]
+fn a_payload_whose_digest_nobody_knows_is_not_installed() {
+    let job = json!({"metadata": {}, "spec": {"version": "v1.34.3", "image": "a.io/p"}});
+    let job = serde_json::from_str(&job.to_string()).unwrap();
+    let upgrade = Upgrade::for_preview(&job, "v1.34.0").unwrap();
+    let next = next(&upgrade, &node(), &[pod(FINAL_CHECK, 0, &reported(&Report::Checked))], 60);
+    assert!(next.starts_with("Ended(Failed") && next.contains("reports no digest"), "{next}");
 }
 
 #[test]
