@@ -83,7 +83,8 @@ async fn a_bad_image_fails_alone_and_at_once(cluster: &Installation) -> Result<(
     registry.push_layout("foreign:1", layout.path()).await?;
 
     let images = [&good[0], &missing, &foreign, &good[1]];
-    let template = json!({"nodeNames": NODES, "concurrency": 2, "images": images, "retryTimes": 1});
+    // One node may wait for another job's pull, and must not find this job halted.
+    let template = json!({"nodeNames": NODES, "concurrency": 2, "images": images, "retryTimes": 1, "failureTolerate": "1"});
     let job = job::run(cluster, "some-bad", template).await?;
     for node in NODES {
         job.assert_pulled(node, &good);

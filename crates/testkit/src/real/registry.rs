@@ -108,12 +108,14 @@ impl Registry {
         read_log(&self.site.logs.join(format!("{}.log", self.name())))
     }
 
-    /// The user of each login that it has been offered, right or wrong, in order.
+    /// The user of each login that a node has offered it, right or wrong, in order.
     pub fn logins(&self) -> Vec<String> {
         let user = |line: &str| {
             let entry: Value = serde_json::from_str(line).ok()?;
+            entry["http.request.useragent"].as_str().filter(|agent| !agent.starts_with("crane"))?;
             let user = match entry["msg"].as_str()? {
-                "authorized request" => entry["auth.user.name"].as_str(),
+                // The line names no user, and there is only one.
+                "authorized request" => self.credentials().map(|(user, _)| user),
                 other => other.strip_prefix("error authenticating user")?.split('"').nth(1),
             };
             user.map(str::to_owned)
