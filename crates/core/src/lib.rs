@@ -56,7 +56,7 @@ mod supervise;
 pub mod task;
 pub mod text;
 
-pub use api::{ApiError, Endpoint, Kind, Query};
+pub use api::{ApiError, Endpoint, FIELD_MANAGER, Kind, Query};
 pub use async_trait::async_trait;
 pub use backoff::Backoff;
 pub use cache::{Cache, Change, Changes, Objects};

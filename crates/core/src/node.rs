@@ -38,6 +38,8 @@ pub struct Node {
     pub departing: bool,
     /// Its first condition of type `Ready`.
     pub ready: Option<ReadyCondition>,
+    /// The types of the conditions that nodeward has set on it.
+    pub own_conditions: Vec<String>,
     /// Whether its `DiskPressure` condition is `True`.
     pub has_disk_pressure: bool,
     /// `status.nodeInfo.kubeletVersion`, which need not parse.
@@ -98,6 +100,8 @@ impl From<wire::Node> for Node {
             .conditions
             .iter()
             .any(|condition| condition.r#type == "DiskPressure" && condition.rest.status == "True");
+        let types = status.conditions.iter().map(|condition| &condition.r#type);
+        let own_conditions = types.filter(|name| name.starts_with("Nodeward")).cloned().collect();
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
         let internal =
             status.addresses.into_iter().filter(|address| address.r#type == "InternalIP");
@@ -113,6 +117,7 @@ impl From<wire::Node> for Node {
             unschedulable: spec.unschedulable,
             departing: tainted || metadata.deletion_timestamp.is_some(),
             ready: ready.map(|condition| condition.rest),
+            own_conditions,
             has_disk_pressure,
             kubelet_version: status.node_info.kubelet_version,
             operating_system: status.node_info.operating_system,

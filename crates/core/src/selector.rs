@@ -6,11 +6,13 @@ use std::str::FromStr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
 use kube::core::SelectorExt;
+use serde::{Deserialize, Serialize};
 
 use crate::text::{is_label_key, is_label_value};
 
 /// A checked label selector. The default matches everything.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "LabelSelector", into = "LabelSelector")]
 pub struct Selector {
     source: LabelSelector,
     compiled: kube::core::Selector,
@@ -36,6 +38,12 @@ impl Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.compiled.fmt(f)
+    }
+}
+
+impl From<Selector> for LabelSelector {
+    fn from(selector: Selector) -> Self {
+        selector.source
     }
 }
 

@@ -2,8 +2,8 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::Kind;
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::{Layout, POLICY_KIND, Shape, policy, status};
@@ -60,31 +60,34 @@ pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceD
     )
 }
 
-fn common_fields() -> [(&'static str, Value); 5] {
+pub(crate) fn label_selector(_: &mut SchemaGenerator) -> Schema {
     let texts = json!({"type": "array", "items": {"type": "string"}});
-    let count = |description| json!({"type": "integer", "minimum": 0, "maximum": u32::MAX, "description": description});
     let operator = json!({"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]});
+    json_schema!({
+        "type": "object",
+        "x-kubernetes-map-type": "atomic",
+        "properties": {
+            "matchLabels": {"type": "object", "additionalProperties": {"type": "string"}},
+            "matchExpressions": {"type": "array", "items": {
+                "type": "object",
+                "required": ["key", "operator"],
+                "properties": {"key": {"type": "string"}, "operator": operator, "values": texts},
+            }},
+        },
+    })
+}
+
+fn common_fields() -> [(&'static str, Value); 5] {
+    let mut selector = label_selector(&mut SchemaGenerator::default()).to_value();
+    selector["description"] =
+        json!("Selects the nodes when the job starts. Set this or nodeNames.");
+    let count = |description| json!({"type": "integer", "minimum": 0, "maximum": u32::MAX, "description": description});
     [
         (
             "nodeNames",
             json!({"type": "array", "items": {"type": "string"}, "description": "The nodes, in order. Set this or labelSelector."}),
         ),
-        (
-            "labelSelector",
-            json!({
-                "type": "object",
-                "description": "Selects the nodes when the job starts. Set this or nodeNames.",
-                "x-kubernetes-map-type": "atomic",
-                "properties": {
-                    "matchLabels": {"type": "object", "additionalProperties": {"type": "string"}},
-                    "matchExpressions": {"type": "array", "items": {
-                        "type": "object",
-                        "required": ["key", "operator"],
-                        "properties": {"key": {"type": "string"}, "operator": operator, "values": texts},
-                    }},
-                },
-            }),
-        ),
+        ("labelSelector", selector),
         (
             "concurrency",
             count(

@@ -1,9 +1,8 @@
-//! What the upgrade controller and `nodeward-runner`, the program on the node, say to each other.
+//! The upgrade of one host, and what the controller and `nodeward-runner` say to each other about it.
 //!
 //! A task Pod carries a [`Request`] as its last argument, and the runner answers with a [`Report`]
 //! in the container's termination message. The runner has no other way to reach the cluster, and
-//! holds no credential. Depend on this crate with `default-features = false` to leave the program
-//! out.
+//! holds no credential. With `default-features = false` this crate holds only those types.
 //!
 //! ```
 //! use nodeward_runner::{Action, Report, Request, Verdict};
@@ -13,13 +12,25 @@
 //! assert_eq!(Report::decode(r#"{"result":"committed"}"#), Some(Report::Committed));
 //! # Ok::<(), serde_json::Error>(())
 //! ```
+//!
+//! The feature `transaction` adds the upgrade itself, which reaches its machine only through the
+//! trait `Host`. The program implements that for Linux, and the feature `simulation` in memory.
 
+#[cfg(feature = "transaction")]
+pub mod host;
 mod profile;
 mod report;
 mod request;
+#[cfg(any(feature = "simulation", all(test, feature = "transaction")))]
+pub mod simulation;
 mod space;
+#[cfg(feature = "transaction")]
+pub mod transaction;
 
-pub use profile::{Backup, Health, Hooks, HttpGet, InvalidProfile, PayloadFile, Profile, Trial};
-pub use report::{Failure, Report, Step};
+pub use profile::{
+    Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, MovedBy, PayloadFile, Profile,
+    Rehearsal, Restore, Trial,
+};
+pub use report::{Failure, RECOVERY_COMMAND, Report, Step};
 pub use request::{Action, Check, Request, Resource, Verdict};
 pub use space::Space;

@@ -18,11 +18,17 @@ pub struct Profile {
     /// Other files to install from the payload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<PayloadFile>,
-    /// Files on the node that a rollback puts back as they were. They are copied while the agent is stopped.
+    /// The files that the agent reads as it starts. A rollback always puts them back. Absent for a kubelet or edgecore, those of the built-in profile.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub config: Vec<ConfigFile>,
+    /// Other files on the node that a rollback puts back as they were. They are copied while the agent is stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backup: Vec<Backup>,
     /// A harmless run of the new agent, which shows that it can run on the node.
     pub trial: Trial,
+    /// How to read a start of the new agent in a sandbox. Absent for a kubelet or edgecore with no beforeStart hook, that of the built-in profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Rehearsal>,
     /// Commands to run on the node, as root and without a shell.
     #[serde(default)]
     pub hooks: Hooks,
@@ -48,8 +54,65 @@ pub struct PayloadFile {
     pub optional: bool,
 }
 
+/// Files that the agent reads as it starts. A node may lack them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct ConfigFile {
+    /// A regular file on the node. Its last component may hold one `*`.
+    pub path: String,
+    /// The agent's flag that puts it elsewhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_by: Option<MovedBy>,
+    /// Whether the agent itself writes it within 30 s of its start.
+    #[serde(default)]
+    pub rewritten_at_start: bool,
+}
+
+/// A setting of the running agent, whose value takes the place of the start of a path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct MovedBy {
+    /// A flag such as `--root-dir`, or a dotted key in the first config file, which must be YAML or JSON.
+    pub setting: String,
+    /// The start of the path that the value replaces.
+    pub default: String,
+}
+
+/// When a rollback puts a file back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub enum Restore {
+    /// Before the old agent is started.
+    #[default]
+    Always,
+    /// Only if the old agent is not healthy on the file as it is.
+    IfNeeded,
+}
+
+/// What the agent prints when it is started with no container runtime and no network.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Rehearsal {
+    /// Texts that show that it has got past its configuration.
+    pub accepted: Vec<String>,
+    /// Texts with which it rejects its configuration and exits. With none, there is no rehearsal.
+    pub rejected: Vec<String>,
+    /// How long it may run. Default `20s`.
+    #[schemars(with = "String")]
+    pub within: SignedDuration,
+}
+
+impl Default for Rehearsal {
+    fn default() -> Self {
+        Self { accepted: Vec::new(), rejected: Vec::new(), within: seconds::<20>() }
+    }
+}
+
 /// Files to back up.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Backup {
     /// A regular file on the node. Its last component may hold one `*`.
@@ -57,6 +120,12 @@ pub struct Backup {
     /// Whether a node may lack it. A rollback removes it if it has appeared since the backup.
     #[serde(default)]
     pub optional: bool,
+    /// The agent's setting that puts it elsewhere.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_by: Option<MovedBy>,
+    /// `IfNeeded` tries the old agent on the file as it is first. Default `Always`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<Restore>,
 }
 
 /// A run of the new agent that must exit with status 0 and change nothing.
@@ -152,13 +221,31 @@ impl Profile {
             return Some(format!("unit {unit:?} is not a service name such as kubelet.service"));
         }
         let installed = self.files.iter().flat_map(|file| [&file.from, &file.to]);
-        let saved = || self.backup.iter().map(|backup| &backup.path);
+        let config = self.config.iter().map(|file| (&file.path, &file.moved_by));
+        let backup = self.backup.iter().map(|file| (&file.path, &file.moved_by));
+        let entries: Vec<_> = config.chain(backup).collect();
+        let saved = || entries.iter().map(|(path, _)| *path);
         let mut paths = iter::once(&self.agent).chain(installed).chain(saved());
         if let Some(path) = paths.find(|path| !is_file_path(path)) {
             return Some(format!("{path:?} is not the absolute path of a file"));
         }
         if let Some(path) = saved().find(|path| !has_simple_wildcard(path)) {
-            return Some(format!("backup {path:?} may hold one *, in its last component only"));
+            return Some(format!("{path:?} may hold one *, in its last component only"));
+        }
+        for (path, moved_by) in &entries {
+            if let Some(MovedBy { default, .. }) = moved_by
+                && !(is_file_path(default) && path.starts_with(default))
+            {
+                return Some(format!("movedBy.default {default:?} is not the start of {path:?}"));
+            }
+        }
+        if let Some(Rehearsal { accepted, rejected, within }) = &self.rehearsal {
+            if accepted.iter().chain(rejected).any(|text| text.trim().is_empty()) {
+                return Some("a text of the rehearsal is empty, so any output would match".into());
+            }
+            if !within.is_positive() || *within > seconds::<300>() {
+                return Some("rehearsal.within must be longer than zero, and at most 5m".into());
+            }
         }
         if self.trial.args.is_empty() {
             return Some("trial.args is empty, so the trial would start a second agent".into());
@@ -222,6 +309,14 @@ mod tests {
             ("agent", json!("bin/a"), "absolute path"),
             ("files", json!([{"from": "/a", "to": "/etc/../b"}]), "absolute path"),
             ("backup", json!([{"path": "/var/*/state"}]), "last component"),
+            ("config", json!([{"path": "a.yaml"}]), "absolute path"),
+            (
+                "backup",
+                json!([{"path": "/a/b", "movedBy": {"setting": "--dir", "default": "/c"}}]),
+                "not the start of",
+            ),
+            ("rehearsal", json!({"rejected": [" "]}), "any output would match"),
+            ("rehearsal", json!({"within": "1h"}), "at most 5m"),
             ("trial", json!({"args": []}), "second agent"),
             ("hooks", json!({"beforeStart": [[]]}), "no program"),
             ("health", json!({"httpGet": {"port": 1, "path": "/a b"}}), "httpGet.path"),

@@ -7,23 +7,43 @@ use serde::{Deserialize, Serialize};
 /// The kubelet cuts a termination message at 4,096 bytes, and JSON can double a text.
 const LONGEST_REASON: usize = 1800;
 
+/// For a person on a node whose rollback has not finished. It tries again, and shows the cause.
+pub const RECOVERY_COMMAND: &str =
+    "sudo systemctl restart nodeward-guard; sudo journalctl -f -n 50 -u nodeward-guard";
+
 /// Where a transaction stands on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "camelCase")]
 pub enum Report {
     /// The payload runs on this machine. Nothing is installed.
-    Checked,
+    Checked {
+        /// What the check could not show, for the operator.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        note: String,
+    },
     /// The new agent is healthy, and is rolled back unless it is confirmed in time.
     Provisional,
     /// The new agent stays.
     Committed,
     /// The old agent was never replaced.
     Unchanged(Failure),
-    /// The old agent was replaced, and is back.
+    /// The old agent was replaced, and is back and healthy.
     RolledBack(Failure),
+    /// The node could not get back to where it was. The reason says what to run there.
+    NeedsAttention(Failure),
 }
 
 impl Report {
+    /// Why the upgrade did not hold, if it did not.
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Unchanged(failure)
+            | Self::RolledBack(failure)
+            | Self::NeedsAttention(failure) => Some(failure),
+            Self::Checked { .. } | Self::Provisional | Self::Committed => None,
+        }
+    }
+
     /// The termination message.
     pub fn encode(&self) -> String {
         serde_json::json!(self).to_string()

@@ -42,6 +42,15 @@ pub struct Check {
     pub resources: Vec<Resource>,
     /// How long after the check an Apply is still admitted.
     pub valid_seconds: u64,
+    /// The version that the Node reports, for the backup's manifest.
+    #[serde(default)]
+    pub from: String,
+    /// Whether to go on with a configuration that the running agent has not started from.
+    #[serde(default)]
+    pub allow_unproven_config: bool,
+    /// Whether the upgrade may fill the disk past the point at which a kubelet evicts Pods.
+    #[serde(default)]
+    pub allow_low_disk: bool,
 }
 
 impl Check {
@@ -52,7 +61,15 @@ impl Check {
         resources: Vec<Resource>,
         valid_seconds: u64,
     ) -> Self {
-        Self { version: version.into(), profile, resources, valid_seconds }
+        Self {
+            version: version.into(),
+            profile,
+            resources,
+            valid_seconds,
+            from: String::new(),
+            allow_unproven_config: false,
+            allow_low_disk: false,
+        }
     }
 }
 
@@ -81,6 +98,15 @@ pub enum Verdict {
 }
 
 impl Request {
+    /// The files of the payload image that it reads.
+    pub fn payload_paths(&self) -> Vec<String> {
+        match &self.action {
+            Action::Check(check) => check.profile.payload_paths(),
+            Action::Apply { payload } => payload.clone(),
+            Action::Settle(_) => Vec::new(),
+        }
+    }
+
     /// A request for one stage of `transaction`.
     pub fn new(transaction: impl Into<String>, action: Action) -> Self {
         Self { transaction: transaction.into(), action }

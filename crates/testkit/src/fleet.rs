@@ -2,6 +2,7 @@
 
 mod behavior;
 mod disk;
+mod host;
 mod kubelet;
 mod node;
 mod pod;

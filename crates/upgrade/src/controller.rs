@@ -9,7 +9,7 @@ use nodeward_rollout::{
 };
 use tokio::sync::{Mutex, watch};
 
-use crate::claim::{self, News, Reconciler};
+use crate::claim::{self, News, Reconciler, Store, Unsaved};
 use crate::profile::{self, Custom, Profiles};
 use crate::task::Surroundings;
 use crate::version::Minor;
@@ -70,11 +70,13 @@ impl Controller for UpgradeController {
             None => None,
         };
         let api_server = watch::Sender::new(api_server_version(context.client()).await?);
+        let unsaved = Unsaved::default();
         let jobs = Jobs {
             surroundings: Surroundings {
                 runner_image: self.runner_image.clone(),
                 rules: self.rules.clone(),
                 api_server: api_server.subscribe(),
+                unsaved: unsaved.clone(),
             },
             runner_login: self.runner_login(&context),
             client: context.client().clone(),
@@ -84,8 +86,11 @@ impl Controller for UpgradeController {
         };
         let engine = Engine::start(&context, jobs, self.options.clone()).await?;
         let claims = Reconciler {
-            nodes: context.nodes().await?,
-            news: News::new(&context, engine.jobs().endpoint()),
+            store: Store {
+                nodes: context.nodes().await?,
+                news: News::new(&context, engine.jobs().endpoint()),
+                unsaved,
+            },
             jobs: engine.jobs(),
             pods: engine.pods(),
             rules: self.rules.clone(),

@@ -6,8 +6,12 @@ use crate::version::{Agent, Minor, Version};
 
 /// The job annotation that, set to `true`, lets a job install an older version.
 pub const ALLOW_DOWNGRADE_ANNOTATION: &str = "nodeward.dev/allow-downgrade";
-/// The job annotation that, set to `true`, lets a kubelet change its minor version under running Pods.
+/// The job annotation that, set to `true`, makes a change that needs a drain under running Pods.
 pub const ALLOW_UNDRAINED_ANNOTATION: &str = "nodeward.dev/allow-undrained";
+/// The job annotation that, set to `true`, goes on with a configuration that no agent has started from.
+pub const ALLOW_UNPROVEN_CONFIG_ANNOTATION: &str = "nodeward.dev/allow-unproven-config";
+/// It is built on Kubernetes 1.31, whose kubelet hashes containers in a new way.
+const EDGECORE_WITH_NEW_HASH: Minor = Minor(1, 22);
 const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 /// How many minor versions a kubelet may be behind the API server.
@@ -55,10 +59,22 @@ fn skew(kubelet: Minor, api_server: Minor) -> Option<String> {
     }
 }
 
-/// Kubernetes supports a kubelet's change of minor version only on a drained node.
+/// Whether the change harms running Pods. [`why_drain`] says how.
 pub(crate) fn needs_drain(node: &Node, target: &Version) -> bool {
     let agent = Agent::of(node);
-    agent.name == Agent::KUBELET && Minor::parse(agent.version) != Some(target.minor())
+    if agent.name == Agent::KUBELET {
+        return Minor::parse(agent.version) != Some(target.minor());
+    }
+    let has_new_hash = |version: &Version| version.minor() >= EDGECORE_WITH_NEW_HASH;
+    agent.release().is_some_and(|current| has_new_hash(&current) != has_new_hash(target))
+}
+
+pub(crate) fn why_drain(node: &Node) -> &'static str {
+    if Agent::of(node).name == Agent::KUBELET {
+        "a kubelet may change its minor version only on a drained node"
+    } else {
+        "edgecore restarts every container of its node when its version crosses v1.22"
+    }
 }
 
 #[cfg(test)]
@@ -91,6 +107,17 @@ mod tests {
         check("v1.22.6-kubeedge-v1.10.0-beta.0.185+95378fb019912a", "v1.10.0", false, None);
         check("v1.28.6-kubeedge-v1.17.0", "v1.16.3", false, Some("is a downgrade"));
         check("v1.28.6-kubeedge-v1.17.0", "v1.16.3", true, None);
+    }
+
+    #[test]
+    fn edgecore_needs_a_drain_only_across_1_22() {
+        let needs = |from: &str, to| {
+            let mut node = Node::default();
+            node.kubelet_version = format!("v1.30.7-kubeedge-{from}");
+            needs_drain(&node, &Version::parse(to).unwrap())
+        };
+        assert!(needs("v1.21.0", "v1.22.0") && needs("v1.23.1", "v1.20.0"));
+        assert!(!needs("v1.20.0", "v1.21.0") && !needs("v1.22.0", "v1.23.0"));
     }
 
     #[test]

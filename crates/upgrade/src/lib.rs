@@ -30,7 +30,9 @@ mod workloads;
 
 pub use confirm::Confirmed;
 pub use controller::UpgradeController;
-pub use guards::{ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION};
+pub use guards::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+};
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
 pub use payload::PayloadRules;
 pub use profile::PROFILE_ANNOTATION;

@@ -12,6 +12,7 @@ use nodeward_runner::{Action, Report, Request};
 use crate::payload;
 
 const RUNNER: &str = "runner";
+const COPIER: &str = "copy-runner";
 const IN_OUR_IMAGE: &str = "/nodeward-runner";
 const SHARED_FOLDER: &str = "/.nodeward";
 /// Reasons for which a container waits although the kubelet has tried to start it.
@@ -63,14 +64,16 @@ pub(crate) fn spec(
         // For the agent's health port, and so that a broken network plugin cannot stop a Settle.
         host_network: Some(true),
         init_containers: payload
-            .map(|_| vec![container("copy-runner", runner_image, &[IN_OUR_IMAGE, "copy", &copy])]),
+            .map(|_| vec![container(COPIER, runner_image, &[IN_OUR_IMAGE, "copy", &copy])]),
         containers: vec![Container {
             security_context: Some(root),
             image_pull_policy: Some(pull_policy.to_owned()),
             ..container(RUNNER, image, &[program, "upgrade", &request.encode()])
         }],
         volumes: payload.map(|_| {
-            let empty_dir = Some(EmptyDirVolumeSource::default());
+            // One on the disk is `noexec` where `/var` is.
+            let medium = Some("Memory".to_owned());
+            let empty_dir = Some(EmptyDirVolumeSource { medium, ..Default::default() });
             vec![Volume { name: RUNNER.to_owned(), empty_dir, ..Volume::default() }]
         }),
         ..PodSpec::default()
@@ -114,12 +117,22 @@ fn trouble(pod: &TaskPod) -> Option<String> {
     if pod.is_deleting {
         return Some("the Pod was deleted".to_owned());
     }
+    // An injected container counts only where it keeps the runner from starting.
+    let is_ours = |name: &str| matches!(name, RUNNER | COPIER);
+    let is_initializing = pod.container(RUNNER).is_some_and(|runner| {
+        matches!(&runner.state, ContainerState::Waiting { reason, .. } if reason == "PodInitializing")
+    });
+    let has_failed_first = is_initializing && pod.phase == "Failed";
     let of_container = pod.containers.iter().find_map(|container| match &container.state {
-        ContainerState::Waiting { reason, message } if STUCK.contains(&reason.as_str()) => {
+        ContainerState::Waiting { reason, message }
+            if STUCK.contains(&reason.as_str())
+                && (is_ours(&container.name) || is_initializing) =>
+        {
             Some(format!("{reason}: {message}"))
         }
         ContainerState::Terminated { exit_code, reason, message, .. }
-            if *exit_code != 0 || container.name == RUNNER =>
+            if container.name == RUNNER
+                || *exit_code != 0 && (is_ours(&container.name) || has_failed_first) =>
         {
             Some(format!("{} ended with status {exit_code} ({reason}): {message}", container.name))
         }
@@ -163,7 +176,41 @@ pub(crate) mod samples {
         json!({"terminated": {"exitCode": 0, "message": report.encode()}})
     }
 
+    pub(crate) fn checked() -> Value {
+        reported(&Report::Checked { note: String::new() })
+    }
+
     pub(crate) fn killed() -> Value {
         json!({"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn beside(sidecar: &Value, runner: &Value, phase: &str) -> Answer {
+        let mut pod = TaskPod::clone(&samples::pod("apply", 0, runner));
+        let mut injected = samples::pod("apply", 0, sidecar).containers[0].clone();
+        injected.name = "proxy".into();
+        pod.containers.insert(0, injected);
+        pod.phase = phase.into();
+        Answer::of(&pod)
+    }
+
+    #[test]
+    fn an_injected_container_counts_only_if_it_keeps_the_runner_from_starting() {
+        let exited = json!({"terminated": {"exitCode": 1}});
+        let unpulled = json!({"waiting": {"reason": "ErrImagePull"}});
+        let initializing = json!({"waiting": {"reason": "PodInitializing"}});
+        for sidecar in [&exited, &unpulled] {
+            assert_eq!(beside(sidecar, &json!({"running": {}}), "Running"), Answer::Running);
+        }
+        assert_eq!(beside(&exited, &initializing, "Pending"), Answer::Pending);
+        let lost = |reason: &str| Answer::Lost(reason.into());
+        assert_eq!(beside(&exited, &initializing, "Failed"), lost("proxy ended with status 1 ()"));
+        assert_eq!(beside(&unpulled, &initializing, "Pending"), lost("ErrImagePull"));
     }
 }

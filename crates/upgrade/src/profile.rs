@@ -3,12 +3,15 @@
 use nodeward_core::{Kind, Lenient, Objects, text};
 use nodeward_runner::Profile;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::version::Agent;
 
 /// The job annotation that names an `UpgradeProfile`, or a built-in one.
 pub const PROFILE_ANNOTATION: &str = "nodeward.dev/profile";
+
+/// What a kubelet, also the one inside edgecore, says once it has taken its configuration.
+const NO_RUNTIME: &str = "validate service connection";
 
 pub(crate) const KIND: Kind = Kind {
     group: "nodeward.dev",
@@ -53,49 +56,105 @@ fn find(name: &str, custom: &Objects<Custom>) -> Result<Profile, String> {
     };
     let valid = spec.clone().and_then(|profile| {
         profile.validate().map_err(|error| error.to_string())?;
-        Ok(profile)
+        Ok(inherit(profile))
     });
     valid.map_err(|error| format!("the UpgradeProfile {name:?} is invalid: {error}"))
 }
 
+/// A profile for an agent that we know gets what it leaves out of the checks before a stop.
+fn inherit(mut profile: Profile) -> Profile {
+    if let Some(built_in) = profile.agent.rsplit('/').next().and_then(built_in) {
+        if profile.config.is_empty() {
+            profile.config = built_in.config;
+        }
+        // The hook may be what makes the configuration valid.
+        if profile.rehearsal.is_none() && profile.hooks.before_start.is_empty() {
+            profile.rehearsal = built_in.rehearsal;
+        }
+    }
+    profile
+}
+
 fn built_in(name: &str) -> Option<Profile> {
-    let optional = |path: &str| json!({"path": path, "optional": true});
     let profile = match name {
-        Agent::KUBELET => json!({
-            "unit": "kubelet.service",
-            "agent": "/usr/local/bin/kubelet",
-            // An old kubelet does not start on a checkpoint that a newer one has rewritten.
-            "backup": [
-                optional("/var/lib/kubelet/config.yaml"),
-                optional("/var/lib/kubelet/kubeadm-flags.env"),
-                optional("/var/lib/kubelet/*_state"),
-            ],
-            "trial": {"args": ["--version"], "printsVersion": true},
-            "health": {"httpGet": {"port": 10248, "path": "/healthz"}},
-        }),
-        Agent::EDGECORE => json!({
-            "unit": "edgecore.service",
-            "agent": "/usr/local/bin/edgecore",
-            "files": [
-                {"from": "/usr/local/bin/keadm", "to": "/usr/local/bin/keadm", "optional": true},
-            ],
-            // SQLite is consistent only together with its logs.
-            "backup": [
-                {"path": "/etc/kubeedge/config/edgecore.yaml"},
-                {"path": "/var/lib/kubeedge/edgecore.db"},
-                optional("/var/lib/kubeedge/edgecore.db-journal"),
-                optional("/var/lib/kubeedge/edgecore.db-shm"),
-                optional("/var/lib/kubeedge/edgecore.db-wal"),
-                optional("/var/lib/kubelet/*_state"),
-                optional("/var/lib/edged/*_state"),
-            ],
-            // `edgecore --version` goes on to start the agent.
-            "trial": {"args": ["--minconfig"]},
-            "health": {"httpGet": {"port": 10350, "path": "/healthz/syncloop"}},
-        }),
+        Agent::KUBELET => kubelet(),
+        Agent::EDGECORE => edgecore(),
         _ => return None,
     };
     Some(serde_json::from_value(profile).expect("a built-in profile has the form of a profile"))
+}
+
+fn moved_by(setting: &str, default: &str) -> Value {
+    json!({"setting": setting, "default": default})
+}
+
+/// An old agent does not start on a checkpoint that a newer one has rewritten.
+fn checkpoints(folder: &str, setting: &str) -> Value {
+    json!({"path": format!("{folder}/*_state"), "optional": true, "movedBy": moved_by(setting, folder)})
+}
+
+fn kubelet() -> Value {
+    let (config, drop_ins) = ("/var/lib/kubelet/config.yaml", "/etc/kubernetes/kubelet.conf.d");
+    json!({
+        "unit": "kubelet.service",
+        "agent": "/usr/local/bin/kubelet",
+        "config": [
+            {"path": config, "movedBy": moved_by("--config", config)},
+            {"path": format!("{drop_ins}/*.conf"), "movedBy": moved_by("--config-dir", drop_ins)},
+            {"path": "/var/lib/kubelet/kubeadm-flags.env"},
+        ],
+        "backup": [checkpoints("/var/lib/kubelet", "--root-dir")],
+        "trial": {"args": ["--version"], "printsVersion": true},
+        "rehearsal": {
+            "accepted": [NO_RUNTIME],
+            "rejected": [
+                "invalid configuration",
+                "failed to load kubelet config file",
+                "failed to merge kubelet configs",
+                "failed to parse kubelet flag",
+                "failed to set feature gates",
+                "failed to validate kubelet",
+                "unknown flag",
+            ],
+        },
+        "health": {"httpGet": {"port": 10248, "path": "/healthz"}},
+    })
+}
+
+fn edgecore() -> Value {
+    let (config, database) =
+        ("/etc/kubeedge/config/edgecore.yaml", "/var/lib/kubeedge/edgecore.db");
+    // It holds the node's Pods, so an earlier copy undoes what the cluster has done since. SQLite is
+    // consistent only together with its logs.
+    let database = |suffix: &str| {
+        json!({
+            "path": format!("{database}{suffix}"),
+            "optional": !suffix.is_empty(),
+            "restore": "IfNeeded",
+            "movedBy": moved_by("database.dataSource", database),
+        })
+    };
+    json!({
+        "unit": "edgecore.service",
+        "agent": "/usr/local/bin/edgecore",
+        "files": [{"from": "/usr/local/bin/keadm", "to": "/usr/local/bin/keadm", "optional": true}],
+        "config": [{"path": config, "movedBy": moved_by("--config", config), "rewrittenAtStart": true}],
+        "backup": [
+            database(""),
+            database("-journal"),
+            database("-shm"),
+            database("-wal"),
+            checkpoints("/var/lib/kubelet", "modules.edged.rootDirectory"),
+            checkpoints("/var/lib/edged", "modules.edged.rootDirectory"),
+        ],
+        // `edgecore --version` goes on to start the agent.
+        "trial": {"args": ["--minconfig"]},
+        "rehearsal": {
+            "accepted": [NO_RUNTIME],
+            "rejected": ["invalid configuration"],
+        },
+        "health": {"httpGet": {"port": 10350, "path": "/healthz/syncloop"}},
+    })
 }
 
 #[cfg(test)]
@@ -107,5 +166,17 @@ mod tests {
         for name in [Agent::KUBELET, Agent::EDGECORE] {
             built_in(name).unwrap().validate().unwrap();
         }
+    }
+
+    #[test]
+    fn a_custom_profile_is_rehearsed_unless_a_hook_may_mend_the_configuration() {
+        let custom = |agent: &str, hooks: Value| {
+            let profile = json!({"unit": "k.service", "agent": agent, "trial": {"args": ["-v"]}, "hooks": hooks});
+            let profile = inherit(serde_json::from_value(profile).unwrap());
+            (!profile.config.is_empty(), profile.rehearsal.is_some())
+        };
+        assert_eq!(custom("/bin/kubelet", json!({})), (true, true));
+        assert_eq!(custom("/bin/kubelet", json!({"beforeStart": [["migrate"]]})), (true, false));
+        assert_eq!(custom("/bin/other", json!({})), (false, false));
     }
 }

@@ -1,12 +1,12 @@
 //! The Pods on a node, and the reasons that they give not to upgrade it.
 
-use jiff::SignedDuration;
-use nodeward_core::{Meta, Query, text};
+use jiff::{SignedDuration, Timestamp};
+use nodeward_core::{Meta, Node, Owner, Query, Selector, text};
 use nodeward_rollout::{Drain, TASK_LABEL};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::ALLOW_UNDRAINED_ANNOTATION;
+use crate::{ALLOW_UNDRAINED_ANNOTATION, guards};
 
 /// What an upgrade reads of a Pod. It decodes from the API's JSON.
 #[derive(Clone, Debug, Deserialize)]
@@ -30,7 +30,7 @@ struct Volume {
 }
 
 /// A policy's `drain`, as a claim keeps it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DrainRules {
     pub timeout: SignedDuration,
@@ -38,11 +38,33 @@ pub(crate) struct DrainRules {
     pub force: bool,
     #[serde(default)]
     pub delete_empty_dir_data: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    spare: Option<Box<Selector>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    skip_terminating_after: Option<SignedDuration>,
 }
 
-impl From<Drain> for DrainRules {
-    fn from(Drain { timeout, force, delete_empty_dir_data, .. }: Drain) -> Self {
-        Self { timeout, force, delete_empty_dir_data }
+impl From<&Drain> for DrainRules {
+    fn from(drain: &Drain) -> Self {
+        Self {
+            timeout: drain.timeout,
+            force: drain.force,
+            delete_empty_dir_data: drain.delete_empty_dir_data,
+            spare: drain.spare.clone().map(Box::new),
+            skip_terminating_after: drain.skip_terminating_after,
+        }
+    }
+}
+
+impl DrainRules {
+    pub(crate) fn spares(&self, pod: &Workload) -> bool {
+        self.spare.as_ref().is_some_and(|spare| spare.matches(&pod.metadata.labels))
+    }
+
+    /// Whether it has been terminating for too long to wait for.
+    pub(crate) fn skips(&self, pod: &Workload, now: Timestamp) -> bool {
+        let overdue = pod.metadata.deletion_timestamp.map(|due| now.duration_since(due));
+        overdue.zip(self.skip_terminating_after).is_some_and(|(overdue, limit)| overdue >= limit)
     }
 }
 
@@ -62,32 +84,38 @@ impl Workload {
     /// upgrade. Without `own_namespace`, ours are known by their labels alone.
     pub(crate) fn must_leave(&self, own_namespace: Option<&str>) -> bool {
         let pod = &self.metadata;
-        let is_fixed = self.controller().is_some_and(|kind| matches!(kind, "DaemonSet" | "Node"));
+        let is_fixed = self
+            .controller()
+            .is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"));
         let is_ours = own_namespace.is_none_or(|own| pod.namespace == own)
             && (pod.labels.contains_key(TASK_LABEL)
                 || pod.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "nodeward"));
         !is_fixed && !is_ours
     }
 
-    fn controller(&self) -> Option<&str> {
-        let owners = &self.metadata.owner_references;
-        owners.iter().find(|owner| owner.controller).map(|owner| owner.kind.as_str())
+    pub(crate) fn controller(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
     }
 }
 
 /// Why a node with these Pods, which must all leave, is not upgraded. With no `drain`, any stops it.
-pub(crate) fn objection(pods: &[Workload], drain: Option<DrainRules>) -> Option<String> {
+pub(crate) fn objection(
+    node: &Node,
+    pods: &[Workload],
+    drain: Option<&DrainRules>,
+) -> Option<String> {
     let named = |is_meant: fn(&Workload) -> bool| {
         let staying = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let staying = staying.filter(|pod| !drain.is_some_and(|drain| drain.spares(pod)));
         let names = staying.filter(|pod| is_meant(pod)).map(|pod| pod.metadata.key());
         Some(text::some_of(names, 3)).filter(|names| !names.is_empty())
     };
     let Some(drain) = drain else {
         return named(|_| true).map(|names| {
             format!(
-                "a kubelet may change its minor version only on a drained node, and this one runs \
-                 {names}: name a RolloutPolicy that has drain, or annotate the job with \
-                 {ALLOW_UNDRAINED_ANNOTATION}=true"
+                "{}, and this one runs {names}: name a RolloutPolicy that has drain, or annotate the \
+                 job with {ALLOW_UNDRAINED_ANNOTATION}=true",
+                guards::why_drain(node)
             )
         });
     };

@@ -1,13 +1,15 @@
 //! A node in mid-upgrade, while everything around it changes.
 
 use anyhow::{Context, Result};
+use nodeward_runner::RECOVERY_COMMAND;
 use nodeward_testkit::{Behavior, NodeSpec, eventually};
 use nodeward_tests::{Launcher, UpgradeJob};
 use serde_json::{Value, json};
 
+use crate::hosts::attention;
 use crate::world::{CLAIM, NEW, OLD, UPGRADED, World};
 
-const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+pub(crate) const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 
 #[tokio::test]
 async fn a_claim_sees_its_upgrade_through() -> Result<()> {
@@ -25,7 +27,7 @@ async fn a_claim_sees_its_upgrade_through() -> Result<()> {
 
 /// Starts a job, and waits until its first node runs the new agent provisionally. It stays so
 /// until the runner is thawed.
-async fn midway(world: &World, nodes: &[&str], more: Value) -> Result<UpgradeJob> {
+pub(crate) async fn midway(world: &World, nodes: &[&str], more: Value) -> Result<UpgradeJob> {
     world.runner.set_frozen(true);
     let job = world.job(nodes[0], nodes, &[], more).await?;
     job.pod("settle", "Running").await?;
@@ -95,9 +97,7 @@ async fn a_deleted_job_leaves_its_nodes_whole(world: &World) -> Result<()> {
 async fn deleted_pods_are_replaced(world: &World) -> Result<()> {
     world.add(&["robbed"]).await?;
     let job = midway(world, &["robbed"], json!({})).await?;
-    for (stage, phase) in [("check", "Succeeded"), ("apply", "Running"), ("settle", "Running")] {
-        job.pod(stage, phase).await?.delete_now().await?;
-    }
+    job.pod("settle", "Running").await?.delete_now().await?;
     job.pod("settle", "Running").await?.delete().await?;
     world.runner.set_frozen(false);
     job.succeeds().await?;
@@ -139,8 +139,12 @@ async fn a_timed_out_node_stays_claimed_until_it_settles(world: &World) -> Resul
     job.pod("settle", "Running").await?;
     world.fleet.set("far", Behavior::Offline).await?;
     job.fails().await?;
-    job.node("far").await?.assert("Unknown v1.33.4>v1.34.3 Check BackUp", &["commitWithin"]);
-    world.claimed("far", "settle").await?;
+    job.node("far").await?.assert(
+        "Unknown v1.33.4>v1.34.3 Check BackUp",
+        &["commitWithin", "needs attention", RECOVERY_COMMAND],
+    );
+    let node = world.claimed("far", "verify").await?;
+    assert!(attention(&node)["message"].to_string().contains(RECOVERY_COMMAND), "{node:#}");
 
     world.runner.set_frozen(false);
     world.fleet.set("far", Behavior::Healthy).await?;

@@ -25,6 +25,7 @@ async fn a_drain_forces_nothing_and_undoes_only_its_own_cordon() -> Result<()> {
         a_budget_that_stays_fails_the_node(&world),
         a_deleted_job_lifts_its_cordon(&world),
         a_rollback_lifts_our_cordon_and_no_other(&world),
+        spared_stuck_and_returning_pods_do_not_hold_the_drain(&world),
     )
     .map(drop)
 }
@@ -128,5 +129,35 @@ async fn a_rollback_lifts_our_cordon_and_no_other(world: &World) -> Result<()> {
         job.node(node).await?.assert(ROLLED_BACK, &[]);
         assert_eq!(is_cordoned(&job.leaves(node, OLD).await?), cordoned);
     }
+    Ok(())
+}
+
+async fn spared_stuck_and_returning_pods_do_not_hold_the_drain(world: &World) -> Result<()> {
+    let rules = json!({"spare": {"matchLabels": {"app": "spared"}}, "skipTerminatingAfter": "1s"});
+    world.define("RolloutPolicy", "lenient", json!({"soak": "0s", "drain": rules})).await?;
+    world.add(&["mixed"]).await?;
+    // It has no controller, and so would forbid the drain.
+    let spared = pod(world, "spared", "mixed", json!({})).await?;
+    let stuck =
+        pod(world, "stuck", "mixed", json!({"finalizers": ["example.com/for-ever"]})).await?;
+    stuck.delete_now().await?;
+    let labels = json!({"app": "pinned"});
+    let spec = json!({"nodeName": "mixed", "containers": [{"name": "app", "image": "app"}]});
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    let owner = world
+        .apply(&json!({
+            "apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "pinned"},
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        }))
+        .await?;
+    owner.wait_until("it has its Pod", |owner| owner["status"]["replicas"] == 1).await?;
+
+    let job = drain(world, "mixed", "lenient", json!({})).await?;
+    job.succeeds().await?;
+    let notes = ["left default/stuck, stuck terminating", "left default/pinned-", "put back"];
+    job.node("mixed").await?.assert(UPGRADED, &notes);
+    assert!(is_untouched(&spared).await?);
+    let pinned = world.fleet.runs().into_iter().filter(|run| run.label("app") == Some("pinned"));
+    assert_eq!(pinned.count(), 2, "it was evicted once");
     Ok(())
 }

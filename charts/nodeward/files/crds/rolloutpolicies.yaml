@@ -34,6 +34,43 @@ spec:
                       absent.
                     nullable: true
                     type: boolean
+                  skipTerminatingAfter:
+                    description: >-
+                      A Pod that is still there this long after its grace period is no longer waited
+                      for; always waited for if absent.
+                    nullable: true
+                    pattern: ^([0-9]+(d|h|m|s|ms))+$
+                    type: string
+                  spare:
+                    description: Pods with these labels stay on the node, and run through the upgrade.
+                    properties:
+                      matchExpressions:
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
                   timeout:
                     description: How long evictions may take before the node fails; 10m if absent.
                     nullable: true

@@ -28,11 +28,27 @@ spec:
                 type: string
               backup:
                 description: >-
-                  Files on the node that a rollback puts back as they were. They are copied while
-                  the agent is stopped.
+                  Other files on the node that a rollback puts back as they were. They are copied
+                  while the agent is stopped.
                 items:
                   description: Files to back up.
                   properties:
+                    movedBy:
+                      description: The agent's setting that puts it elsewhere.
+                      nullable: true
+                      properties:
+                        default:
+                          description: The start of the path that the value replaces.
+                          type: string
+                        setting:
+                          description: >-
+                            A flag such as `--root-dir`, or a dotted key in the first config file, which
+                            must be YAML or JSON.
+                          type: string
+                      required:
+                      - setting
+                      - default
+                      type: object
                     optional:
                       default: false
                       description: >-
@@ -42,6 +58,22 @@ spec:
                     path:
                       description: A regular file on the node. Its last component may hold one `*`.
                       type: string
+                    restore:
+                      anyOf:
+                      - description: When a rollback puts a file back.
+                        oneOf:
+                        - description: Before the old agent is started.
+                          enum:
+                          - Always
+                          type: string
+                        - description: Only if the old agent is not healthy on the file as it is.
+                          enum:
+                          - IfNeeded
+                          type: string
+                      - enum:
+                        - null
+                        nullable: true
+                      description: "`IfNeeded` tries the old agent on the file as it is first. Default `Always`."
                   required:
                   - path
                   type: object
@@ -52,6 +84,40 @@ spec:
                   How long the node waits for the control plane's confirmation before it rolls
                   back. Default `15m`.
                 type: string
+              config:
+                description: >-
+                  The files that the agent reads as it starts. A rollback always puts them back.
+                  Absent for a kubelet or edgecore, those of the built-in profile.
+                items:
+                  description: Files that the agent reads as it starts. A node may lack them.
+                  properties:
+                    movedBy:
+                      description: The agent's flag that puts it elsewhere.
+                      nullable: true
+                      properties:
+                        default:
+                          description: The start of the path that the value replaces.
+                          type: string
+                        setting:
+                          description: >-
+                            A flag such as `--root-dir`, or a dotted key in the first config file, which
+                            must be YAML or JSON.
+                          type: string
+                      required:
+                      - setting
+                      - default
+                      type: object
+                    path:
+                      description: A regular file on the node. Its last component may hold one `*`.
+                      type: string
+                    rewrittenAtStart:
+                      default: false
+                      description: Whether the agent itself writes it within 30 s of its start.
+                      type: boolean
+                  required:
+                  - path
+                  type: object
+                type: array
               files:
                 description: Other files to install from the payload.
                 items:
@@ -144,6 +210,31 @@ spec:
                         type: string
                       type: array
                     type: array
+                type: object
+              rehearsal:
+                description: >-
+                  How to read a start of the new agent in a sandbox. Absent for a kubelet or
+                  edgecore with no beforeStart hook, that of the built-in profile.
+                nullable: true
+                properties:
+                  accepted:
+                    default: []
+                    description: Texts that show that it has got past its configuration.
+                    items:
+                      type: string
+                    type: array
+                  rejected:
+                    default: []
+                    description: >-
+                      Texts with which it rejects its configuration and exits. With none, there is no
+                      rehearsal.
+                    items:
+                      type: string
+                    type: array
+                  within:
+                    default: PT20S
+                    description: How long it may run. Default `20s`.
+                    type: string
                 type: object
               trial:
                 description: A harmless run of the new agent, which shows that it can run on the node.

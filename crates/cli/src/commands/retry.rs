@@ -3,9 +3,10 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use nodeward_core::task::Outcome;
 use nodeward_core::text;
-use nodeward_rollout::POLICY_ANNOTATION;
+use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, POLICY_ANNOTATION};
 use nodeward_upgrade::{
-    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, PROFILE_ANNOTATION,
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+    PROFILE_ANNOTATION,
 };
 
 use super::upgrade::Consent;
@@ -13,8 +14,14 @@ use crate::cluster::Connection;
 use crate::job::{Draft, JobName, UPGRADE, policy_of};
 
 /// By an upgrade. A pause and a confirmation were meant for the old job alone.
-const INHERITED: [&str; 4] =
-    [POLICY_ANNOTATION, PROFILE_ANNOTATION, ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION];
+const INHERITED: [&str; 6] = [
+    POLICY_ANNOTATION,
+    PROFILE_ANNOTATION,
+    ALLOW_DOWNGRADE_ANNOTATION,
+    ALLOW_UNDRAINED_ANNOTATION,
+    ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+    ALLOW_LOW_DISK_ANNOTATION,
+];
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Retry {

@@ -1,6 +1,8 @@
 use anyhow::{Result, ensure};
+use nodeward_rollout::ALLOW_LOW_DISK_ANNOTATION;
 use nodeward_upgrade::{
-    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, PROFILE_ANNOTATION,
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+    PROFILE_ANNOTATION,
 };
 
 use crate::cluster::{Connection, object_name};
@@ -16,6 +18,7 @@ const TIMEOUT_SECONDS: i32 = 30 * 60;
 
 /// What to install, and where.
 #[derive(Debug, clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Request {
     /// Version to install, such as v1.22.0
     #[arg(id = "target", value_name = "VERSION")]
@@ -33,9 +36,17 @@ pub(crate) struct Request {
     #[arg(long)]
     allow_downgrade: bool,
 
-    /// Change a kubelet's minor version under running Pods, with no drain
+    /// Make a change that needs a drain, such as to a kubelet's next minor version, under running Pods
     #[arg(long)]
     allow_undrained: bool,
+
+    /// Accept nodes whose configuration has changed since their agent started
+    #[arg(long)]
+    allow_unproven_config: bool,
+
+    /// Go on although the upgrade may make the kubelet evict Pods for want of disk
+    #[arg(long)]
+    allow_low_disk: bool,
 
     /// Have each node wait after its check for `kubectl nodeward confirm`
     #[arg(long)]
@@ -70,6 +81,11 @@ impl Request {
         draft.annotate(PROFILE_ANNOTATION, self.profile.as_deref());
         draft.annotate(ALLOW_DOWNGRADE_ANNOTATION, self.allow_downgrade.then_some("true"));
         draft.annotate(ALLOW_UNDRAINED_ANNOTATION, self.allow_undrained.then_some("true"));
+        draft.annotate(
+            ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+            self.allow_unproven_config.then_some("true"),
+        );
+        draft.annotate(ALLOW_LOW_DISK_ANNOTATION, self.allow_low_disk.then_some("true"));
         Ok(draft)
     }
 }

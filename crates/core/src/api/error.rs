@@ -29,6 +29,11 @@ impl ApiError {
         self.code == Some(403)
     }
 
+    /// The server will not take this request, however fresh its data and however often it is sent.
+    pub fn is_refusal(&self) -> bool {
+        !self.is_transient() && !self.is_conflict() && !self.is_not_found()
+    }
+
     /// The same request may well succeed later.
     pub fn is_transient(&self) -> bool {
         self.code.is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))

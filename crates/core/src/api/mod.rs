@@ -21,7 +21,8 @@ pub(crate) use kind::discover_all;
 pub use query::Query;
 
 /// The name under which `managedFields` records our writes.
-const FIELD_MANAGER: &str = "nodeward";
+/// The name under which the API server records the fields that we write.
+pub const FIELD_MANAGER: &str = "nodeward";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// A page of Nodes is 11 kB an item, and is in memory whole while it is decoded.
 const PAGE_SIZE: u32 = 200;

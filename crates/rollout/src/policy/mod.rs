@@ -8,7 +8,7 @@ mod window;
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use nodeward_core::{Kind, text};
+use nodeward_core::{Kind, Selector, text};
 use serde_json::Value;
 
 pub(crate) use amount::Amount;
@@ -51,7 +51,7 @@ pub(crate) struct Budget {
 }
 
 /// How a node is drained before an upgrade.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Drain {
     /// How long evictions may take.
@@ -60,6 +60,10 @@ pub struct Drain {
     pub force: bool,
     /// Whether Pods that have an `emptyDir` are evicted.
     pub delete_empty_dir_data: bool,
+    /// The Pods that stay.
+    pub spare: Option<Selector>,
+    /// How long a Pod may outlast its grace period before it is no longer waited for.
+    pub skip_terminating_after: Option<SignedDuration>,
 }
 
 /// How a finished pre-pull is kept up.
@@ -108,8 +112,8 @@ impl Policy {
     }
 
     /// Whether and how nodes are drained.
-    pub fn drain(&self) -> Option<Drain> {
-        self.drain
+    pub fn drain(&self) -> Option<&Drain> {
+        self.drain.as_ref()
     }
 
     /// Whether and how a finished pre-pull is kept up.
@@ -139,14 +143,6 @@ impl TryFrom<Spec> for Policy {
                 .then_some(Budget { label, most: rule.max_unavailable })
                 .ok_or("topology.maxUnavailable must be above 0".to_owned())
         };
-        let drain = |drain: spec::Drain| {
-            Ok::<_, String>(Drain {
-                timeout: duration("drain.timeout", drain.timeout)?
-                    .unwrap_or(SignedDuration::from_mins(10)),
-                force: drain.force.unwrap_or_default(),
-                delete_empty_dir_data: drain.delete_empty_dir_data.unwrap_or_default(),
-            })
-        };
         Ok(Self {
             sets_pace: !spec.waves.is_empty() || spec.soak.is_some(),
             waves: spec.waves,
@@ -159,8 +155,31 @@ impl TryFrom<Spec> for Policy {
                 .unwrap_or(SignedDuration::from_hours(1)),
             windows: spec.windows.iter().map(Window::try_from).collect::<Result<_, _>>()?,
             wait_for_offline: duration("waitForOffline", spec.wait_for_offline)?,
-            drain: spec.drain.map(drain).transpose()?,
+            drain: spec.drain.map(Drain::try_from).transpose()?,
             standing: spec.standing.map(Standing::try_from).transpose()?,
+        })
+    }
+}
+
+impl TryFrom<spec::Drain> for Drain {
+    type Error = String;
+
+    fn try_from(spec: spec::Drain) -> Result<Self, String> {
+        let spare = spec.spare.map(Selector::try_from).transpose();
+        let spare = spare.map_err(|error| format!("drain.spare: {error}"))?;
+        if spare.as_ref().is_some_and(|spare| spare.to_string().is_empty()) {
+            return Err("drain.spare names no label, and so would spare every Pod".to_owned());
+        }
+        Ok(Self {
+            timeout: duration("drain.timeout", spec.timeout)?
+                .unwrap_or(SignedDuration::from_mins(10)),
+            force: spec.force.unwrap_or_default(),
+            delete_empty_dir_data: spec.delete_empty_dir_data.unwrap_or_default(),
+            spare,
+            skip_terminating_after: duration(
+                "drain.skipTerminatingAfter",
+                spec.skip_terminating_after,
+            )?,
         })
     }
 }
@@ -231,6 +250,13 @@ mod tests {
         assert_eq!(policy.wave_ends(1000), [1, 50, 250, 1000]);
         assert_eq!(policy.wave_ends(10), [1, 3, 10]);
         assert_eq!(policy.wave_ends(1), [1]);
+    }
+
+    #[test]
+    fn a_drain_does_not_spare_every_pod_by_mistake() {
+        let error = |spare| Policy::parse(&json!({"drain": {"spare": spare}})).unwrap_err();
+        assert!(error(json!({"matchLabels": {}})).contains("would spare every Pod"));
+        assert!(error(json!({"matchLabels": {"a b": "c"}})).starts_with("drain.spare: "));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! `RolloutPolicy` on the wire. The comments here are the CRD's descriptions.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -76,6 +77,12 @@ pub(super) struct Drain {
     pub(super) force: Option<bool>,
     /// Also evict Pods that have an emptyDir, whose data is lost; false if absent.
     pub(super) delete_empty_dir_data: Option<bool>,
+    /// Pods with these labels stay on the node, and run through the upgrade.
+    #[serde(default)]
+    #[schemars(schema_with = "crate::crd::label_selector")]
+    pub(super) spare: Option<LabelSelector>,
+    /// A Pod that is still there this long after its grace period is no longer waited for; always waited for if absent.
+    pub(super) skip_terminating_after: Option<Duration>,
 }
 
 #[derive(Deserialize, JsonSchema)]

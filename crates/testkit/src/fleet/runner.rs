@@ -1,4 +1,4 @@
-//! `nodeward-runner` on simulated nodes: the same requests and reports, and no files.
+//! `nodeward-runner` on simulated nodes: the real transaction, on a host in memory.
 
 use std::{
     collections::HashMap,
@@ -7,22 +7,23 @@ use std::{
 };
 
 use futures::FutureExt;
-use nodeward_runner::{Action, Check, Failure, Report, Request, Step, Verdict};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
+use nodeward_runner::{
+    Action, Check, Report, Request, Verdict,
+    simulation::{Executable, Machine},
+    transaction::Stage,
 };
+use tokio::sync::watch;
 
-use super::{Behavior, Container, Exit, Fleet, SimulatedNode};
+use super::{Container, Exit, Fleet, SimulatedNode, host::Host};
+
+const SHORTEST_HOLD: Duration = Duration::from_millis(1);
 
 /// Answers the Pods of upgrade jobs. Every version is good until
 /// [`set_release`](Self::set_release) says otherwise.
-///
-/// As the real runner does, it installs a transaction at most once, refuses an Apply that has no
-/// check or comes during another upgrade, and rolls back when the profile's `commitWithin` is over.
 #[derive(Clone, Default)]
 pub struct Runner {
     state: Arc<Mutex<State>>,
+    installs: watch::Sender<Vec<Install>>,
     frozen: watch::Sender<bool>,
 }
 
@@ -35,7 +36,9 @@ pub enum Release {
     Good,
     /// It fails the trial run.
     Unrunnable,
-    /// It passes the trial run, and exits once it is installed.
+    /// It passes the trial run, and rejects the node's configuration.
+    Strict,
+    /// It passes the check, and exits once it is installed.
     Crashing,
     /// It is healthy on the node, which stays offline for as long as it runs.
     Disconnected,
@@ -59,22 +62,7 @@ pub struct Install {
 struct State {
     releases: HashMap<String, Release>,
     hold: Duration,
-    /// By node, and then by id.
-    journals: HashMap<String, HashMap<String, Transaction>>,
-    installs: Vec<Install>,
-}
-
-type Transaction = watch::Sender<Phase>;
-
-#[derive(Clone, Default)]
-enum Phase {
-    #[default]
-    Unchecked,
-    Checked(Box<Check>),
-    Probing,
-    Healthy,
-    Decided(Report),
-    Ended(Report),
+    hosts: HashMap<String, Arc<Host>>,
 }
 
 impl Runner {
@@ -89,9 +77,9 @@ impl Runner {
             let (runner, node) = (program.clone(), container.node.clone());
             let request = Request::decode(request);
             let life = async move {
-                match request {
-                    Ok(request) => exit_with(&runner.answer(node, request).await),
-                    Err(error) => Exit::new(2, error.to_string()),
+                match async { runner.answer(node, request?).await }.await {
+                    Ok(report) => Exit::new(report.failure().is_some().into(), report.encode()),
+                    Err(error) => Exit::new(1, format!("{error:#}")),
                 }
             };
             Some(life.boxed())
@@ -99,24 +87,29 @@ impl Runner {
         runner
     }
 
-    /// Decides how `version`, spelled as in the job, behaves from now on.
+    /// Decides how `version`, spelled as in the job, behaves on the nodes that check it from now on.
     pub fn set_release(&self, version: &str, release: Release) {
         self.state().releases.insert(version.into(), release);
     }
 
-    /// How long a new agent is probed, in place of the profile's time. The default is none.
+    /// How long an agent is probed, in place of the profile's time. The default is a millisecond.
     pub fn set_hold(&self, hold: Duration) {
         self.state().hold = hold;
     }
 
-    /// While frozen, no probe ends, so that a test can act on nodes in mid-upgrade.
+    /// While frozen, a Settle that would commit waits, so that a test can act on nodes in mid-upgrade.
     pub fn set_frozen(&self, frozen: bool) {
         self.frozen.send_replace(frozen);
     }
 
+    /// Looks at a node's disk and units, or spoils them.
+    pub async fn on_machine<T>(&self, node: &SimulatedNode, act: impl FnOnce(&Machine) -> T) -> T {
+        act(&self.host(node).enter(node).await.machine)
+    }
+
     /// Every install so far, in order.
     pub fn installs(&self) -> Vec<Install> {
-        self.state().installs.clone()
+        self.installs.borrow().clone()
     }
 
     /// The versions that were installed on `node`, in order.
@@ -129,145 +122,44 @@ impl Runner {
         self.state.lock().expect("no holder of the lock panics")
     }
 
-    async fn answer(&self, node: SimulatedNode, request: Request) -> Report {
-        let transaction = self.begin(node, &request);
-        let mut phases = transaction.subscribe();
+    fn host(&self, node: &SimulatedNode) -> Arc<Host> {
+        let hosts = &mut self.state().hosts;
+        let start = || Host::start(node.clone(), self.installs.clone());
+        hosts.entry(node.name().into()).or_insert_with(start).clone()
+    }
+
+    async fn answer(&self, node: SimulatedNode, mut request: Request) -> anyhow::Result<Report> {
+        let (host, id) = (self.host(&node), request.transaction.clone());
+        match &mut request.action {
+            Action::Check(check) => {
+                let (release, hold) = self.terms_of(check);
+                check.profile.health.hold = hold.try_into()?;
+                host.enter(&node).await.offer(&id, check, &release);
+            }
+            Action::Settle(Verdict::Commit) => {
+                self.frozen.subscribe().wait_for(|frozen| !frozen).await?;
+            }
+            _ => {}
+        }
+        let payload = Executable(host.enter(&node).await.payload(&id));
+        let (mut stage, mut steps) = (Stage::new(request), host.guard_steps());
+        let mut report = stage.advance(&host.enter(&node).await.machine, &payload)?;
+        host.wake_guard();
         loop {
-            let phase = phases.borrow_and_update().clone();
-            match (phase, &request.action) {
-                (Phase::Ended(report), _) => return report,
-                (_, Action::Check(_)) => return Report::Checked,
-                (Phase::Healthy, Action::Apply { .. }) => return Report::Provisional,
-                (Phase::Healthy, Action::Settle(Verdict::Commit)) => {
-                    decide(&transaction, Report::Committed);
-                }
-                (Phase::Probing | Phase::Healthy, Action::Settle(Verdict::Revert(reason))) => {
-                    decide(&transaction, rolled_back(Step::Confirm, reason));
-                }
-                _ => {}
+            if let Some(report) = report {
+                host.wake_guard();
+                return Ok(report);
             }
-            // `transaction` is a sender, so the channel is open.
-            phases.changed().await.ok();
+            steps.changed().await?;
+            report = stage.advance(&host.enter(&node).await.machine, &payload)?;
         }
     }
 
-    /// What the real runner does under the host's lock, before it waits.
-    fn begin(&self, node: SimulatedNode, request: &Request) -> Transaction {
-        let state = &mut *self.state();
-        let journal = state.journals.entry(node.name().into()).or_default();
-        let is_busy = journal.values().any(|other| {
-            matches!(*other.borrow(), Phase::Probing | Phase::Healthy | Phase::Decided(_))
-        });
-        let transaction = journal.entry(request.transaction.clone()).or_default().clone();
-        let release_of = |check: &Check| state.releases.get(&check.version).cloned();
-        let refuse = |step, reason| Phase::Ended(Report::Unchanged(Failure::new(step, reason)));
-        let phase = transaction.borrow().clone();
-        let next = match (phase, &request.action) {
-            (Phase::Unchecked | Phase::Checked(_), Action::Check(check)) => {
-                if release_of(check) == Some(Release::Unrunnable) {
-                    refuse(Step::Check, "the new agent cannot run on this machine")
-                } else {
-                    Phase::Checked(check.clone())
-                }
-            }
-            (Phase::Unchecked | Phase::Checked(_), Action::Settle(verdict)) => match verdict {
-                Verdict::Commit => refuse(Step::Stage, "this job installed nothing"),
-                Verdict::Revert(reason) => refuse(Step::Stage, reason),
-            },
-            (Phase::Unchecked, _) => refuse(Step::Stage, "the node holds no check of this payload"),
-            (Phase::Checked(_), _) if is_busy => {
-                refuse(Step::Stage, "the node is in the middle of another upgrade")
-            }
-            (Phase::Checked(check), _) => {
-                state.installs.push(Install {
-                    node: node.name().into(),
-                    version: check.version.clone(),
-                    transaction: request.transaction.clone(),
-                });
-                let release = release_of(&check).unwrap_or_default();
-                // Set first, since the guard may run on another thread at once.
-                transaction.send_replace(Phase::Probing);
-                tokio::spawn(self.clone().guard(node, *check, release, transaction.clone()));
-                return transaction;
-            }
-            (phase, _) => phase,
-        };
-        transaction.send_replace(next);
-        transaction
+    fn terms_of(&self, check: &Check) -> (Release, Duration) {
+        let state = self.state();
+        (
+            state.releases.get(&check.version).cloned().unwrap_or_default(),
+            state.hold.max(SHORTEST_HOLD),
+        )
     }
-
-    /// Installs, probes and ends one transaction, whatever becomes of the Pod that began it.
-    async fn guard(self, node: SimulatedNode, check: Check, release: Release, open: Transaction) {
-        let old = node.version();
-        let prefix = old.split_inclusive("-kubeedge-").next().filter(|prefix| *prefix != old);
-        let reporting = |version: &str| format!("{}{version}", prefix.unwrap_or_default());
-        match &release {
-            Release::Good => report(&node, &reporting(&check.version)).await,
-            Release::Mislabelled(version) => report(&node, &reporting(version)).await,
-            Release::Disconnected => drop(node.set(Behavior::Offline).await),
-            Release::Crashing | Release::Unrunnable => {}
-        }
-        let probe = async {
-            let hold = self.state().hold;
-            sleep(hold).await;
-            self.frozen.subscribe().wait_for(|frozen| !frozen).await.ok();
-            if release == Release::Crashing {
-                let reason = "the new agent exited; its log ends:\npanic: a simulated crash";
-                decide(&open, rolled_back(Step::Health, reason));
-            }
-            advance(&open, Phase::Healthy);
-            std::future::pending::<()>().await;
-        };
-        let mut phases = open.subscribe();
-        let decided = phases.wait_for(|phase| matches!(phase, Phase::Decided(_))).map(drop);
-        let decided = timeout(check.profile.commit_within.unsigned_abs(), decided);
-        tokio::select! { () = probe => {}, _ = decided => {} }
-        let late = "the control plane did not confirm the new agent within commitWithin";
-        decide(&open, rolled_back(Step::Confirm, late));
-
-        let Phase::Decided(outcome) = open.borrow().clone() else {
-            return;
-        };
-        if outcome != Report::Committed {
-            report(&node, &old).await;
-        }
-        if release == Release::Disconnected {
-            node.set(Behavior::Healthy).await.ok();
-        }
-        open.send_replace(Phase::Ended(outcome));
-    }
-}
-
-/// Repeats the report for a while, as an agent would while the API server is away.
-async fn report(node: &SimulatedNode, version: &str) {
-    for _ in 0..240 {
-        if node.set_version(version).await.is_ok() {
-            return;
-        }
-        sleep(Duration::from_millis(250)).await;
-    }
-}
-
-/// The first decision wins.
-fn decide(transaction: &Transaction, outcome: Report) {
-    advance(transaction, Phase::Decided(outcome));
-}
-
-fn advance(transaction: &Transaction, next: Phase) {
-    transaction.send_if_modified(|phase| {
-        let is_undecided = matches!(phase, Phase::Probing | Phase::Healthy);
-        if is_undecided {
-            *phase = next;
-        }
-        is_undecided
-    });
-}
-
-fn rolled_back(step: Step, reason: &str) -> Report {
-    Report::RolledBack(Failure::new(step, reason))
-}
-
-fn exit_with(report: &Report) -> Exit {
-    let failed = matches!(report, Report::Unchanged(_) | Report::RolledBack(_));
-    Exit::new(failed.into(), report.encode())
 }

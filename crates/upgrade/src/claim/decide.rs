@@ -8,7 +8,7 @@ use nodeward_rollout::TaskPod;
 use nodeward_runner::{Action, Failure, Report, Step, Verdict};
 
 use super::interest::Interest;
-use super::{Claim, Stage};
+use super::{Claim, Stage, condition};
 use crate::pods::{self, Answer};
 use crate::workloads::{self, Workload};
 use crate::{Agent, PayloadRules};
@@ -18,8 +18,11 @@ pub(super) const SETTLE: &str = "settle";
 const APPLY_ATTEMPTS: u32 = 5;
 /// An agent reports its version as it starts, so this only covers a slow link and a lagging cache.
 const VERSION_GRACE: SignedDuration = SignedDuration::from_secs(45);
-/// A rollback rewinds edgecore's database to before the Settle Pod, and nothing sends that again.
-const SETTLE_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+/// A restored database makes edgecore forget a Pod, and nothing sends that again.
+const POD_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+/// For a claim of format 1, which does not say.
+const USUAL_COMMIT_WITHIN: SignedDuration = SignedDuration::from_mins(15);
 
 pub(super) struct View<'a> {
     pub node: &'a Node,
@@ -46,6 +49,8 @@ pub(super) enum Act {
         attempt: u32,
         action: Action,
     },
+    /// Says on the Node that it has been down for longer than a rollback takes.
+    ReportSilence,
     Release,
 }
 
@@ -57,6 +62,20 @@ pub(super) struct Save {
 }
 
 pub(super) fn decide(view: &View) -> Act {
+    match (next(view), silence_due(view)) {
+        (Act::Wait(_), Some(due)) if view.now >= due => Act::ReportSilence,
+        (Act::Wait(until), Some(due)) => Act::Wait(Some(until.map_or(due, |until| until.min(due)))),
+        (act, _) => act,
+    }
+}
+
+fn silence_due(&View { node, claim, watching_since, .. }: &View) -> Option<Timestamp> {
+    let is_news = claim.is_swapping() && !condition::is_on(node, condition::NEEDS_ATTENTION);
+    let since = node.down_since().filter(|_| is_news)?.max(claim.started).max(watching_since);
+    since.checked_add(claim.commit_within.unwrap_or(USUAL_COMMIT_WITHIN)).ok()
+}
+
+fn next(view: &View) -> Act {
     let View { node, claim, now, .. } = *view;
     let is_draining = matches!(claim.stage, Stage::Drain { .. });
     if claim.owns_cordon && !node.unschedulable && !is_draining {
@@ -69,10 +88,12 @@ pub(super) fn decide(view: &View) -> Act {
             Some(reason) => give_up_drain(view, reason).into(),
             None => prepare(node, claim),
         },
-        Stage::Apply | Stage::Verify { .. } if claim.has_arrived(node) => {
-            settle(claim, Verdict::Commit)
-        }
         Stage::Apply => apply(view),
+        Stage::Verify { .. } if claim.has_arrived(node) => settle(claim, Verdict::Commit),
+        // Nothing would reach it. It is back in time, or its own deadline decides.
+        Stage::Verify { .. } if node.ready.as_ref().is_some_and(|it| it.status == "Unknown") => {
+            Act::Wait(None)
+        }
         Stage::Verify { since } => {
             let deadline = view.watching_since.max(*since) + VERSION_GRACE;
             if now < deadline {
@@ -88,7 +109,7 @@ pub(super) fn decide(view: &View) -> Act {
         Stage::Settle { verdict, trouble } => await_settle(view, verdict, trouble.is_some()),
         Stage::Ended { .. } if view.interest == Interest::Waiting => Act::Wait(None),
         // Or the next job would find the node at a version that it has just given up.
-        Stage::Ended { report: Report::RolledBack(_), at }
+        Stage::Ended { report: Report::RolledBack(_) | Report::NeedsAttention(_), at }
             if is_at_target && now < *at + VERSION_GRACE =>
         {
             Act::Wait(Some(*at + VERSION_GRACE))
@@ -98,9 +119,10 @@ pub(super) fn decide(view: &View) -> Act {
 }
 
 fn prepare(node: &Node, claim: &Claim) -> Act {
-    match claim.stage {
+    match &claim.stage {
         Stage::Drain { rules, .. } if !node.unschedulable => {
-            let stage = Stage::Drain { rules, blocked_by: String::new(), is_done: false };
+            let stage =
+                Stage::Drain { rules: rules.clone(), blocked_by: String::new(), is_done: false };
             save(Claim { stage, owns_cordon: true, ..claim.clone() }, Some(true)).into()
         }
         Stage::Drain { is_done: true, .. } => Act::Wait(None),
@@ -110,15 +132,22 @@ fn prepare(node: &Node, claim: &Claim) -> Act {
 
 /// Apply can be repeated, so a lost Pod gets a successor. Whatever it says, Settle has the last word.
 fn apply(view: &View) -> Act {
-    let View { claim, now, .. } = *view;
+    let View { node, claim, now, .. } = *view;
     let action = Action::Apply { payload: claim.payload.clone() };
     let revert = |reason: &str| settle(claim, Verdict::Revert(reason.to_owned()));
     match (latest(view.pods, APPLY).map(|pod| (pod, Answer::of(pod))), abandonment(view)) {
-        (
-            Some((_, Answer::Reported(Report::Unchanged(failure) | Report::RolledBack(failure)))),
-            _,
-        ) => revert(&failure.reason),
-        (Some((_, Answer::Reported(_))), _) => advance(claim, Stage::Verify { since: now }).into(),
+        (Some((_, Answer::Reported(report))), _) => match report.failure() {
+            Some(failure) => revert(&failure.reason),
+            // Only now, so that the verdict is not older than the host's own judgement.
+            None if claim.has_arrived(node) => settle(claim, Verdict::Commit),
+            None => advance(claim, Stage::Verify { since: now }).into(),
+        },
+        (Some((pod, Answer::Running | Answer::Pending)), None) if claim.has_arrived(node) => {
+            match pod.created.max(view.watching_since) + POD_PATIENCE {
+                overdue if now < overdue => Act::Wait(Some(overdue)),
+                _ => retry(pod, APPLY, action, now),
+            }
+        }
         (Some((_, Answer::Running)), _) | (Some((_, Answer::Pending)), None) => Act::Wait(None),
         (_, Some(reason)) => revert(reason),
         (Some((pod, Answer::Lost(reason))), None) if pod.attempt + 1 >= APPLY_ATTEMPTS => {
@@ -132,10 +161,15 @@ fn apply(view: &View) -> Act {
 /// Settle is repeated until one reports.
 fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
     let action = Action::Settle(verdict.clone());
-    let Some(pod) = latest(view.pods, SETTLE) else {
+    let pod = latest(view.pods, SETTLE);
+    let has_reported = pod.is_some_and(|pod| matches!(Answer::of(pod), Answer::Reported(_)));
+    if *verdict == Verdict::Commit && !view.node.is_ready() && !has_reported {
+        return advance(view.claim, Stage::Verify { since: view.now }).into();
+    }
+    let Some(pod) = pod else {
         return Act::Create { stage: SETTLE, attempt: 0, action };
     };
-    let overdue = pod.created.max(view.watching_since) + SETTLE_PATIENCE;
+    let overdue = pod.created.max(view.watching_since) + POD_PATIENCE;
     match Answer::of(pod) {
         Answer::Pending | Answer::Running if !view.node.is_ready() => Act::Wait(None),
         Answer::Pending | Answer::Running if view.now < overdue => Act::Wait(Some(overdue)),
@@ -146,7 +180,7 @@ fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
         Answer::Pending
         | Answer::Running
         | Answer::Lost(_)
-        | Answer::Reported(Report::Checked | Report::Provisional) => {
+        | Answer::Reported(Report::Checked { .. } | Report::Provisional) => {
             retry(pod, SETTLE, action, view.now)
         }
         Answer::Reported(report) => end(view, report).into(),
@@ -156,19 +190,19 @@ fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
 /// `None` if the Pods are to be evicted. The error is that of a list that was refused.
 pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> Option<Save> {
     let View { node, claim, .. } = *view;
-    let drain = match claim.stage {
-        Stage::Inspect { drain } => drain,
+    let drain = match &claim.stage {
+        Stage::Inspect { drain } => drain.as_ref(),
         Stage::Drain { rules, .. } => Some(rules),
         _ => return None,
     };
-    if let Some(reason) = pods.map_or_else(Some, |pods| workloads::objection(pods, drain)) {
+    if let Some(reason) = pods.map_or_else(Some, |pods| workloads::objection(node, pods, drain)) {
         return Some(give_up_drain(view, &reason));
     }
     match (&claim.stage, drain) {
         (Stage::Inspect { .. }, None) => Some(advance(claim, Stage::Apply)),
         (Stage::Inspect { .. }, Some(rules)) => {
             let (stage, cordons) = (
-                Stage::Drain { rules, blocked_by: String::new(), is_done: false },
+                Stage::Drain { rules: rules.clone(), blocked_by: String::new(), is_done: false },
                 !node.unschedulable,
             );
             Some(save(
@@ -180,16 +214,23 @@ pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> O
     }
 }
 
-/// `blocker` is what is still on the node. `None` if there is nothing to write.
-pub(super) fn after_evictions(view: &View, blocker: Option<String>) -> Option<Save> {
+/// `blocker` is what the drain still waits for, and `left` what it does not. `None` if there is
+/// nothing to write.
+pub(super) fn after_evictions(
+    view: &View,
+    blocker: Option<String>,
+    left: Vec<String>,
+) -> Option<Save> {
     let claim = view.claim;
     let Stage::Drain { rules, blocked_by: known, .. } = &claim.stage else {
         return None;
     };
     let timeout = rules.timeout;
-    let stage = |blocked_by, is_done| Stage::Drain { rules: *rules, blocked_by, is_done };
+    let stage = |blocked_by, is_done| Stage::Drain { rules: rules.clone(), blocked_by, is_done };
     let Some(blocked_by) = blocker else {
-        return Some(advance(claim, stage(String::new(), true)));
+        let mut done = advance(claim, stage(String::new(), true));
+        done.claim.notes.extend(left);
+        return Some(done);
     };
     if view.now.duration_since(claim.started.max(view.watching_since)) >= timeout {
         return Some(give_up_drain(view, &format!("not done within {timeout:#}: {blocked_by}")));
@@ -207,14 +248,11 @@ pub(super) fn is_spent(pod: &TaskPod, claim: Option<&Claim>, pods: &[Arc<TaskPod
     });
     is_replaced
         || match claim.stage {
-            // One that has not started should not restart the agent for nothing.
-            Stage::Settle { verdict: Verdict::Revert(_), .. } => pod.stage == APPLY,
-            Stage::Inspect { .. }
-            | Stage::Drain { .. }
-            | Stage::Apply
-            | Stage::Verify { .. }
-            | Stage::Settle { .. } => false,
-            Stage::Ended { .. } => true,
+            Stage::Inspect { .. } | Stage::Drain { .. } | Stage::Apply => false,
+            // It makes room in the namespace's quota. One that has not started must not any more.
+            Stage::Settle { .. } => pod.stage == APPLY,
+            // A Settle here is a commit that is withdrawn.
+            Stage::Verify { .. } | Stage::Ended { .. } => true,
         }
 }
 
@@ -244,7 +282,7 @@ fn retry(lost: &TaskPod, stage: &'static str, action: Action, now: Timestamp) ->
     }
 }
 
-fn give_up_drain(view: &View, reason: &str) -> Save {
+pub(super) fn give_up_drain(view: &View, reason: &str) -> Save {
     end(view, Report::Unchanged(Failure::new(Step::Drain, reason)))
 }
 

@@ -1,8 +1,9 @@
 //! Evicting a node's Pods. Nothing is ever forced.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use futures::{StreamExt, stream};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use nodeward_core::{ApiError, Context, Kind, Meta, Query, Selector, text};
 use serde::Deserialize;
@@ -10,6 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::Workload;
+use crate::workloads::DrainRules;
 
 pub(crate) const BUDGET: Kind = Kind {
     group: "policy",
@@ -29,6 +31,47 @@ struct Budget {
 #[derive(Default, Deserialize)]
 struct BudgetSpec {
     selector: Option<LabelSelector>,
+}
+
+/// The Pods that one drain has set out to evict.
+#[derive(Default)]
+pub(super) struct Evicted {
+    uids: HashSet<String>,
+    /// What a replacement has in common with its forerunner: its name, or its controller's UID.
+    origins: HashSet<String>,
+}
+
+fn origins(pod: &Workload) -> impl Iterator<Item = String> {
+    let controller = pod.controller().map(|owner| owner.uid.clone());
+    controller.into_iter().chain([pod.metadata.key().to_string()])
+}
+
+impl Evicted {
+    /// Keeps the Pods that are to be evicted, and says which of the others are worth a note.
+    pub(super) fn choose(
+        &mut self,
+        pods: &mut Vec<Workload>,
+        rules: &DrainRules,
+        now: Timestamp,
+    ) -> Vec<String> {
+        pods.retain(|pod| !rules.spares(pod));
+        let mut leave = |is_left: &dyn Fn(&Workload) -> bool, why: &str| {
+            let left: Vec<_> = pods.extract_if(.., |pod| is_left(pod)).collect();
+            let names = text::some_of(left.iter().map(|pod| pod.metadata.key()), 3);
+            (!left.is_empty()).then(|| format!("the drain left {names}, {why}"))
+        };
+        let is_back = |pod: &Workload| {
+            !self.uids.contains(&pod.metadata.uid)
+                && origins(pod).any(|it| self.origins.contains(&it))
+        };
+        let notes = [
+            leave(&|pod| rules.skips(pod, now), "stuck terminating"),
+            leave(&is_back, "put back on the cordoned node after an eviction"),
+        ];
+        self.uids.extend(pods.iter().map(|pod| pod.metadata.uid.clone()));
+        self.origins.extend(pods.iter().flat_map(origins));
+        notes.into_iter().flatten().collect()
+    }
 }
 
 /// The Pods that a drain of `node` would move.

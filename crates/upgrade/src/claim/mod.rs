@@ -3,15 +3,19 @@
 //!
 //! Every write carries the resourceVersion that it was decided on, so of two claimants one loses.
 
+mod condition;
 mod decide;
 mod deletions;
 mod drain;
 mod interest;
+mod leftovers;
 mod news;
 mod reconciler;
+mod store;
 #[cfg(test)]
 mod tests;
 pub(crate) mod uninstall;
+mod unsaved;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::Node;
@@ -21,18 +25,21 @@ use serde_json::{Value, json};
 
 use crate::Agent;
 use crate::workloads::DrainRules;
+pub(crate) use condition::advice;
 pub(crate) use decide::APPLY;
 pub(crate) use drain::BUDGET;
+pub(crate) use leftovers::has_leftovers;
 pub(crate) use news::News;
 pub(crate) use reconciler::Reconciler;
+pub(crate) use store::Store;
+pub(crate) use unsaved::Unsaved;
 
 /// Format 1 is read as well. It has no stage `inspect`, and lacks the fields that have a default.
 pub(crate) const FORMAT: u32 = 2;
 const ANNOTATION: &str = "nodeward.dev/upgrade-claim";
 const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-const CONDITION: &str = "NodewardUpgrading";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Claim {
     pub format: u32,
@@ -49,14 +56,17 @@ pub(crate) struct Claim {
     /// The profile's, when the node was claimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_within: Option<SignedDuration>,
+    /// What the job should say of the node even if it succeeds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Whether we cordoned the node, rather than found it so.
     pub owns_cordon: bool,
     /// Likewise for the annotation that keeps the cluster autoscaler away.
     pub owns_shield: bool,
 }
 
-/// Stages only ever advance, in this order.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Stages advance in this order. Only a commit that is withdrawn goes back, to `Verify`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "name", rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(crate) enum Stage {
     /// The node's Pods may forbid the upgrade. With no drain, any Pod that a drain would move does.
@@ -72,7 +82,7 @@ pub(crate) enum Stage {
         is_done: bool,
     },
     Apply,
-    /// The host finds the new agent healthy, and the Node does not show its version yet.
+    /// The host finds the new agent healthy, and the Node is not Ready at its version.
     Verify {
         since: Timestamp,
     },
@@ -118,7 +128,7 @@ impl Claim {
     }
 
     /// Whether Apply may have begun, and no Settle has answered.
-    fn is_swapping(&self) -> bool {
+    pub(crate) fn is_swapping(&self) -> bool {
         matches!(self.stage, Stage::Apply | Stage::Verify { .. } | Stage::Settle { .. })
     }
 
@@ -133,15 +143,10 @@ impl Claim {
         if self.owns_shield {
             patch["metadata"]["annotations"][SHIELD] = json!("true");
         }
-        let now = format!("{:.0}", self.started);
-        patch["status"] = json!({"conditions": [{
-            "type": CONDITION,
-            "status": "True",
-            "reason": "Claimed",
-            "message": format!("NodeUpgradeJob {} is taking the node from {} to {}", self.job, self.from, self.to),
-            "lastHeartbeatTime": now,
-            "lastTransitionTime": now,
-        }]});
+        let Self { job, from, to, .. } = self;
+        let message = format!("NodeUpgradeJob {job} is taking the node from {from} to {to}");
+        let upgrading = condition::set(condition::UPGRADING, "Claimed", &message, self.started);
+        patch["status"] = json!({"conditions": [upgrading]});
         patch
     }
 
@@ -160,7 +165,7 @@ impl Claim {
         if self.owns_shield {
             patch["metadata"]["annotations"][SHIELD] = Value::Null;
         }
-        patch["status"] = json!({"conditions": [{"type": CONDITION, "$patch": "delete"}]});
+        patch["status"] = json!({"conditions": [condition::delete(condition::UPGRADING)]});
         patch
     }
 }

@@ -37,6 +37,22 @@ impl News {
         }
     }
 
+    pub(super) fn write_failed(&self, node: &Node, claim: &Claim, error: &ApiError) {
+        if error.is_refusal() {
+            self.warn_both(node, claim, "NodeWriteRefused", &error.to_string());
+        }
+    }
+
+    pub(super) fn needs_attention(&self, node: &Node, claim: &Claim, reason: &str) {
+        tracing::warn!(job = claim.job, node = node.name, "the node needs attention");
+        self.warn_both(node, claim, "UpgradeNeedsAttention", reason);
+    }
+
+    fn warn_both(&self, node: &Node, claim: &Claim, reason: &'static str, note: &str) {
+        self.events.warning(&Subject::new(&self.nodes, node.key(), &node.uid), reason, note);
+        self.events.warning(&self.job(claim), reason, &format!("node {}: {note}", node.name));
+    }
+
     /// When the job has stopped waiting, nothing else tells the outcome.
     pub(super) fn ended(&self, view: &View, report: &Report) {
         let (node, Claim { job, from, to, .. }) = (view.node, view.claim);
@@ -48,6 +64,9 @@ impl News {
                 let outcome =
                     format!("NodeUpgradeJob {job}: rolled back from {to} to {from}; {failure}");
                 return self.events.warning(&subject, "UpgradeRolledBack", &outcome);
+            }
+            Report::NeedsAttention(failure) => {
+                return self.needs_attention(node, view.claim, &failure.reason);
             }
             _ if view.interest == Interest::Waiting => return,
             Report::Unchanged(failure) => format!("nothing was changed; {failure}"),

@@ -1,33 +1,31 @@
 //! Carries out what [`decide`] says for each claimed node, and clears away spent Pods.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::api::Patch;
 use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Cache, Change, Context, Node, Pass, Queue};
 use nodeward_rollout::{Job, NewPod, PodSettings, RunnerLogin, TaskPod};
 use nodeward_runner::{Action, Request};
-use serde_json::json;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::decide::{self, Act, Save, View};
 use super::deletions::Deletions;
+use super::drain::{self, Evicted};
 use super::interest::{Interest, Interests};
-use super::{Claim, News, Stage, drain, is_claimed};
+use super::{Claim, Stage, Store, has_leftovers, is_claimed, leftovers};
 use crate::{PayloadRules, SHAPE, pods};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Reconciler {
     pub context: Context,
-    pub news: News,
-    pub nodes: Cache<Node>,
+    pub store: Store,
     pub jobs: Cache<Job>,
     pub pods: Cache<TaskPod>,
     pub pod_settings: PodSettings,
@@ -42,6 +40,15 @@ struct Claimed {
     claim: Claim,
     pods: Vec<Arc<TaskPod>>,
     interest: Interest,
+    evicted: Arc<Mutex<Evicted>>,
+}
+
+/// What lasts from one pass to the next.
+#[derive(Default)]
+struct Memory {
+    interests: Interests,
+    /// By node, for as long as it is drained.
+    evicted: HashMap<String, Arc<Mutex<Evicted>>>,
 }
 
 impl Reconciler {
@@ -50,15 +57,15 @@ impl Reconciler {
         let this = Arc::new(self);
         let mut queue = Queue::new(SHAPE.name, this.context.metrics());
         let (mut nodes, mut jobs, mut pods) =
-            (this.nodes.subscribe(), this.jobs.subscribe(), this.pods.subscribe());
+            (this.store.nodes.subscribe(), this.jobs.subscribe(), this.pods.subscribe());
         let mut claimed = HashSet::new();
-        let mut interests = Interests::default();
+        let mut memory = Memory::default();
         let deletions = Deletions::default();
         loop {
             tokio::select! {
                 changes = nodes.next() => for Change { key, new, .. } in changes {
                     let was_claimed = claimed.remove(&key.name);
-                    let is_claimed = new.is_some_and(|node| is_claimed(&node));
+                    let is_claimed = new.is_some_and(|node| is_claimed(&node) || has_leftovers(&node));
                     if is_claimed {
                         claimed.insert(key.name.clone());
                     }
@@ -68,7 +75,7 @@ impl Reconciler {
                 },
                 changes = jobs.next() => {
                     for change in changes {
-                        interests.forget(&change.key.name);
+                        memory.interests.forget(&change.key.name);
                     }
                     claimed.iter().cloned().for_each(|node| queue.add(node));
                 }
@@ -79,25 +86,30 @@ impl Reconciler {
                     }
                 },
                 node = queue.next() => {
-                    let (claimed, mut spent) = this.look_at(&node, &mut interests);
+                    let (claimed, mut spent) = this.look_at(&node, &mut memory);
                     spent.retain(|pod| deletions.begin(pod));
-                    queue.start(node, this.clone().pass(claimed, spent, deletions.clone()));
+                    let pass = this.clone().pass(node.clone(), claimed, spent, deletions.clone());
+                    queue.start(node, pass);
                 }
             }
         }
     }
 
     /// The node's claim, if it has one, and the Pods to delete.
-    fn look_at(
-        &self,
-        name: &str,
-        interests: &mut Interests,
-    ) -> (Option<Claimed>, Vec<Arc<TaskPod>>) {
-        let node = self.nodes.read().get(name).cloned();
+    fn look_at(&self, name: &str, memory: &mut Memory) -> (Option<Claimed>, Vec<Arc<TaskPod>>) {
+        let node = self.store.nodes.read().get(name).cloned();
         // The Pods of a claim that we cannot read may still be needed.
-        let Ok(claim) = node.as_deref().map_or(Ok(None), Claim::on) else {
+        let Ok(claim) = node.as_deref().map_or(Ok(None), |node| self.store.unsaved.claim_on(node))
+        else {
             return (None, Vec::new());
         };
+        if claim.is_none() {
+            self.store.unsaved.forget(name);
+        }
+        let evicted = memory.evicted.remove(name).unwrap_or_default();
+        if claim.as_ref().is_some_and(|claim| matches!(claim.stage, Stage::Drain { .. })) {
+            memory.evicted.insert(name.to_owned(), Arc::clone(&evicted));
+        }
         let all = self.pods.read();
         let here = all.values().filter(|pod| pod.address.node() == name && is_ours(pod));
         let mut pods: Vec<_> = here.cloned().collect();
@@ -107,22 +119,27 @@ impl Reconciler {
         let spent = spent.cloned().collect();
         let claimed = node.zip(claim).map(|(node, claim)| {
             pods.retain(|pod| pod.job_uid == claim.job_uid);
-            let interest = interests.of(&self.jobs.read(), &claim, name);
-            Claimed { node, claim, pods, interest }
+            let interest = memory.interests.of(&self.jobs.read(), &claim, name);
+            Claimed { node, claim, pods, interest, evicted }
         });
         (claimed, spent)
     }
 
     async fn pass(
         self: Arc<Self>,
+        node: String,
         claimed: Option<Claimed>,
         spent: Vec<Arc<TaskPod>>,
         deletions: Deletions,
     ) -> Pass {
         let advance = async {
-            match &claimed {
-                Some(claimed) => self.advance(claimed).await,
-                None => Ok(None),
+            let node = self.store.nodes.read().get(&node).cloned();
+            match (&claimed, node.filter(|node| has_leftovers(node))) {
+                (Some(claimed), _) => self.advance(claimed).await,
+                (None, Some(node)) => {
+                    leftovers::clear(&self.store.nodes, &node).await.map(|()| None)
+                }
+                (None, None) => Ok(None),
             }
         };
         let deleted = join_all(spent.iter().map(|pod| deletions.send(self.pods.endpoint(), pod)));
@@ -130,9 +147,9 @@ impl Reconciler {
         deleted.into_iter().collect::<Result<(), _>>().and(again)
     }
 
-    async fn advance(&self, Claimed { node, claim, pods, interest }: &Claimed) -> Pass {
+    async fn advance(&self, Claimed { node, claim, pods, interest, evicted }: &Claimed) -> Pass {
         let now = Timestamp::now();
-        let sights = [self.nodes.in_sight_since(), self.pods.in_sight_since()];
+        let sights = [self.store.nodes.in_sight_since(), self.pods.in_sight_since()];
         let [first, second] = sights.map(|since| since.unwrap_or(now));
         let view = View {
             node,
@@ -143,56 +160,48 @@ impl Reconciler {
             watching_since: first.max(second),
             now,
         };
-        match decide::decide(&view) {
+        let save = match decide::decide(&view) {
             Act::Wait(until) => {
                 let delay = until.map(|until| until.duration_since(now).unsigned_abs());
                 return Ok(delay.map(|delay| Instant::now() + delay));
             }
-            Act::ListPods => match self.drain(&view).await? {
-                Some(save) => self.save(&view, &save).await?,
+            Act::Create { stage, attempt, action } => {
+                return self.create(&view, stage, attempt, action).await.map(|()| None);
+            }
+            Act::ReportSilence => return self.store.report_silence(&view).await.map(|()| None),
+            Act::Release => return self.store.release(&view).await.map(|()| None),
+            Act::Save(save) => save,
+            Act::ListPods => match self.drain(&view, evicted).await? {
+                Some(save) => save,
                 None => return Ok(Some(Instant::now() + EVICT_EVERY)),
             },
-            Act::Save(save) => self.save(&view, &save).await?,
-            Act::Create { stage, attempt, action } => {
-                self.create(&view, stage, attempt, action).await?;
-            }
-            Act::Release => {
-                let patch = Patch::Strategic(claim.release(node));
-                let answer: Box<RawValue> =
-                    self.nodes.endpoint().patch_status(&node.name, &patch).await?;
-                self.nodes.record(&answer);
-            }
-        }
-        Ok(None)
+        };
+        self.store.save(&view, save).await?;
+        // A claim that is kept in memory causes no event.
+        Ok(Some(Instant::now()))
     }
 
     /// One round of a drain, or the look at the Pods that comes before it.
-    async fn drain(&self, view: &View<'_>) -> Result<Option<Save>, ApiError> {
-        let pods = match drain::leaving(&self.context, &view.node.name).await {
+    async fn drain(
+        &self,
+        view: &View<'_>,
+        evicted: &Mutex<Evicted>,
+    ) -> Result<Option<Save>, ApiError> {
+        let mut pods = match drain::leaving(&self.context, &view.node.name).await {
             Err(error) if !error.is_transient() => {
                 return Ok(decide::after_listing(view, Err(error.to_string())));
             }
             listed => listed?,
         };
+        let mut left = Vec::new();
+        if let Stage::Drain { rules, .. } = &view.claim.stage {
+            let mut evicted = evicted.lock().unwrap_or_else(PoisonError::into_inner);
+            left = evicted.choose(&mut pods, rules, view.now);
+        }
         Ok(match decide::after_listing(view, Ok(&pods)) {
             Some(save) => Some(save),
-            None => decide::after_evictions(view, drain::evict(&self.context, &pods).await),
+            None => decide::after_evictions(view, drain::evict(&self.context, &pods).await, left),
         })
-    }
-
-    async fn save(&self, view: &View<'_>, Save { claim, cordon }: &Save) -> Result<(), ApiError> {
-        let node = view.node;
-        let mut patch = claim.update(node);
-        if let Some(cordon) = cordon {
-            patch["spec"] = json!({"unschedulable": cordon.then_some(true)});
-        }
-        let answer: Box<RawValue> =
-            self.nodes.endpoint().patch(&node.name, &Patch::Merge(patch)).await?;
-        self.nodes.record(&answer);
-        if let Stage::Ended { report, .. } = &claim.stage {
-            self.news.ended(view, report);
-        }
-        Ok(())
     }
 
     async fn create(
@@ -230,7 +239,7 @@ impl Reconciler {
             NewPod::new(stage, attempt, spec),
         );
         let answer = self.pods.endpoint().create::<Box<RawValue>>(&pod).await;
-        let answer = answer.inspect_err(|error| self.news.pod_failed(node, claim, error))?;
+        let answer = answer.inspect_err(|error| self.store.news.pod_failed(node, claim, error))?;
         self.pods.record(&answer);
         Ok(())
     }

@@ -17,8 +17,8 @@ use crate::pods::samples::{killed, pod, reported};
 const FORMAT_1: &str = r#"{"format":1,"job":"job","jobUid":"uid","from":"v1.33.4","to":"v1.34.3",
     "image":"a.io/p:v1.34.3","payload":["/usr/local/bin/kubelet"],"started":"1970-01-01T00:00:00Z",
     "stage":STAGE,"lacksDrain":false,"ownsCordon":false,"ownsShield":true}"#;
-const INSPECT: &str =
-    r#"{"name":"inspect","drain":{"timeout":"PT10M","force":true,"deleteEmptyDirData":false}}"#;
+const INSPECT: &str = r#"{"name":"inspect","drain":{"timeout":"PT10M","force":true,"deleteEmptyDirData":false,
+    "spare":{"matchLabels":{"a":"b"}},"skipTerminatingAfter":"PT1M"}}"#;
 const DRAIN: &str = r#"{"name":"drain","timeout":"PT10M","blockedBy":""}"#;
 const APPLYING: &str = r#"{"name":"apply"}"#;
 const VERIFY: &str = r#"{"name":"verify","since":"1970-01-01T00:00:00Z"}"#;
@@ -122,7 +122,7 @@ fn format_1_opens_whole_at_every_stage() {
 fn format_2_opens_whole() {
     let text = FORMAT_1
         .replace(r#""format":1"#, r#""format":2"#)
-        .replace(r#""lacksDrain":false"#, r#""commitWithin":"PT15M""#)
+        .replace(r#""lacksDrain":false"#, r#""commitWithin":"PT15M","notes":["a note"]"#)
         .replace("STAGE", INSPECT);
     let claim = Claim::on(&claimed(text.clone())).unwrap();
     assert_eq!(json!(claim), text.parse::<serde_json::Value>().unwrap());
@@ -154,12 +154,30 @@ fn a_claim_of_another_format_is_not_taken_for_none() {
 }
 
 #[test]
-fn the_target_version_brings_a_settle_while_apply_still_runs() {
+fn a_commit_waits_for_the_host_and_is_withdrawn_from_a_node_that_is_not_ready() {
     let mut case = Case::at(APPLYING);
-    case.pods = vec![pod(APPLY, 0, &json!({"running": {}}))];
-    assert_eq!(case.act(), Act::Wait(None));
     case.node.kubelet_version = "v1.34.3+vendor1".into();
-    assert_eq!(case.saved().claim.stage, Stage::Settle { verdict: Verdict::Commit, trouble: None });
+    case.pods = vec![pod(APPLY, 0, &json!({"running": {}}))];
+    assert_eq!(case.act(), Act::Wait(Some(at(120))));
+    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional))];
+    case.claim = *case.saved().claim;
+    assert_eq!(case.claim.stage, Stage::Settle { verdict: Verdict::Commit, trouble: None });
+
+    (case.pods, case.node.ready) = (vec![pod(SETTLE, 0, &json!({}))], None);
+    assert_eq!(case.saved().claim.stage, Stage::Verify { since: case.now });
+    case.pods = vec![pod(SETTLE, 0, &reported(&Report::Committed))];
+    assert!(case.saved().claim.has_ended());
+}
+
+#[test]
+fn a_node_that_stays_down_is_reported_once() {
+    let mut case = Case::at(VERIFY);
+    case.node.ready.as_mut().unwrap().status = "Unknown".into();
+    assert_eq!(case.act(), Act::Wait(Some(at(900))));
+    case.now = at(900);
+    assert_eq!(case.act(), Act::ReportSilence);
+    case.node.own_conditions.push("NodewardNeedsAttention".into());
+    assert_eq!(case.act(), Act::Wait(None));
 }
 
 #[test]
@@ -243,7 +261,8 @@ fn a_cordon_is_ours_only_from_our_patch_until_someone_lifts_it() {
 fn a_drain_writes_only_news_and_ends_in_time() {
     let mut case = Case::at(DRAIN);
     let stage = |case: &Case, blocker: Option<&str>| {
-        after_evictions(&case.view(), blocker.map(Into::into)).map(|save| save.claim.stage)
+        after_evictions(&case.view(), blocker.map(Into::into), Vec::new())
+            .map(|save| save.claim.stage)
     };
     assert!(matches!(stage(&case, None), Some(Stage::Drain { is_done: true, .. })));
     case.claim.stage = stage(&case, Some("a Pod")).unwrap();
@@ -257,8 +276,9 @@ fn a_drain_writes_only_news_and_ends_in_time() {
 fn a_pod_is_spent_once_the_claim_has_its_result_or_it_has_a_successor() {
     let pods = [pod(APPLY, 0, &killed()), pod(APPLY, 1, &killed()), pod(SETTLE, 0, &killed())];
     let spent = |claim: Option<&Claim>| pods.each_ref().map(|pod| is_spent(pod, claim, &pods));
-    assert_eq!(spent(Some(&Case::at(COMMIT).claim)), [true, false, false]);
-    assert_eq!(spent(Some(&Case::at(REVERT).claim)), [true, true, false]);
+    assert_eq!(spent(Some(&Case::at(COMMIT).claim)), [true, true, false]);
+    assert_eq!(spent(Some(&Case::at(APPLYING).claim)), [true, false, false]);
+    assert_eq!(spent(Some(&Case::at(VERIFY).claim)), [true; 3]);
     assert_eq!(spent(Some(&Case::at(ROLLED_BACK).claim)), [true; 3]);
     assert_eq!(spent(None), [true; 3]);
 }
@@ -274,13 +294,13 @@ fn an_agent_that_leaves_the_node_not_ready_is_reverted() {
 
 #[test]
 fn a_settle_that_a_ready_node_has_forgotten_gets_a_successor() {
-    let mut case = Case::at(COMMIT);
+    let mut case = Case::at(REVERT);
     case.pods = vec![pod(SETTLE, 0, &json!({"running": {}}))];
     assert_eq!(case.act(), Act::Wait(Some(at(120))));
     case.now = at(120);
     assert!(matches!(case.act(), Act::Create { attempt: 1, .. }));
     case.node.ready = None;
-    assert_eq!(case.act(), Act::Wait(None));
+    assert_eq!(case.act(), Act::Wait(Some(at(900))));
 }
 
 #[test]

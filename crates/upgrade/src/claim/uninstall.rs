@@ -7,7 +7,7 @@ use kube::api::Patch;
 use nodeward_core::{ApiError, Context, Endpoint, Kind, Node, Query, text};
 use serde_json::json;
 
-use super::Claim;
+use super::{Claim, condition};
 
 /// Gives up the drains, and returns once no node is in mid-swap.
 pub(crate) async fn await_swaps(context: &Context) -> Result<(), ApiError> {
@@ -40,6 +40,7 @@ pub(crate) async fn await_swaps(context: &Context) -> Result<(), ApiError> {
 pub(crate) async fn release_all(context: &Context) -> Result<(), ApiError> {
     let nodes = context.endpoint(Kind::NODE);
     for node in nodes.list::<Node>(&Query::default()).await? {
+        let node = without_attention(&nodes, node).await?;
         let Ok(Some(claim)) = Claim::on(&node) else { continue };
         release(&nodes, &node, &claim).await?;
         if claim.is_swapping() {
@@ -50,6 +51,16 @@ pub(crate) async fn release_all(context: &Context) -> Result<(), ApiError> {
         }
     }
     Ok(())
+}
+
+/// Nothing would ever take the condition back.
+async fn without_attention(nodes: &Endpoint, node: Node) -> Result<Node, ApiError> {
+    if !condition::is_on(&node, condition::NEEDS_ATTENTION) {
+        return Ok(node);
+    }
+    tracing::warn!(node = node.name, "still needs attention");
+    let patch = json!({"status": {"conditions": [condition::delete(condition::NEEDS_ATTENTION)]}});
+    nodes.patch_status(&node.name, &Patch::Strategic(patch)).await
 }
 
 /// The claim goes last, so that this can be repeated, and with the cordon, which a drain would set again.

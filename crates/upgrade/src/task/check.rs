@@ -34,7 +34,7 @@ impl Upgrade {
             claimed::ending(&report, Agent::of(at.node).version, &self.target)
         };
         let answer = Answer::of(pod);
-        let has_passed = matches!(answer, Answer::Reported(Report::Checked | Report::Provisional));
+        let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
         if has_passed && !self.spec.payload.is_pinned() {
             match (at.findings.digest(at.node, PAYLOAD_KEY), pods::payload_digest(pod)) {
                 (None, Some(value)) => return self.fixing_payload(at, value),
@@ -60,13 +60,13 @@ impl Upgrade {
                 let progress = Progress::Working(format!("the check will be repeated: {reason}"));
                 preparing(progress).wake_at(pods::retry_at(pod))
             }
-            Answer::Reported(Report::Checked) if stage == EARLY_CHECK => {
+            Answer::Reported(Report::Checked { .. }) if stage == EARLY_CHECK => {
                 self.checked(self.awaiting_confirmation())
             }
-            Answer::Reported(Report::Checked | Report::Provisional) if is_live(pod, at) => {
-                self.claim(at, order)
+            Answer::Reported(Report::Checked { note }) if is_live(pod, at) => {
+                self.claim(at, order, note)
             }
-            Answer::Lost(_) | Answer::Reported(Report::Checked | Report::Provisional) => {
+            Answer::Lost(_) | Answer::Reported(Report::Checked { .. } | Report::Provisional) => {
                 again(pod.attempt + 1)
             }
             Answer::Reported(report) => {
@@ -90,12 +90,15 @@ impl Upgrade {
             EARLY_CHECK => SignedDuration::ZERO,
             _ => CHECK_IS_VALID.saturating_add(drain.unwrap_or_default()),
         };
-        let check = Check::new(
+        let mut check = Check::new(
             &self.target,
             order.profile.clone(),
             self.spec.resources.clone(),
             validity.as_secs().unsigned_abs(),
         );
+        historic_version(at).clone_into(&mut check.from);
+        check.allow_unproven_config = self.allowed.unproven_config;
+        check.allow_low_disk = self.allowed.low_disk;
         let request = Request::new(&self.job_uid, Action::Check(Box::new(check)));
         let logins = Vec::from_iter(self.runner_login.clone());
         let spec =

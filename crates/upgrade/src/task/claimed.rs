@@ -7,7 +7,7 @@ use nodeward_runner::{Report, Step, Verdict};
 
 use super::preparing;
 use crate::Agent;
-use crate::claim::{APPLY, Claim, Stage};
+use crate::claim::{self, APPLY, Claim, Stage};
 use crate::pods::Answer;
 use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
 
@@ -40,9 +40,9 @@ pub(super) fn progress(
         Stage::Apply => {
             working("installing; the node rolls back unless the new agent is confirmed")
         }
-        Stage::Verify { .. } => Progress::Untimed(
-            "installed; waiting for the node to be Ready at the new version".into(),
-        ),
+        Stage::Verify { .. } => {
+            working("installed; waiting for the node to be Ready at the new version")
+        }
         Stage::Settle { verdict, trouble } => {
             let aim = match verdict {
                 Verdict::Commit => {
@@ -57,9 +57,12 @@ pub(super) fn progress(
         Stage::Ended { report: Report::Committed, .. } if !current.is_at(to) => {
             working("committed; waiting for the node to report the new version")
         }
-        Stage::Ended { report, .. } => return ending(report, from, to),
+        Stage::Ended { report, .. } => return noting(ending(report, from, to), &claim.notes),
     };
     let mut observation = Observation::from(progress).versions(from, current.version);
+    if claim.is_swapping() && !at.node.is_ready() {
+        observation = noting(observation, &[claim::advice()]);
+    }
     match swap_step(claim, at) {
         None => observation.impact = Impact::Preparing,
         Some(step) => {
@@ -71,6 +74,14 @@ pub(super) fn progress(
         }
     }
     if current.is_at(to) { observation.passed(BACKUP) } else { observation }
+}
+
+fn noting(mut observation: Observation, notes: &[String]) -> Observation {
+    if let Progress::Working(reason) | Progress::Ended(_, reason) = &mut observation.progress {
+        let parts = Some(&*reason).filter(|reason| !reason.is_empty()).into_iter().chain(notes);
+        *reason = parts.cloned().collect::<Vec<_>>().join("; ");
+    }
+    observation
 }
 
 /// How far the swap has come. The node's own timer starts only when Apply runs.
@@ -107,6 +118,10 @@ pub(super) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .passed(BACKUP)
             .failed(UPGRADE, failure.to_string())
             .passed(ROLLBACK),
-        Report::Checked | Report::Provisional => preparing(Progress::Working(String::new())),
+        Report::NeedsAttention(failure) => failed(format!("NeedsAttention: {}", failure.reason))
+            .passed(BACKUP)
+            .failed(UPGRADE, format!("given up at step {}", failure.step))
+            .failed(ROLLBACK, &failure.reason),
+        Report::Checked { .. } | Report::Provisional => preparing(Progress::Working(String::new())),
     }
 }

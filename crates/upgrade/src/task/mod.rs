@@ -10,20 +10,21 @@ use std::collections::HashMap;
 use nodeward_core::task::{JobState, NodeTask, Outcome, Stage};
 use nodeward_core::{Node, Objects};
 use nodeward_rollout::{
-    AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress, Step, Task,
+    ALLOW_LOW_DISK_ANNOTATION, AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress,
+    Step, Task,
 };
 use nodeward_runner::Profile;
 use tokio::sync::watch;
 
 use self::check::{EARLY_CHECK, FINAL_CHECK, PAYLOAD_KEY};
-use crate::claim::{self, Claim};
+use crate::claim::{self, Claim, Unsaved};
 use crate::profile::Profiles;
 use crate::spec::{CHECK, Spec, WAITING};
 use crate::version::Minor;
 use crate::workloads::{self, DrainRules, Workload};
 use crate::{
-    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, Agent, Confirmed, PROFILE_ANNOTATION,
-    PayloadRules, SHAPE, guards,
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+    Agent, Confirmed, PROFILE_ANNOTATION, PayloadRules, SHAPE, guards,
 };
 
 /// What all jobs share.
@@ -32,6 +33,7 @@ pub(crate) struct Surroundings {
     pub runner_image: String,
     pub rules: PayloadRules,
     pub api_server: watch::Receiver<Minor>,
+    pub unsaved: Unsaved,
 }
 
 /// One `NodeUpgradeJob`, parsed.
@@ -46,14 +48,34 @@ pub struct Upgrade {
     profiles: Result<Profiles, String>,
     /// The profile that the job names for all nodes.
     profile_name: Option<String>,
-    allow_downgrade: bool,
-    allow_undrained: bool,
+    allowed: Allowed,
     confirmed: Confirmed,
     surroundings: Surroundings,
     /// The Secret for the runner's image.
     pub(crate) runner_login: Option<String>,
     /// For a preview: the Pods that must leave, by node. The controller looks once it has the claim.
     workloads: HashMap<String, Vec<Workload>>,
+}
+
+/// The guards that the job's annotations lift.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
+struct Allowed {
+    downgrade: bool,
+    undrained: bool,
+    unproven_config: bool,
+    low_disk: bool,
+}
+
+impl Allowed {
+    fn by(job: &Job) -> Result<Self, String> {
+        Ok(Self {
+            downgrade: job.switch(ALLOW_DOWNGRADE_ANNOTATION)?,
+            undrained: job.switch(ALLOW_UNDRAINED_ANNOTATION)?,
+            unproven_config: job.switch(ALLOW_UNPROVEN_CONFIG_ANNOTATION)?,
+            low_disk: job.switch(ALLOW_LOW_DISK_ANNOTATION)?,
+        })
+    }
 }
 
 /// What is to be installed on one node, and how.
@@ -82,6 +104,7 @@ impl Upgrade {
             runner_image: String::new(),
             rules: PayloadRules::default(),
             api_server: watch::channel(Minor::parse(api_server).ok_or_else(unreadable)?).1,
+            unsaved: Unsaved::default(),
         };
         let profiles = Profiles::choose(None, &Objects::default());
         Self::parse(job, &job.fields(&SHAPE), profiles, &surroundings)
@@ -90,7 +113,7 @@ impl Upgrade {
     /// Whether the Pods on this node could forbid its upgrade.
     pub fn depends_on_workloads(&self, node: &Node, policy: &Policy) -> bool {
         policy.drain().is_some()
-            || (!self.allow_undrained && guards::needs_drain(node, &self.spec.version))
+            || (!self.allowed.undrained && guards::needs_drain(node, &self.spec.version))
     }
 
     /// Has a preview refuse the nodes on which these Pods forbid the upgrade.
@@ -121,8 +144,7 @@ impl Upgrade {
             target: spec.version.to_string(),
             spec,
             profiles,
-            allow_downgrade: job.switch(ALLOW_DOWNGRADE_ANNOTATION).map_err(Problem::Hold)?,
-            allow_undrained: job.switch(ALLOW_UNDRAINED_ANNOTATION).map_err(Problem::Hold)?,
+            allowed: Allowed::by(job).map_err(Problem::Hold)?,
             profile_name: job.annotation(PROFILE_ANNOTATION).map(str::to_owned),
             runner_login: None,
             workloads: HashMap::new(),
@@ -142,7 +164,7 @@ impl Upgrade {
         }
         let api_server = *self.surroundings.api_server.borrow();
         if let Some(reason) =
-            guards::objection(node, &self.spec.version, self.allow_downgrade, api_server)
+            guards::objection(node, &self.spec.version, self.allowed.downgrade, api_server)
         {
             return Err(refused(reason));
         }
@@ -153,7 +175,8 @@ impl Upgrade {
         }
         if let (Some(pods), Some(policy)) = (self.workloads.get(&node.name), at.policy)
             && self.depends_on_workloads(node, policy)
-            && let Some(reason) = workloads::objection(pods, policy.drain().map(DrainRules::from))
+            && let Some(reason) =
+                workloads::objection(node, pods, policy.drain().map(DrainRules::from).as_ref())
         {
             return Err(refused(reason));
         }
@@ -197,13 +220,19 @@ impl Upgrade {
         observation
     }
 
-    fn claim(&self, at: &AtNode, order: &Order) -> Observation {
+    /// `note` is the check's.
+    fn claim(&self, at: &AtNode, order: &Order, note: String) -> Observation {
         let Some(policy) = at.policy else {
             return self
                 .checked(preparing(Progress::Parked("waiting for the job's policy".into())));
         };
         if at.has_slot && !at.is_halted && !at.node.is_ready() {
             let reason = "checked; waiting for the node to be Ready".to_owned();
+            return self.checked(preparing(Progress::Working(reason)));
+        }
+        // Or the cordon and the shield of a removed claim would pass for someone else's.
+        if at.has_slot && claim::has_leftovers(at.node) {
+            let reason = "checked; waiting for what an earlier claim left to be cleared".to_owned();
             return self.checked(preparing(Progress::Working(reason)));
         }
         let claim = Claim {
@@ -221,6 +250,7 @@ impl Upgrade {
                 claim::Stage::Apply
             },
             commit_within: Some(order.profile.commit_within),
+            notes: Vec::from_iter(Some(note).filter(|note| !note.is_empty())),
             owns_cordon: false,
             owns_shield: !claim::is_shielded(at.node),
         };
@@ -278,13 +308,20 @@ impl NodeTask for Upgrade {
 
 impl Task for Upgrade {
     fn observe(&self, at: &AtNode) -> Observation {
-        match Claim::on(at.node) {
+        match self.surroundings.unsaved.claim_on(at.node) {
             Ok(None) => self.unclaimed(at),
             Ok(Some(claim)) if claim.job_uid == self.job_uid => {
                 let profile = self.profiles.as_ref().map(|all| all.of(Agent::of(at.node)));
                 let commit_within =
                     claim.commit_within.or(profile.ok().map(|one| one.commit_within));
-                self.checked(claimed::progress(&claim, commit_within, at))
+                let mut observation = self.checked(claimed::progress(&claim, commit_within, at));
+                // The Pods that follow need their room in the namespace's quota.
+                let checks =
+                    at.pods.iter().filter(|pod| pod.stage == FINAL_CHECK && !pod.is_deleting);
+                observation
+                    .steps
+                    .extend(checks.filter(|_| at.is_stored).cloned().map(Step::DeletePod));
+                observation
             }
             // So that the job treats it as any other offline node, and does not wait for ever.
             Ok(Some(_)) if !at.node.is_ready() && !at.has_slot => preparing(Progress::Ready),
@@ -312,6 +349,6 @@ impl Task for Upgrade {
     }
 
     fn is_held(&self, node: &Node) -> bool {
-        matches!(Claim::on(node), Ok(Some(claim)) if !claim.has_ended())
+        matches!(self.surroundings.unsaved.claim_on(node), Ok(Some(claim)) if !claim.has_ended())
     }
 }

@@ -3,11 +3,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodeward_core::task::NodeStatus;
 use nodeward_rollout::TaskPod;
-use nodeward_runner::Report;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::pods::samples::{killed, pod, reported};
+use crate::pods::samples::{checked, killed, pod};
 
 fn upgrade(spec: &Value, annotations: &Value) -> Upgrade {
     let mut job = json!({"metadata": {"name": "job", "uid": "uid", "annotations": annotations}, "spec": spec});
@@ -43,7 +42,7 @@ fn next(upgrade: &Upgrade, node: &Node, pods: &[Arc<TaskPod>], seconds: i64) -> 
 #[test]
 fn only_a_recent_check_from_this_boot_leads_to_a_claim() {
     let (upgrade, mut node) = (upgrade(&json!({}), &json!({})), node());
-    let checked = [pod(FINAL_CHECK, 0, &reported(&Report::Checked))];
+    let checked = [pod(FINAL_CHECK, 0, &checked())];
     assert_eq!(next(&upgrade, &node, &[], 0), "create check-0");
     assert_eq!(next(&upgrade, &node, &checked, 60), r#"claim at "7""#);
     assert_eq!(next(&upgrade, &node, &checked, 3600), "create check-1");
@@ -56,7 +55,7 @@ fn a_payload_whose_digest_nobody_knows_is_not_installed() {
     let job = json!({"metadata": {}, "spec": {"version": "v1.34.3", "image": "a.io/p"}});
     let job = serde_json::from_str(&job.to_string()).unwrap();
     let upgrade = Upgrade::for_preview(&job, "v1.34.0").unwrap();
-    let next = next(&upgrade, &node(), &[pod(FINAL_CHECK, 0, &reported(&Report::Checked))], 60);
+    let next = next(&upgrade, &node(), &[pod(FINAL_CHECK, 0, &checked())], 60);
     assert!(next.starts_with("Ended(Failed") && next.contains("reports no digest"), "{next}");
 }
 
@@ -64,7 +63,7 @@ fn a_payload_whose_digest_nobody_knows_is_not_installed() {
 fn a_confirmation_is_followed_by_a_new_check() {
     let spec = json!({"requireConfirmation": true});
     let confirming = |names: &str| upgrade(&spec, &json!({Confirmed::ANNOTATION: names}));
-    let checked = [pod(EARLY_CHECK, 0, &reported(&Report::Checked))];
+    let checked = [pod(EARLY_CHECK, 0, &checked())];
     assert_eq!(next(&confirming("b"), &node(), &[], 0), "create precheck-0");
     assert!(
         next(&confirming("b"), &node(), &checked, 0)
@@ -88,7 +87,7 @@ fn a_check_without_a_report_gets_three_attempts() {
 #[test]
 fn a_halted_job_claims_no_checked_node() {
     let (node, status) = (node(), NodeStatus::pending("a"));
-    let checked = [pod(FINAL_CHECK, 0, &reported(&Report::Checked))];
+    let checked = [pod(FINAL_CHECK, 0, &checked())];
     let mut at = AtNode::new(&node, &checked, &status, Timestamp::UNIX_EPOCH);
     at.is_halted = true;
     let observation = upgrade(&json!({}), &json!({})).observe(&at);

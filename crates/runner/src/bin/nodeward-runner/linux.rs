@@ -1,29 +1,27 @@
 //! The real host.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, process};
 
-use anyhow::{Context, Result, bail, ensure};
-use nodeward_runner::HttpGet;
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, Signal, kill_process_group};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use nodeward_runner::host::{Command, Host, Moment, Output, Process, Sandbox};
+use nodeward_runner::transaction::STATE_FOLDER;
+use nodeward_runner::{HttpGet, Resource};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::machine::{Machine, Moment, last_lines};
+use crate::{child, image, resources, sandbox};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-const LOG: &str = "/var/lib/nodeward/upgrade.log";
 const LARGEST_LOG: u64 = 1 << 20;
-const LONGEST_OUTPUT: u64 = 64 << 10;
 const HTTP_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Linux {
@@ -31,9 +29,23 @@ pub(crate) struct Linux {
     boot: String,
 }
 
+/// With none of the Pod's environment.
+pub(crate) fn command(program: &Path) -> process::Command {
+    let mut command = process::Command::new(program);
+    command.env_clear().env("PATH", PATH).env("HOME", "/root");
+    command
+}
+
+fn log_file() -> PathBuf {
+    Path::new(STATE_FOLDER).join("upgrade.log")
+}
+
 impl Linux {
     /// Leaves the container's file system for the host's.
     pub(crate) fn enter_host(runner: File) -> Result<Self> {
+        // An emulator has threads of its own, and a thread that shares its root cannot move.
+        #[expect(deprecated, reason = "only the flag FILES makes it unsound")]
+        rustix::thread::unshare(UnshareFlags::FS)?;
         File::open("/proc/1/ns/mnt")
             .and_then(|host| {
                 Ok(move_into_link_name_space(host.as_fd(), Some(LinkNameSpaceType::Mount))?)
@@ -44,9 +56,9 @@ impl Linux {
 
     pub(crate) fn on_host(runner: File) -> Result<Self> {
         ensure!(Path::new("/run/systemd/system").is_dir(), "the node does not run systemd");
-        if fs::metadata(LOG).is_ok_and(|log| log.len() > LARGEST_LOG) {
+        if log_file().metadata().is_ok_and(|log| log.len() > LARGEST_LOG) {
             // A log that cannot be rotated must not stop a rollback.
-            let _ = fs::rename(LOG, format!("{LOG}.1"));
+            let _ = fs::rename(log_file(), log_file().with_added_extension("1"));
         }
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("reading the boot's id")?;
@@ -54,13 +66,9 @@ impl Linux {
     }
 }
 
-impl Machine for Linux {
-    fn root(&self) -> &Path {
-        Path::new("/")
-    }
-
-    fn runner(&self) -> &File {
-        &self.runner
+impl Host for Linux {
+    fn runner(&self) -> io::Result<Box<dyn Read + '_>> {
+        image::from_start(&self.runner)
     }
 
     fn now(&self) -> Moment {
@@ -68,52 +76,47 @@ impl Machine for Linux {
         Moment { boot: self.boot.clone(), uptime }
     }
 
-    fn pause(&self) {
-        thread::sleep(Duration::from_millis(500));
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp::now()
     }
 
     fn log(&self, line: &str) {
         if line.trim().is_empty() {
             return;
         }
-        let line = format!("{:.0} {}\n", jiff::Timestamp::now(), line.trim_end());
+        let line = format!("{:.0} {}\n", Timestamp::now(), line.trim_end());
         // Neither a full disk nor a closed pipe may stop a rollback.
-        let _ = std::io::stderr().write_all(line.as_bytes());
-        let log = File::options().create(true).append(true).open(LOG);
+        let _ = io::stderr().write_all(line.as_bytes());
+        let log = File::options().create(true).append(true).open(log_file());
         let _ = log.and_then(|mut log| log.write_all(line.as_bytes()));
     }
 
-    fn run(&self, command: &mut Command, limit: Duration) -> Result<String> {
-        // Unlike a pipe, a file never blocks the command, nor us on a child that it leaves behind.
-        let mut sink = File::from(memfd_create("output", MemfdFlags::CLOEXEC)?);
-        command.env_clear().env("PATH", PATH).env("HOME", "/root").process_group(0);
-        command.stdin(Stdio::null()).stdout(sink.try_clone()?).stderr(sink.try_clone()?);
-        let mut child = command.spawn().context("cannot be started")?;
-        let started = Instant::now();
-        let fault = loop {
-            match child.try_wait()? {
-                Some(status) if status.success() => break None,
-                Some(status) => break Some(format!("ended with {status}")),
-                None if started.elapsed() < limit => thread::sleep(Duration::from_millis(10)),
-                None => {
-                    kill_process_group(Pid::from_child(&child), Signal::KILL)?;
-                    child.wait()?;
-                    break Some(format!("did not end within {limit:?}"));
-                }
-            }
-        };
-        sink.seek(SeekFrom::Start(sink.metadata()?.len().saturating_sub(LONGEST_OUTPUT)))?;
-        let mut output = Vec::new();
-        sink.read_to_end(&mut output)?;
-        let output = String::from_utf8_lossy(&output).into_owned();
-        match fault {
-            None => Ok(output),
-            Some(fault) if output.trim().is_empty() => bail!(fault),
-            Some(fault) => {
-                self.log(&output);
-                bail!("{fault}; its output ends:\n{}", last_lines(&output))
-            }
-        }
+    fn run(
+        &self,
+        Command { program, name, args }: &Command,
+        limit: Duration,
+    ) -> io::Result<Output> {
+        child::run(command(program).arg0(name).args(*args), limit)
+    }
+
+    fn rehearse(&self, order: &Sandbox) -> Result<Output> {
+        let runner = format!("/proc/{}/fd/{}", process::id(), self.runner.as_raw_fd());
+        sandbox::start(Path::new(&runner), order)
+    }
+
+    fn check_resources(&self, wanted: &[Resource]) -> Result<()> {
+        resources::check(wanted, Path::new("/"))
+    }
+
+    fn process(&self, pid: u32) -> Result<Process> {
+        let process = procfs::process::Process::new(pid.try_into()?)?;
+        let ticks = process.stat()?.starttime;
+        Ok(Process {
+            executable: process.exe()?,
+            args: process.cmdline()?.into_iter().skip(1).collect(),
+            working_folder: process.cwd()?,
+            started: Duration::from_millis(ticks * 1000 / procfs::ticks_per_second()),
+        })
     }
 
     fn http_get(&self, HttpGet { port, path, .. }: &HttpGet) -> Result<()> {

@@ -1,37 +1,30 @@
 //! `nodeward-runner`: the one program that nodeward runs on a node.
 //!
-//! A task Pod runs [`check`], [`apply`] or [`settle`] in the host's mount namespace. None of them
-//! touches the agent: that is the work of the [`guard`], a systemd service that outlives the Pod,
-//! the agent and a reboot. They talk through the [`journal`].
+//! The upgrade itself is in the library. This program gives it a real host.
 
-mod apply;
-mod backup;
-mod check;
-mod files;
-mod guard;
-mod guard_unit;
-mod health;
-mod journal;
+mod child;
+mod disk;
+mod image;
 mod linux;
-mod machine;
-mod payload;
 mod resources;
-mod settle;
-#[cfg(test)]
-mod tests;
+mod sandbox;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
-use nodeward_runner::{Action, Report, Request, Resource};
+use nodeward_runner::transaction::{Guard, Next, Stage};
+use nodeward_runner::{Report, Request, Resource};
 
+use crate::image::Image;
 use crate::linux::Linux;
-use crate::payload::Payload;
 
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
 
 /// The program that nodeward's task Pods run on a node.
@@ -63,6 +56,9 @@ enum Command {
     },
     /// See the open upgrade through, or roll it back. systemd runs this on the host.
     Guard,
+    /// Rehearse an agent. A check runs this in new namespaces.
+    #[command(hide = true)]
+    Sandbox { order: String },
 }
 
 fn main() -> ExitCode {
@@ -100,24 +96,32 @@ fn run(command: Command) -> Result<Option<(String, bool)>> {
         }
         Command::Upgrade { request } => {
             let report = upgrade(request)?;
-            let has_failed = matches!(report, Report::Unchanged(_) | Report::RolledBack(_));
-            return Ok(Some((report.encode(), !has_failed)));
+            return Ok(Some((report.encode(), report.failure().is_none())));
         }
-        Command::Guard => guard::run(&Linux::on_host(File::open(OWN_EXECUTABLE)?)?)?,
+        Command::Guard => guard()?,
+        Command::Sandbox { order } => {
+            println!("{}", serde_json::json!(sandbox::serve(&serde_json::from_str(&order)?)?));
+        }
     }
     Ok(None)
 }
 
-fn upgrade(Request { transaction, action, .. }: Request) -> Result<Report> {
-    let payload = Payload::open(match &action {
-        Action::Check(check) => check.profile.payload_paths(),
-        Action::Apply { payload } => payload.clone(),
-        Action::Settle(_) => Vec::new(),
-    })?;
+fn upgrade(request: Request) -> Result<Report> {
+    let payload = Image::open(request.payload_paths())?;
     let host = Linux::enter_host(File::open(OWN_EXECUTABLE)?)?;
-    match action {
-        Action::Check(check) => check::run(&host, &transaction, &check, &payload),
-        Action::Apply { .. } => apply::run(&host, &transaction, &payload),
-        Action::Settle(verdict) => settle::run(&host, &transaction, &verdict),
+    let mut stage = Stage::new(request);
+    loop {
+        match stage.advance(&host, &payload)? {
+            Some(report) => return Ok(report),
+            None => thread::sleep(LOOK_EVERY),
+        }
     }
+}
+
+fn guard() -> Result<()> {
+    let (host, mut guard) = (Linux::on_host(File::open(OWN_EXECUTABLE)?)?, Guard::default());
+    while let Next::After(pause) = guard.advance(&host)? {
+        thread::sleep(pause);
+    }
+    Ok(())
 }

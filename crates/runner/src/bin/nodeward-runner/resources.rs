@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::time::Duration;
-use std::{fs, thread};
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nodeward_runner::{Resource, Space};
@@ -83,7 +83,11 @@ fn disk(path: &Path) -> Result<Usage> {
 
 /// A container's root is an overlay on the file system that holds the images, and has its figures.
 pub(crate) fn space_for_images() -> Result<Space> {
-    let stat = rustix::fs::statvfs("/").context("measuring the disk that holds the images")?;
+    space(Path::new("/")).context("measuring the disk that holds the images")
+}
+
+pub(crate) fn space(path: &Path) -> io::Result<Space> {
+    let stat = rustix::fs::statvfs(path)?;
     Ok(Space { capacity: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize })
 }
 

@@ -1,0 +1,222 @@
+//! The host's record of its upgrades.
+//!
+//! A phase is recorded before its work begins, and all work can be repeated. So whoever holds the
+//! lock carries on from the journal, whatever became of the last holder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::plan::Plan;
+use crate::host::Moment;
+use crate::{Failure, Report, Step};
+
+/// Format 1 is read as well. It has no phase `needsAttention`, and lacks the fields that have a default.
+pub(super) const FORMAT: u32 = 2;
+/// A forgotten transaction cannot run again either, since its check is forgotten with it.
+const ENDINGS_KEPT: usize = 64;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Journal {
+    pub format: u32,
+    /// How many transactions have begun.
+    pub begun: u64,
+    pub checked: Vec<Plan>,
+    pub open: Option<Transaction>,
+    ended: Vec<Ending>,
+    /// The host's copy of the runner, from before it is made until after it is removed.
+    pub guard: Option<PathBuf>,
+    /// The last transaction that was committed. Its backup is never pruned.
+    #[serde(default)]
+    pub last_change: Option<String>,
+    /// Files of ours that are yet to be removed.
+    #[serde(default)]
+    pub litter: BTreeSet<PathBuf>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Transaction {
+    pub plan: Plan,
+    /// Names its backup.
+    pub number: u64,
+    pub began: Moment,
+    pub phase: Phase,
+    /// The units that stop with the agent, and ran before.
+    #[serde(default)]
+    pub dependents: Vec<String>,
+    #[serde(default)]
+    pub rollback: Rollback,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "name", rename_all = "camelCase")]
+pub(super) enum Phase {
+    /// Apply holds the lock and copies the payload.
+    Staging,
+    /// The guard has yet to take over.
+    Staged,
+    BackingUp,
+    Installing,
+    Probing,
+    Healthy {
+        pid: u32,
+    },
+    /// Decided for the new agent.
+    Committed,
+    /// Decided for the old agent. The files of a fallback are being put in place.
+    Restoring {
+        failure: Failure,
+    },
+    /// Decided for the old agent, which is started and watched.
+    Reviving {
+        /// How the transaction ends if the agent is well.
+        report: Report,
+    },
+    /// Nothing is left to try. The agent's unit is started, and the guard stays for the next boot.
+    NeedsAttention {
+        /// How the transaction ends if the cause is mended.
+        report: Report,
+        attention: Failure,
+    },
+}
+
+/// How far the way back has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Rollback {
+    pub fallback: Fallback,
+    /// Whether the fallback's files have been put in place, as far as that could be done.
+    pub is_restored: bool,
+    /// The files that could not be, each with what belongs there. That is mounted over it.
+    pub pending: BTreeMap<PathBuf, PathBuf>,
+    /// Why they could not.
+    pub obstacle: String,
+    /// Why the old agent was not well at the first try.
+    pub illness: String,
+    /// What became of the agent's data, for the report.
+    pub data_note: String,
+    /// Whether it has needed attention before.
+    pub is_resumed: bool,
+}
+
+/// What the old agent is tried on, in this order. Each adds to those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Fallback {
+    /// Its executables, its configuration, and the data that is always restored.
+    #[default]
+    Backup,
+    /// The data that is restored only if needed.
+    Data,
+    /// The configuration from before the last successful change.
+    EarlierConfig,
+    /// The executables from then.
+    EarlierAgent,
+    /// Those two did not help, so the node is left as the upgrade found it.
+    AsFound,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Ending {
+    id: String,
+    report: Report,
+}
+
+impl Transaction {
+    pub(super) fn is_decided(&self) -> bool {
+        self.step().is_none()
+    }
+
+    /// The step of an undecided transaction.
+    pub(super) fn step(&self) -> Option<Step> {
+        match self.phase {
+            Phase::Staging | Phase::Staged => Some(Step::Stage),
+            Phase::BackingUp => Some(Step::Backup),
+            Phase::Installing => Some(Step::Install),
+            Phase::Probing => Some(Step::Health),
+            Phase::Healthy { .. } => Some(Step::Confirm),
+            Phase::Committed
+            | Phase::Restoring { .. }
+            | Phase::Reviving { .. }
+            | Phase::NeedsAttention { .. } => None,
+        }
+    }
+
+    /// Why an undecided transaction may no longer be committed.
+    pub(super) fn lapse(&self, now: &Moment) -> Option<String> {
+        let limit = self.plan.profile.commit_within;
+        match now.since(&self.began) {
+            _ if self.is_decided() => None,
+            None => Some("the node restarted before the upgrade was confirmed".into()),
+            Some(age) if age > limit.unsigned_abs() => Some(format!(
+                "the control plane did not confirm the new agent within {limit:#} (commitWithin)"
+            )),
+            Some(_) => None,
+        }
+    }
+
+    /// The report of a transaction that waits for a person.
+    pub(super) fn attention(&self) -> Option<Report> {
+        match &self.phase {
+            Phase::NeedsAttention { attention, .. } => {
+                Some(Report::NeedsAttention(attention.clone()))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Journal {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+        let Header { format } = serde_json::from_str(text)?;
+        ensure!(
+            (1..=FORMAT).contains(&format),
+            "its format is {format}; this runner knows {FORMAT}"
+        );
+        let mut journal: Self = serde_json::from_str(text)?;
+        if format == 1 {
+            let last = journal.ended.iter().rfind(|ending| ending.report == Report::Committed);
+            journal.last_change = last.map(|ending| ending.id.clone());
+        }
+        Ok(journal)
+    }
+
+    /// How `id` has ended, or that it waits for a person.
+    pub(super) fn outcome_of(&self, id: &str) -> Option<Report> {
+        let ending = self.ended.iter().find(|ending| ending.id == id);
+        ending.map(|ending| ending.report.clone()).or_else(|| self.open_as(id)?.attention())
+    }
+
+    pub(super) fn open_as(&self, id: &str) -> Option<&Transaction> {
+        self.open.as_ref().filter(|open| open.plan.id == id)
+    }
+
+    /// The open transaction, unless it waits for a person.
+    pub(super) fn at_work(&self) -> Option<&Transaction> {
+        self.open.as_ref().filter(|open| open.attention().is_none())
+    }
+
+    pub(super) fn note_ending(&mut self, id: &str, report: Report) {
+        if let Some(open) = self.open.take_if(|open| open.plan.id == id) {
+            self.litter.extend(open.plan.litter());
+            if open.rollback.is_restored {
+                // A read-only disk may have kept them.
+                self.litter.extend(open.plan.added().map(Path::to_owned));
+            }
+        }
+        if report == Report::Committed {
+            self.last_change = Some(id.to_owned());
+        }
+        self.checked.retain(|plan| plan.id != id);
+        self.ended.push(Ending { id: id.to_owned(), report });
+        let surplus = self.ended.len().saturating_sub(ENDINGS_KEPT);
+        self.ended.drain(..surplus);
+    }
+}

@@ -1,0 +1,213 @@
+//! The way back. It ends when the old agent is well, or when each fallback has been tried once.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use super::backup::{self, Backup};
+use super::commands::{self, log_failure};
+use super::health::Revival;
+use super::journal::{Fallback, Phase, Rollback, Transaction};
+use super::lock::Locked;
+use super::{STATE_FOLDER, files, restore, systemd};
+use crate::host::Host;
+use crate::{Failure, RECOVERY_COMMAND, Report, Restore, Step};
+
+/// Decides for the old agent, unless a decision has been made.
+pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
+    let Some((open, step)) = journal.open.as_ref().and_then(|open| Some((open, open.step()?)))
+    else {
+        return;
+    };
+    let phase = if step < Step::Install {
+        Phase::Reviving { report: Report::Unchanged(Failure::new(step, reason)) }
+    } else {
+        Phase::Restoring { failure: Failure::new(step, &format!("{reason}{}", log(host, open))) }
+    };
+    journal.retreat(phase);
+}
+
+/// What came before the backup is from before the upgrade.
+fn log(host: &dyn Host, open: &Transaction) -> String {
+    systemd::last_words(host, &open.plan.profile.unit, backup::taken_at(host, open.number))
+}
+
+/// Has another look at a node that needs attention: someone may have mended the cause, and a boot
+/// undoes our mounts. It tries no further fallback.
+pub(super) fn resume(host: &dyn Host, journal: &mut Locked) {
+    let Some(Transaction { phase: Phase::NeedsAttention { report, .. }, rollback, plan, .. }) =
+        &mut journal.open
+    else {
+        return;
+    };
+    let is_running = matches!(systemd::main_pid(host, &plan.profile.unit), Ok(Some(_)));
+    let is_stuck = |path: &_| files::try_writing(host, files::folder_of(path)).is_err();
+    let phase = match report.failure() {
+        _ if is_running && rollback.pending.keys().any(|path| is_stuck(path)) => return,
+        Some(failure) if !rollback.pending.is_empty() => {
+            Phase::Restoring { failure: failure.clone() }
+        }
+        _ => Phase::Reviving { report: report.clone() },
+    };
+    rollback.is_resumed = true;
+    journal.retreat(phase);
+}
+
+pub(super) fn restore(
+    host: &dyn Host,
+    journal: &mut Locked,
+    mut open: Transaction,
+    failure: Failure,
+) {
+    let unit = open.plan.profile.unit.clone();
+    let stopped = systemd::systemctl(host, &["stop", "--", &unit]);
+    restore::run(host, &mut open, earlier(host, journal).as_ref());
+    log_failure(host, systemd::reload_if_needed(host, &open.plan));
+    if stopped.is_err() {
+        log_failure(host, stopped);
+        // Or the new agent would be taken for the old.
+        log_failure(host, systemd::revive(host, "restart", &unit));
+    }
+    journal.open = Some(open);
+    journal.retreat(Phase::Reviving { report: Report::RolledBack(failure) });
+}
+
+fn earlier(host: &dyn Host, journal: &Locked) -> Option<Backup> {
+    Backup::of_transaction(host, journal.last_change.as_deref()?)
+}
+
+/// Watches the old agent. Once that has shown how it is, goes on to whatever follows, and says so.
+pub(super) fn revive(
+    host: &dyn Host,
+    journal: &mut Locked,
+    mut open: Transaction,
+    report: Report,
+    revival: &mut Option<Revival>,
+) -> bool {
+    let profile = &open.plan.profile;
+    let is_untouched = matches!(&report, Report::Unchanged(failure) if failure.step == Step::Stage);
+    if revival.is_none()
+        && !is_untouched
+        && open.rollback.illness.is_empty()
+        && !open.rollback.is_resumed
+    {
+        log_failure(
+            host,
+            commands::run_hooks(host, "afterRollback", &profile.hooks.after_rollback),
+        );
+    }
+    let health = if is_untouched {
+        Ok(true)
+    } else {
+        revival.get_or_insert_default().has_held(host, profile)
+    };
+    let is_well = match health {
+        Ok(false) => return false,
+        Ok(true) => true,
+        Err(error) => {
+            if open.rollback.illness.is_empty() || open.rollback.is_resumed {
+                open.rollback.illness = format!("{error:#}{}", log(host, &open));
+            }
+            false
+        }
+    };
+    *revival = None;
+    let earlier = earlier(host, journal);
+    if let (false, Report::RolledBack(failure)) = (is_well, &report)
+        && let Some(fallback) = next_fallback(host, &open, earlier.as_ref())
+    {
+        host.log(&format!("the old agent is not well; the next fallback is {fallback:?}"));
+        (open.rollback.fallback, open.rollback.is_restored) = (fallback, false);
+        journal.open = Some(open);
+        journal.retreat(Phase::Restoring { failure: failure.clone() });
+        return true;
+    }
+    let earlier_version = earlier.map(|backup| backup.manifest.version).unwrap_or_default();
+    let outcome = outcome(report.clone(), &open.rollback, is_well, &earlier_version);
+    finish(host, journal, open, report, outcome, is_well);
+    true
+}
+
+fn finish(
+    host: &dyn Host,
+    journal: &mut Locked,
+    open: Transaction,
+    report: Report,
+    outcome: Report,
+    is_well: bool,
+) {
+    log_failure(host, systemd::revive(host, "start", &open.plan.profile.unit));
+    systemd::start_all(host, &open.dependents);
+    log_failure(host, files::sync(host, &open.plan.folders(host)));
+    match outcome {
+        Report::NeedsAttention(attention) if !is_well || !open.rollback.pending.is_empty() => {
+            // Told by the boot's id, which needs no write, so that there is no second time.
+            let is_first_boot = host.now().since(&open.began).is_some();
+            journal.open = Some(open);
+            journal.retreat(Phase::NeedsAttention { report, attention });
+            if !is_well && is_first_boot && has_turned_read_only(host) {
+                host.log("no agent starts on the read-only disk; rebooting, once");
+                log_failure(host, systemd::systemctl(host, &["reboot"]));
+            }
+        }
+        outcome => journal.end(&open.plan.id, outcome),
+    }
+}
+
+/// Only a boot mends that. For any other cause it would just end the containers that still run.
+fn has_turned_read_only(host: &dyn Host) -> bool {
+    let error = files::try_writing(host, Path::new(STATE_FOLDER)).err();
+    let cause = error.as_ref().and_then(|error| error.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == ErrorKind::ReadOnlyFilesystem)
+}
+
+/// The next one that would change anything.
+fn next_fallback(
+    host: &dyn Host,
+    open: &Transaction,
+    earlier: Option<&Backup>,
+) -> Option<Fallback> {
+    use Fallback::{AsFound, Data, EarlierAgent, EarlierConfig};
+    let (plan, Rollback { fallback: tried, is_resumed, .. }) = (&open.plan, &open.rollback);
+    let is_of_use = |fallback: &Fallback| {
+        let copies = match (fallback, earlier) {
+            (Data, _) => return plan.profile.data_paths(Restore::IfNeeded).next().is_some(),
+            (AsFound, _) => return *tried >= EarlierConfig,
+            (EarlierConfig, Some(earlier)) => restore::config(host, plan, earlier),
+            (EarlierAgent, Some(earlier)) => restore::executables(host, plan, earlier),
+            _ => return false,
+        };
+        let copies = copies.unwrap_or_default();
+        copies.iter().any(|(path, copy)| !restore::has_same_content(host, copy, path))
+    };
+    let untried = [Data, EarlierConfig, EarlierAgent, AsFound].into_iter();
+    untried.filter(|fallback| fallback > tried && !is_resumed).find(is_of_use)
+}
+
+/// `report` is how the transaction ends if the node is back where it was.
+fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: &str) -> Report {
+    let Rollback { fallback, pending, obstacle, illness, data_note, .. } = rollback;
+    let Some(Failure { step, reason }) = report.failure() else {
+        return report;
+    };
+    let read_log = format!("sudo less {STATE_FOLDER}/upgrade.log");
+    let earlier = |what: &str| {
+        let version = if earlier_version.is_empty() { "the agent" } else { earlier_version };
+        format!("the node runs on the {what} that {version} had before the last upgrade")
+    };
+    let (state, command, cause) = match fallback {
+        _ if !is_well => ("no agent stays healthy".to_owned(), RECOVERY_COMMAND, illness),
+        _ if !pending.is_empty() => {
+            let state = "the agent runs, but its old files could not be written back".to_owned();
+            (state, RECOVERY_COMMAND, obstacle)
+        }
+        Fallback::EarlierConfig => (earlier("configuration"), read_log.as_str(), illness),
+        Fallback::EarlierAgent => (earlier("executable and configuration"), &*read_log, illness),
+        _ if data_note.is_empty() => return report,
+        _ => return Report::RolledBack(Failure::new(*step, &format!("({data_note}) {reason}"))),
+    };
+    let given_up = reason.split("; the log of").next().unwrap_or_default();
+    let text = format!(
+        "{state}. On the node, run `{command}`. The upgrade was given up because {given_up}. Then: {cause}"
+    );
+    Report::NeedsAttention(Failure::new(*step, &text))
+}

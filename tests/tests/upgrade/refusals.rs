@@ -1,0 +1,119 @@
+//! An upgrade in a cluster that refuses some of our writes, or from which its claim is removed.
+
+use anyhow::{Result, ensure};
+use nodeward_runner::simulation::Machine;
+use nodeward_testkit::{ControlPlane, Object, Tool, eventually};
+use serde_json::{Value, json};
+
+use crate::claims::{SHIELD, midway};
+use crate::world::{CLAIM, NEW, OLD, UPGRADED, World};
+
+const REFUSAL: &str = "annotations are frozen";
+
+#[tokio::test]
+async fn no_claim_is_stranded_in_silence() -> Result<()> {
+    let world = World::start(&[]).await?;
+    world.define("RolloutPolicy", "drain", json!({"soak": "0s", "drain": {}})).await?;
+    world.apply_yaml(include_str!("frozen-annotations.yaml")).await?;
+    a_rule_for_nodes_alone_stops_only_a_drain(&world).await?;
+    a_node_is_settled_although_its_claim_cannot_be_written(&world).await?;
+    a_removed_claim_takes_our_marks_with_it_and_no_others(&world).await
+}
+
+/// Returns once the policy is in force.
+async fn freeze(node: &Object, which: &str) -> Result<()> {
+    node.patch(&json!({"metadata": {"labels": {"frozen": which}}})).await?;
+    eventually("annotations are refused", async || {
+        let value = jiff::Timestamp::now().to_string();
+        let answer = node.patch(&json!({"metadata": {"annotations": {"probe": value}}})).await;
+        ensure!(answer.is_err_and(|error| format!("{error:#}").contains(REFUSAL)), "it was taken");
+        Ok(())
+    })
+    .await
+}
+
+async fn a_rule_for_nodes_alone_stops_only_a_drain(world: &World) -> Result<()> {
+    world.add(&["ruled"]).await?;
+    freeze(&world.object("v1", "Node", "ruled"), "node").await?;
+    let job = world.job("drained", &["ruled"], &[("policy", "drain")], json!({})).await?;
+    job.fails().await?;
+    let texts = ["nothing was changed", REFUSAL];
+    job.node("ruled").await?.assert("Failure v1.33.4>v1.33.4 Check !BackUp", &texts);
+    job.leaves("ruled", OLD).await?;
+
+    let job = world.job("ruled", &["ruled"], &[], json!({})).await?;
+    job.succeeds().await?;
+    job.leaves("ruled", NEW).await.map(drop)
+}
+
+async fn a_node_is_settled_although_its_claim_cannot_be_written(world: &World) -> Result<()> {
+    world.add(&["locked"]).await?;
+    let node = world.object("v1", "Node", "locked");
+    // Apply waits for a guard that does not start, so the stored claim stays at that stage.
+    let set_broken = async |is_broken| {
+        let act = |machine: &Machine| machine.systemd.borrow_mut().is_guard_broken = is_broken;
+        anyhow::Ok(world.runner.on_machine(&world.fleet.node("locked")?, act).await)
+    };
+    set_broken(true).await?;
+    let job = world.job("locked", &["locked"], &[("policy", "drain")], json!({})).await?;
+    let apply = job.pod("apply", "Running").await?;
+    freeze(&node, "all").await?;
+    set_broken(false).await?;
+    apply.delete_now().await?;
+
+    job.succeeds().await?;
+    job.node("locked").await?.assert(UPGRADED, &["claim could not be updated", REFUSAL]);
+    assert!(node.wait_for_event("NodeWriteRefused").await?.to_string().contains(REFUSAL));
+    assert!(world.claimed("locked", "apply").await?["spec"]["unschedulable"].is_null());
+
+    node.patch(&json!({"metadata": {"labels": {"frozen": null}}})).await?;
+    job.leaves("locked", NEW).await.map(drop)
+}
+
+async fn a_removed_claim_takes_our_marks_with_it_and_no_others(world: &World) -> Result<()> {
+    let marks = |node: &Value| {
+        [node["spec"]["unschedulable"].clone(), node["metadata"]["annotations"][SHIELD].clone()]
+    };
+    world.runner.set_frozen(true);
+    for (name, own_marks) in [
+        ("unmarked", json!({})),
+        (
+            "marked",
+            json!({"metadata": {"annotations": {SHIELD: "true"}}, "spec": {"unschedulable": true}}),
+        ),
+    ] {
+        world.add(&[name]).await?;
+        let node = world.object("v1", "Node", name);
+        let before = node.patch(&own_marks).await?;
+        let job = world.job(name, &[name], &[("policy", "drain")], json!({})).await?;
+        assert_eq!(marks(&world.claimed(name, "settle").await?), [json!(true), json!("true")]);
+        node.patch(&json!({"metadata": {"annotations": {CLAIM: "garbled"}}})).await?;
+        job.fails().await?;
+        node.patch(&json!({"metadata": {"annotations": {CLAIM: null}}})).await?;
+        assert_eq!(marks(&job.leaves(name, NEW).await?), marks(&before));
+    }
+    Ok(())
+}
+
+/// The quota is kept by the real controller, and counts the Pods that have ended.
+#[tokio::test]
+async fn our_ended_pods_leave_room_for_a_settle() -> Result<()> {
+    if Tool::ControllerManager.or_skip().await?.is_none() {
+        return Ok(());
+    }
+    let cluster = ControlPlane::builder().controller_manager().start().await?;
+    let world = World::on(cluster, &["--max-task-pods=2"]).await?;
+    let quota = json!({
+        "apiVersion": "v1", "kind": "ResourceQuota",
+        "metadata": {"name": "pods", "namespace": "nodeward"}, "spec": {"hard": {"count/pods": 4}},
+    });
+    let quota = world.apply(&quota).await?;
+    quota.wait_until("it counts", |quota| quota["status"]["used"].is_object()).await?;
+    let nodes = ["a", "b", "c", "d"];
+    world.add(&nodes).await?;
+    let job = midway(&world, &nodes, json!({"concurrency": 4})).await?;
+    job.says("b", "settling").await?;
+    world.runner.set_frozen(false);
+    assert_eq!(job.succeeds().await?["reason"], "4 of 4 nodes succeeded");
+    Ok(())
+}
