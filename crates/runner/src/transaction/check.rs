@@ -24,6 +24,7 @@ pub(super) fn advance(
     check: &Check,
     payload: &dyn Payload,
 ) -> Option<Report> {
+    log_failure(host, guard_unit::clean_up(host, journal));
     if let Some(report) = journal.outcome_of(id) {
         return Some(report);
     }
@@ -31,7 +32,6 @@ pub(super) fn advance(
     if let Some(open) = journal.at_work() {
         return (open.plan.id == id).then(|| Report::Checked { note: String::new() });
     }
-    log_failure(host, guard_unit::clean_up(host, journal));
     let report = match admit(host, journal, id, check, payload) {
         Ok(note) => Report::Checked { note: note[..note.floor_char_boundary(LONGEST_NOTE)].into() },
         Err(error) => Report::Unchanged(Failure::new(Step::Check, &format!("{error:#}"))),
