@@ -43,9 +43,14 @@ impl Launcher {
 
     /// A command for the launcher, which inherits no environment and so finds no other cluster.
     pub fn command() -> Result<Command> {
-        let mut command = Command::new(binary("nodeward")?);
+        Ok(Self::command_for(&binary("nodeward")?))
+    }
+
+    /// As [`command`](Self::command), for the launcher of another build.
+    pub fn command_for(program: &Path) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().env("HOME", "/nonexistent").env("NODEWARD_NAMESPACE", Self::NAMESPACE);
-        Ok(command)
+        command
     }
 
     /// Starts a [`command`](Self::command) with a free admin port, and does not wait.

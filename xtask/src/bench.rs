@@ -54,7 +54,7 @@ enum Work {
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
     let Some(launcher) = &options.launcher else {
-        return build_and_run_again();
+        return build_and_run_again().await;
     };
     let mut site = Site::start(launcher).await?;
     let mut table = Table::default();
@@ -65,8 +65,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 }
 
 /// Slow simulated nodes would add the same time to a job and to its floor, and flatter the ratio.
-fn build_and_run_again() -> Result<()> {
-    let launcher = release::LAUNCHER.compile(&release::host()?)?;
+async fn build_and_run_again() -> Result<()> {
+    let launcher = release::LAUNCHER.compile(&release::host()?).await?;
     let mut build = workspace::cargo("build --locked --release --package xtask");
     let mut again = Command::new(workspace::executable(&mut build, &[])?);
     again.args(env::args_os().skip(1)).arg("--launcher");

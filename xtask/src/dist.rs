@@ -36,13 +36,13 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     workspace::run(helm.arg("--destination").arg(&dist))?;
 
     let targets = release::or_host(&options.target)?;
-    let layout = image::build(&targets)?;
+    let layout = image::build(&targets).await?;
     let mut tar = archive(File::create(dist.join(format!("nodeward-{VERSION}-image.tar")))?);
     tar.append_dir_all("", layout)?;
     tar.finish()?;
 
     for target in &targets {
-        pack_binaries(target, &dist)?;
+        pack_binaries(target, &dist).await?;
     }
     let sums = checksums(&dist)?;
     fs::write(dist.join("SHA256SUMS"), &sums)?;
@@ -50,12 +50,15 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn pack_binaries(target: &str, dist: &Path) -> Result<()> {
+async fn pack_binaries(target: &str, dist: &Path) -> Result<()> {
     let folder = format!("nodeward-{VERSION}-{target}");
     let file = File::create(dist.join(format!("{folder}.tar.gz")))?;
     let mut tar = archive(GzEncoder::new(file, Compression::default()));
     for binary in [LAUNCHER, RUNNER, PLUGIN] {
-        tar.append_path_with_name(binary.compile(target)?, format!("{folder}/{}", binary.name))?;
+        tar.append_path_with_name(
+            binary.compile(target).await?,
+            format!("{folder}/{}", binary.name),
+        )?;
     }
     tar.append_path_with_name(root().join("LICENSE"), format!("{folder}/LICENSE"))?;
     tar.into_inner()?.finish()?;

@@ -1,13 +1,20 @@
 //! `cargo xtask e2e`.
 
-use std::{fs, process};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{self, Command},
+};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    image, release,
-    workspace::{self, cargo},
+    image,
+    release::{self, ARM64, LAUNCHER, RUNNER, STATIC},
+    workspace::{self, cargo, root},
 };
+
+const RELEASE_0_1: &str = "eb3a8f8";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -19,32 +26,83 @@ pub(crate) struct Options {
     #[arg(long)]
     release: bool,
 
+    /// Run every case instead of one of each kind, with those for arm64 and release 0.1
+    #[arg(long)]
+    full: bool,
+
+    /// Also test a real KubeEdge: a folder with `cloudcore`, two files named as in
+    /// `edgecore-v1.23.1`, and `crds`
+    #[arg(long, value_name = "DIR")]
+    kubeedge: Option<PathBuf>,
+
+    /// Chooses the faults and the moments of the power cuts
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+
     /// Run only the tests whose names contain this
     filter: Option<String>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
+pub(crate) async fn run(options: &Options) -> Result<()> {
     ensure!(
         cfg!(target_os = "linux") && rustix::process::geteuid().is_root(),
         "real nodes need Linux and root"
     );
+    let mut command = cargo("test --workspace --locked --no-fail-fast --test");
+    command.arg(&options.test).args(&options.filter).args(["--", "--nocapture"]);
+    command.env("NODEWARD_E2E_SEED", options.seed.to_string());
+    match &options.kubeedge {
+        Some(dir) => {
+            let found = dir.canonicalize().with_context(|| format!("opening {}", dir.display()))?;
+            command.env("NODEWARD_E2E_KUBEEDGE", found)
+        }
+        None => command.arg("--skip=kubeedge::"),
+    };
+    if options.full {
+        command.arg("--include-ignored").env("NODEWARD_E2E_FULL", "1");
+        command.env("NODEWARD_E2E_ARM64", build_for_arm64().await?);
+        command.env("NODEWARD_E2E_RELEASE_0_1", build_release_0_1()?);
+    }
+
     let scratch = tempfile::tempdir()?;
     let layout = if options.release {
-        image::build(&[release::host()?])?
+        image::build(&[release::host()?]).await?
     } else {
-        image::build_for_tests(scratch.path())?;
+        image::build_for_tests(scratch.path()).await?;
         scratch.path().to_owned()
     };
-
+    workspace::run(&mut cargo("build --workspace --locked"))?;
     let logs = workspace::target(&format!("e2e-logs/{}", process::id()))?;
-    let mut command = cargo("test --workspace --locked --no-fail-fast --test");
-    command
-        .arg(&options.test)
-        .args(&options.filter)
-        .args(["--", "--nocapture"])
-        .env("NODEWARD_E2E_IMAGE", layout)
-        .env("NODEWARD_E2E_LOGS", &logs);
+    command.env("NODEWARD_E2E_IMAGE", layout).env("NODEWARD_E2E_LOGS", &logs);
     workspace::run(&mut command).with_context(|| format!("the logs are in {}", logs.display()))?;
     fs::remove_dir_all(logs).ok();
     Ok(())
+}
+
+/// Gives the folder of the launcher and the runner.
+async fn build_for_arm64() -> Result<PathBuf> {
+    LAUNCHER.compile(ARM64).await?;
+    folder_of(&RUNNER.compile(ARM64).await?)
+}
+
+/// Builds its launcher and its runner from git's history, and gives their folder.
+fn build_release_0_1() -> Result<PathBuf> {
+    let dir = workspace::target("release-0.1")?;
+    fs::create_dir_all(&dir)?;
+    let archive = dir.join("source.tar");
+    let mut git = Command::new("git");
+    workspace::run(
+        git.args(["archive", RELEASE_0_1, "--output"]).arg(&archive).current_dir(root()),
+    )?;
+    tar::Archive::new(fs::File::open(archive)?).unpack(&dir)?;
+    let build = |words: &str, flags: &[&str]| {
+        let mut command = cargo(&format!("rustc --locked --target-dir=target {words}"));
+        workspace::executable(command.current_dir(&dir), flags)
+    };
+    build("--package=nodeward --bin=nodeward --no-default-features --features=upgrade", &[])?;
+    folder_of(&build("--package=nodeward-runner --bin=nodeward-runner", &[STATIC])?)
+}
+
+fn folder_of(binary: &Path) -> Result<PathBuf> {
+    binary.parent().map(Into::into).context("the binary is in no folder")
 }

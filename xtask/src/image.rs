@@ -35,7 +35,7 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         Some(reference) => Some((Tool::Crane.path().await?, reference)),
         None => None,
     };
-    let layout = build(&release::or_host(&options.target)?)?;
+    let layout = build(&release::or_host(&options.target)?).await?;
     if let Some((crane, reference)) = push {
         workspace::run(Command::new(crane).arg("push").arg(layout).arg(reference))?;
     }
@@ -43,11 +43,11 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 }
 
 /// Builds the image for `targets`, and returns its OCI layout.
-pub(crate) fn build(targets: &[String]) -> Result<PathBuf> {
+pub(crate) async fn build(targets: &[String]) -> Result<PathBuf> {
     let mut images = Vec::new();
     for (target, architecture) in targets.iter().zip(architectures(targets)?) {
-        let launcher = fs::read(LAUNCHER.compile(target)?)?;
-        let runner = fs::read(RUNNER.compile(target)?)?;
+        let launcher = fs::read(LAUNCHER.compile(target).await?)?;
+        let runner = fs::read(RUNNER.compile(target).await?)?;
         check_sizes(launcher.len(), runner.len())?;
         println!("{target}: {} bytes unpacked", launcher.len() + runner.len());
         images.push(image(launcher, runner).architecture(architecture).compressed());
@@ -61,9 +61,9 @@ pub(crate) fn build(targets: &[String]) -> Result<PathBuf> {
 
 /// Writes an image that is quick to build into `layout`. Its runner is the one that ships. Its
 /// launcher is that of the tests, with the shared libraries that it needs.
-pub(crate) fn build_for_tests(layout: &Path) -> Result<()> {
+pub(crate) async fn build_for_tests(layout: &Path) -> Result<()> {
     let launcher = workspace::build(LAUNCHER.name)?;
-    let runner = RUNNER.compile(&release::host()?)?;
+    let runner = RUNNER.compile(&release::host()?).await?;
     let mut image = image(fs::read(&launcher)?, fs::read(runner)?);
     let libraries = workspace::read(Command::new("ldd").arg(launcher))?;
     for path in libraries.split_whitespace().filter(|word| word.starts_with('/')) {

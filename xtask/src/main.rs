@@ -41,7 +41,7 @@ async fn main() -> ExitCode {
         Task::Test => test::run(),
         Task::Generate => generate::run(),
         Task::Image(options) => image::run(&options).await,
-        Task::E2e(options) => e2e::run(&options),
+        Task::E2e(options) => e2e::run(&options).await,
         Task::Bench(options) => bench::run(&options).await,
         Task::Dist(options) => dist::run(&options).await,
     };

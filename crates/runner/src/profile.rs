@@ -80,7 +80,7 @@ pub struct MovedBy {
 }
 
 /// When a rollback puts a file back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Restore {
     /// Before the old agent is started.
@@ -125,6 +125,7 @@ pub struct Backup {
     pub moved_by: Option<MovedBy>,
     /// `IfNeeded` tries the old agent on the file as it is first. Default `Always`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Always", "IfNeeded"]))]
     pub restore: Option<Restore>,
 }
 

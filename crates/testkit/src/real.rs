@@ -1,11 +1,13 @@
 //! A cluster of real nodes: systemd, containerd and a kubelet, each in a systemd-nspawn container.
 //!
 //! It needs Linux, root, and Debian's `systemd-container`, `mmdebstrap`, `docker-registry`,
-//! `busybox-static`, `e2fsprogs` and `iproute2`. Everything runs in unnamed network namespaces with no route
-//! out, so clusters can run side by side, and they vanish with their processes.
+//! `busybox-static`, `e2fsprogs`, `xfsprogs` and `iproute2`. Everything runs in unnamed network
+//! namespaces with no route out, so clusters can run side by side, and they vanish with their processes.
 
 mod cgroup;
 mod disk;
+mod disk_faults;
+mod emulation;
 mod network;
 mod node;
 mod registry;
@@ -21,7 +23,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
 use self::network::{HUB_ADDRESS, Namespace, Tunnel};
-pub use self::{node::RealNode, registry::Registry};
+pub use self::{disk::Debian, emulation::Arm64Emulation, node::RealNode, registry::Registry};
 use crate::{
     Cluster, Image, Process, Tool, User,
     control_plane::{api_server_flags, controller_manager_flags, etcd_flags},
@@ -51,20 +53,39 @@ impl Site {
     }
 }
 
+/// What one node is made of.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// The size of its disk, in bytes.
+    pub disk: u64,
+    /// Its operating system.
+    pub debian: Debian,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self { disk: RealCluster::ROOMY_DISK, debian: Debian::Bookworm }
+    }
+}
+
 /// A whole control plane, three registries and real nodes named `node-1`, `node-2` and so on.
 /// Dereferences to the administrator's [`Cluster`].
 #[derive(Debug)]
 pub struct RealCluster {
     nodes: Vec<RealNode>,
-    // Before the registries, with the last of which the folder that it runs in goes.
+    // Before the site, with which the folder that it runs in goes.
     _control_plane: Vec<Process>,
     registry: Registry,
     private_registries: [Registry; 2],
     admin: User,
     _tunnel: Tunnel,
+    site: Arc<Site>,
 }
 
 impl RealCluster {
+    /// The address at which nodes reach the control plane, and whatever [`spawn`](Self::spawn) starts.
+    pub const HUB_ADDRESS: &str = HUB_ADDRESS;
+
     /// The size of a node's disk unless a test chooses one. Only what is written takes space.
     pub const ROOMY_DISK: u64 = 20 << 30;
 
@@ -76,6 +97,12 @@ impl RealCluster {
 
     /// As [`start`](Self::start), with one node for each of these sizes of disk, in bytes.
     pub async fn with_disks(disks: &[u64], logs: &Path) -> Result<Self> {
+        let machines = disks.iter().map(|&disk| Machine { disk, ..Machine::default() });
+        Self::with_machines(&machines.collect::<Vec<_>>(), logs).await
+    }
+
+    /// As [`start`](Self::start), with one node for each of these machines.
+    pub async fn with_machines(machines: &[Machine], logs: &Path) -> Result<Self> {
         ensure!(rustix::process::geteuid().is_root(), "real nodes need root");
         fs::remove_dir_all(logs).ok();
         fs::create_dir_all(logs)?;
@@ -97,10 +124,10 @@ impl RealCluster {
         let pause = busybox()?.entrypoint(&["/bin/busybox", "sleep", "2147483647"]);
         registry.push(disk::SANDBOX_IMAGE, &pause).await?;
 
-        let start = |(size, number): (&u64, u8)| {
-            RealNode::start(site.clone(), Cluster::clone(&admin), number, *size)
+        let start = |(machine, number): (&Machine, u8)| {
+            RealNode::start(site.clone(), Cluster::clone(&admin), number, *machine)
         };
-        let nodes = try_join_all(disks.iter().zip(1..).map(start)).await?;
+        let nodes = try_join_all(machines.iter().zip(1..).map(start)).await?;
         let account = admin.object("v1", "ServiceAccount", "default/default");
         account.wait_until("it exists", |_| true).await?;
         Ok(Self {
@@ -110,12 +137,19 @@ impl RealCluster {
             admin,
             _tunnel: tunnel,
             _control_plane: control_plane,
+            site,
         })
     }
 
     /// The administrator's kubeconfig, which works from this process's own network.
     pub fn kubeconfig(&self) -> &Path {
         self.admin.kubeconfig()
+    }
+
+    /// Starts a program beside the control plane, with its output in `<name>.log`. Its working
+    /// folder is a temporary one, in which `hub.kubeconfig` is an administrator's.
+    pub fn spawn(&self, program: &Path, args: &[String], name: &str) -> Result<Process> {
+        self.site.spawn(program, args, name)
     }
 
     /// The nodes, in the order of their names.

@@ -42,6 +42,8 @@ pub enum Tool {
     Crane,
     /// `promtool`, which conda-forge lacks.
     Promtool,
+    /// `rustc` 1.94 with the standard library for `aarch64-unknown-linux-gnu`.
+    Arm64Rustc,
 }
 
 impl Tool {
@@ -59,7 +61,7 @@ impl Tool {
         Ok(path)
     }
 
-    /// The program's name, and the conda-forge package that holds it, if one does.
+    /// The program's name, and the conda-forge packages that make it up, if there are any.
     fn source(self) -> (&'static str, Option<&'static str>) {
         const SERVER: &str = "kubernetes-server=1.34.3";
         let (name, package) = match self {
@@ -72,6 +74,7 @@ impl Tool {
             Self::Kubectl => ("kubectl", "kubernetes-client=1.34.3"),
             Self::Helm => ("helm", "kubernetes-helm=4.2.0"),
             Self::Crane => ("crane", "crane=0.21.6"),
+            Self::Arm64Rustc => ("rustc", "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0"),
             Self::Promtool => return ("promtool", None),
         };
         (name, Some(package))
@@ -97,10 +100,10 @@ impl Tool {
             let install = async |prefix: &Path| {
                 let mut command = Command::new(&micromamba);
                 command.args(["create", "--yes", "--quiet", "--override-channels"]);
-                command.args(["--channel", "conda-forge", package, "--prefix"]);
+                command.args(["--channel", "conda-forge"]).args(package.split(' ')).arg("--prefix");
                 output(command.arg(prefix)).await.map(drop)
             };
-            let prefix = cached(&package.replace('=', "-"), install).await?;
+            let prefix = cached(&package.replace(['=', ' '], "-"), install).await?;
             return Ok(Some(prefix.join("bin").join(name)));
         }
         if self.is_in_envtest() {

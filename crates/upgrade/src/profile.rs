@@ -151,7 +151,13 @@ fn edgecore() -> Value {
         "trial": {"args": ["--minconfig"]},
         "rehearsal": {
             "accepted": [NO_RUNTIME],
-            "rejected": ["invalid configuration"],
+            "rejected": [
+                "Invalid value",
+                "failed to unmarshal configfile",
+                "invalid configuration",
+                "unknown flag",
+                "unrecognized feature gate",
+            ],
         },
         "health": {"httpGet": {"port": 10350, "path": "/healthz/syncloop"}},
     })

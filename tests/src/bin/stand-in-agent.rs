@@ -5,11 +5,12 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
@@ -17,6 +18,10 @@ use serde::Deserialize;
 struct Orders {
     /// Printed by a trial run.
     version: String,
+    /// Shell lines to try before all else. It then says which worked, and rejects its configuration.
+    attempt: Vec<String>,
+    /// Files with a content that it does not start on.
+    reject: Vec<(String, String)>,
     /// Files to write at start, as a migration would.
     write: Vec<(String, String)>,
     /// A real kubelet to run, and arguments to add to the agent's own.
@@ -36,6 +41,21 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
+    if !orders.attempt.is_empty() {
+        let works = |line: &&String| {
+            Command::new("sh").args(["-c", line]).output().is_ok_and(|ended| ended.status.success())
+        };
+        let worked = Vec::from_iter(orders.attempt.iter().filter(works));
+        bail!(
+            "invalid configuration, and of {} attempts these worked: {worked:?}",
+            orders.attempt.len()
+        );
+    }
+    for (path, content) in &orders.reject {
+        ensure!(fs::read_to_string(path)? != *content, "invalid configuration in {path}");
+    }
+    // As a kubelet ends its rehearsal.
+    ensure!(Path::new("/run/containerd").exists(), "validate service connection: no runtime");
     for (path, content) in &orders.write {
         fs::write(path, content).with_context(|| format!("writing {path}"))?;
     }

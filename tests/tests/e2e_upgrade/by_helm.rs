@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::host::{self, Workload};
-use crate::{NEW, OLD, ROLLED_BACK, UNDRAINED, UPGRADED, payload};
+use crate::{NEW, OLD, REFUSED, ROLLED_BACK, UNDRAINED, UPGRADED, payload};
 
 const NODES: [&str; 2] = ["node-1", "node-2"];
 
@@ -41,7 +41,7 @@ async fn two_kubelets_are_upgraded_and_then_drained() -> Result<()> {
 
 async fn unfit_payloads_fail_the_check(site: &Installation) -> Result<()> {
     let node = &site.nodes()[0];
-    let agent = async || node.run(&["systemctl", "show", "--property=MainPID", "kubelet"]).await;
+    let agent = async || host::main_pid(node, "kubelet").await;
     let before = agent().await?;
     let mut foreign = payload::exiting()?;
     // The ELF header's machine, here s390.
@@ -54,9 +54,7 @@ async fn unfit_payloads_fail_the_check(site: &Installation) -> Result<()> {
         let spec = json!({"version": NEW, "image": image, "imageDigestGatter": digests, "nodeNames": [node.name()]});
         let job = UpgradeJob::create(site, name, &[], spec).await?;
         job.fails().await?;
-        job.node(node.name())
-            .await?
-            .assert("Failure v1.33.4>v1.33.4 !Check", &["nothing was changed", cause]);
+        job.node(node.name()).await?.assert(REFUSED, &["nothing was changed", cause]);
         host::is_left_at(&job, node, OLD).await?;
     }
     assert_eq!((agent().await?, host::installs(node)?), (before, 0));

@@ -22,7 +22,7 @@ const KEADM: &str = "/usr/local/bin/keadm";
 const AGENT: &str = "/usr/bin/edgecore";
 /// Without `KillMode=process`, so that stopping it ends all that it has started.
 const UNIT: &str = "[Service]
-ExecStart=/usr/bin/edgecore --config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS
+ExecStart=/usr/bin/edgecore --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS
 EnvironmentFile=/var/lib/kubelet/kubeadm-flags.env
 Restart=always
 RestartSec=10
@@ -40,9 +40,13 @@ async fn a_stand_in_for_edgecore_is_rolled_back_and_upgraded() -> Result<()> {
     let job = upgrade(&site, "v1.21.0", json!({"write": migration, "exitAfterSeconds": 0})).await?;
     job.fails().await?;
     let rolled_back = "Failure v1.20.0>v1.20.0 Check BackUp !Upgrade RollBack";
-    job.node(node.name())
-        .await?
-        .assert(rolled_back, &["the log of edgecore.service ends:\nError: the stand-in gives up"]);
+    job.node(node.name()).await?.assert(
+        rolled_back,
+        &[
+            "its data was restored",
+            "the log of edgecore.service ends:\nError: the stand-in gives up",
+        ],
+    );
     host::is_left_at(&job, node, &reporting("v1.20.0")).await?;
     assert_eq!([read(DATABASE)?, read(CONFIG)?, read(KEADM)?], ["old"; 3]);
     assert!(!node.path(WRITE_AHEAD_LOG)?.exists());
@@ -63,7 +67,12 @@ fn reporting(version: &str) -> String {
 }
 
 fn working(version: &str) -> Value {
-    json!({"healthPort": 10350, "delegate": ["/usr/bin/kubelet", format!("--version={}", reporting(version))]})
+    let version = format!("--version={}", reporting(version));
+    json!({
+        "healthPort": 10350,
+        "reject": [[DATABASE, "migrated"]],
+        "delegate": ["/usr/bin/kubelet", "--config=/var/lib/kubelet/config.yaml", version],
+    })
 }
 
 async fn install(node: &RealNode) -> Result<()> {

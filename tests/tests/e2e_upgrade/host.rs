@@ -27,17 +27,46 @@ pub(crate) async fn is_left_at(job: &UpgradeJob, node: &RealNode, version: &str)
         conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
     };
     node.object().wait_until("it is Ready", is_ready).await?;
+    has_no_trace(node).await?;
+    Ok(left)
+}
+
+/// Waits until the guard and all of our files outside the state folder are gone.
+pub(crate) async fn has_no_trace(node: &RealNode) -> Result<()> {
     let folders = ["/usr/bin", "/usr/local/bin", "/etc/systemd/system", "/etc/kubernetes"];
-    let find = [&["find"], &folders[..], &["-name", "*nodeward*"]].concat();
-    assert_eq!(node.run(&find).await?, "");
-    eventually("the guard is gone", async || {
-        let units =
-            node.run(&["systemctl", "list-units", "--all", "--no-legend", "nodeward*"]).await?;
-        ensure!(units.is_empty(), "{units}");
+    let find =
+        [&["find"], &folders[..], &["/var/lib/kubelet", "-maxdepth", "2", "-name", "*nodeward*"]]
+            .concat();
+    eventually(&format!("{} has no trace of the upgrade", node.name()), async || {
+        let units = node.run(&["systemctl", "list-units", "--no-legend", "nodeward*"]).await?;
+        let traces = node.run(&find).await? + &units;
+        ensure!(traces.is_empty(), "{traces}");
         Ok(())
     })
-    .await?;
-    Ok(left)
+    .await
+}
+
+/// The main process of a unit, or `0`.
+pub(crate) async fn main_pid(node: &RealNode, unit: &str) -> Result<String> {
+    Ok(node.run(&["systemctl", "show", "--value", "--property=MainPID", unit]).await?.trim().into())
+}
+
+/// Waits until one kubelet has run for five seconds and is healthy, and gives its version. It must
+/// be the very file that a boot would start.
+pub(crate) async fn steady_kubelet(node: &RealNode) -> Result<String> {
+    const PROBE: &str = r"exec 3<>/dev/tcp/127.0.0.1/10248 && printf 'GET /healthz HTTP/1.0\r\n\r\n' >&3 && cat <&3";
+    eventually(&format!("{} has a steady kubelet", node.name()), async || {
+        let pid = main_pid(node, "kubelet").await?;
+        let age: u64 =
+            node.run(&["ps", "--format=etimes=", "--pid", &pid]).await?.trim().parse()?;
+        ensure!(age >= 5, "it is {age} s old");
+        let health = node.run(&["bash", "-c", PROBE]).await?;
+        ensure!(health.starts_with("HTTP/1.0 200"), "{health}");
+        node.run(&["cmp", &format!("/proc/{pid}/exe"), "/usr/bin/kubelet"]).await?;
+        let version = node.run(&["/usr/bin/kubelet", "--version"]).await?;
+        Ok(version.trim().trim_start_matches("Kubernetes ").to_owned())
+    })
+    .await
 }
 
 /// A Pod whose container must outlive every upgrade.
@@ -91,7 +120,7 @@ impl Gate {
     pub(crate) const APPLY: Self = Self("apply");
     /// The files are swapped, and no agent runs.
     pub(crate) const SWAPPED: Self = Self("swapped");
-    /// The new agent runs and takes a Settle, but does not count as healthy.
+    /// The new agent is provisional, and a Settle waits to commit it.
     pub(crate) const SETTLE: Self = Self("settle");
 
     pub(crate) fn close(self, node: &RealNode) -> Result<()> {
@@ -119,8 +148,22 @@ impl Gate {
 /// The built-in `kubelet` profile with other times, and with the gates.
 pub(crate) fn profile(name: &str, hold: &str, commit_within: &str) -> Value {
     let shell = |script: String| json!(["sh", "-c", script]);
-    let sicken = "; [ ! -e /run/hold-settle ] || touch /run/unwell";
-    let probe = "; [ ! -e /run/unwell ] || { [ ! -e /run/hold-settle ] && rm /run/unwell; }";
+    // The brackets keep the pattern from finding itself in the request of a Check.
+    let probe =
+        "; ! { [ -e /run/hold-settle ] && grep -q 's[e]ttle.:.commit' /proc/$PPID/cmdline; }";
+    let mut profile = plain_profile(name, commit_within);
+    let spec = &mut profile["spec"];
+    spec["hooks"] = json!({
+        "beforeStop": [shell(Gate::APPLY.script())],
+        "beforeStart": [shell(Gate::SWAPPED.script())],
+    });
+    spec["health"]["command"] = shell(Gate::CHECK.script() + probe);
+    spec["health"]["hold"] = json!(hold);
+    profile
+}
+
+/// The built-in `kubelet` profile with other times.
+pub(crate) fn plain_profile(name: &str, commit_within: &str) -> Value {
     json!({
         "apiVersion": "nodeward.dev/v1alpha1",
         "kind": "UpgradeProfile",
@@ -130,17 +173,7 @@ pub(crate) fn profile(name: &str, hold: &str, commit_within: &str) -> Value {
             "agent": "/usr/local/bin/kubelet",
             "backup": [{"path": "/var/lib/kubelet/config.yaml"}, {"path": "/var/lib/kubelet/*_state", "optional": true}],
             "trial": {"args": ["--version"], "printsVersion": true},
-            "hooks": {
-                "beforeStop": [shell(Gate::APPLY.script())],
-                "beforeStart": [shell(Gate::SWAPPED.script() + sicken)],
-                "afterRollback": [["rm", "-f", "/run/unwell"]],
-            },
-            "health": {
-                "httpGet": {"port": 10248, "path": "/healthz"},
-                "command": shell(Gate::CHECK.script() + probe),
-                "startWithin": "5m",
-                "hold": hold,
-            },
+            "health": {"httpGet": {"port": 10248, "path": "/healthz"}, "startWithin": "5m", "hold": "2s"},
             "commitWithin": commit_within,
         },
     })

@@ -11,6 +11,7 @@ use crate::site::Site;
 use crate::{NEW, OLD, ROLLED_BACK, UPGRADED, payload};
 
 #[tokio::test]
+#[ignore = "only in a full run"]
 async fn an_interrupted_upgrade_installs_once() -> Result<()> {
     let site = Site::start("upgrade-interruptions", 2).await?;
     let [first, second] = [0, 1].map(|index| &site.nodes()[index]);
@@ -132,7 +133,7 @@ async fn the_pod_is_deleted_at_each_stage(site: &Site, node: &RealNode, image: &
 
 /// As a node does that comes back with old Pods in its database.
 async fn late_pods_change_nothing(site: &Site, node: &RealNode, pods: &[Value]) -> Result<()> {
-    let agent = async || node.run(&["systemctl", "show", "--property=MainPID", "kubelet"]).await;
+    let agent = async || host::main_pid(node, "kubelet").await;
     let before = agent().await?;
     for (index, pod) in pods.iter().enumerate() {
         let metadata = json!({"name": format!("late-{index}"), "namespace": "nodeward"});

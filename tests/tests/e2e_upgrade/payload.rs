@@ -24,9 +24,11 @@ pub(crate) async fn real(kubelet: Tool) -> Result<Vec<u8>> {
     Ok(fs::read(kubelet.path().await?)?)
 }
 
-/// The stand-in agent with its orders. It passes the trial run for [`NEW`].
+/// The stand-in agent with its orders. It passes the trial run for [`NEW`], or their `version`.
 pub(crate) fn stand_in(mut orders: Value) -> Result<Vec<u8>> {
-    orders["version"] = json!(NEW);
+    if orders["version"].is_null() {
+        orders["version"] = json!(NEW);
+    }
     let mut program = fs::read(binary("stand-in-agent")?)?;
     program.extend(format!("\n{orders}").bytes());
     Ok(program)

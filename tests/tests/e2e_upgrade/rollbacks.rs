@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::host::{self, Gate, Workload};
 use crate::site::Site;
-use crate::{NEW, OLD, ROLLED_BACK, payload};
+use crate::{OLD, ROLLED_BACK, payload};
 
 #[tokio::test]
 async fn a_node_finds_its_own_way_back() -> Result<()> {
@@ -29,8 +29,8 @@ async fn a_node_finds_its_own_way_back() -> Result<()> {
         let good =
             payload::push(site.registry(), "good", payload::real(Tool::Kubelet).await?).await?;
         a_link_that_is_cut(&site, second, &good).await?;
-        workload.assert_undisturbed().await?;
-        a_power_cut(&site, second, &good).await
+        an_agent_that_rewrites_its_configuration(&site, second).await?;
+        workload.assert_undisturbed().await
     };
     tokio::try_join!(bad_agents, bad_luck).map(drop)
 }
@@ -39,10 +39,7 @@ async fn is_rolled_back(job: &UpgradeJob, node: &RealNode, causes: &[&str]) -> R
     job.fails().await?;
     job.node(node.name()).await?.assert(ROLLED_BACK, causes);
     host::is_left_at(job, node, OLD).await?;
-    assert_eq!(
-        node.run(&["/usr/bin/kubelet", "--version"]).await?.trim(),
-        format!("Kubernetes {OLD}")
-    );
+    assert_eq!(host::steady_kubelet(node).await?, OLD);
     Ok(())
 }
 
@@ -96,12 +93,17 @@ async fn a_link_that_is_cut(site: &Site, node: &RealNode, image: &str) -> Result
     is_rolled_back(&job, node, &["within 35s (commitWithin)"]).await
 }
 
-async fn a_power_cut(site: &Site, node: &RealNode, image: &str) -> Result<()> {
-    Gate::SETTLE.close(node)?;
-    let job = site.job("power-cut", node, image, "quick").await?;
-    job.pod("settle", "Running").await?;
-    assert_eq!(node.object().get().await?["status"]["nodeInfo"]["kubeletVersion"], NEW);
-    node.kill();
-    node.boot().await?;
-    is_rolled_back(&job, node, &["the node restarted before the upgrade was confirmed"]).await
+/// The real kubelet does not start on what it has written.
+async fn an_agent_that_rewrites_its_configuration(site: &Site, node: &RealNode) -> Result<()> {
+    const CONFIG: &str = "/var/lib/kubelet/config.yaml";
+    let before = fs::read(node.path(CONFIG)?)?;
+    let rewrite = [CONFIG, "apiVersion: kubelet.config.k8s.io/v9\nkind: KubeletConfiguration\n"];
+    let agent = payload::stand_in(json!({"write": [rewrite], "exitAfterSeconds": 0}))?;
+    let image = payload::push(site.registry(), "rewriting", agent).await?;
+    let job = site.job("rewriting", node, &image, "plain").await?;
+    is_rolled_back(&job, node, &["the new agent exited", "the stand-in gives up"]).await?;
+    assert_eq!(fs::read(node.path(CONFIG)?)?, before);
+    // What a rollback has put back counts as proven.
+    let job = site.job("again", node, &image, "plain").await?;
+    is_rolled_back(&job, node, &["the stand-in gives up"]).await
 }

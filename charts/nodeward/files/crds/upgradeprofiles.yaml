@@ -59,21 +59,12 @@ spec:
                       description: A regular file on the node. Its last component may hold one `*`.
                       type: string
                     restore:
-                      anyOf:
-                      - description: When a rollback puts a file back.
-                        oneOf:
-                        - description: Before the old agent is started.
-                          enum:
-                          - Always
-                          type: string
-                        - description: Only if the old agent is not healthy on the file as it is.
-                          enum:
-                          - IfNeeded
-                          type: string
-                      - enum:
-                        - null
-                        nullable: true
                       description: "`IfNeeded` tries the old agent on the file as it is first. Default `Always`."
+                      enum:
+                      - Always
+                      - IfNeeded
+                      nullable: true
+                      type: string
                   required:
                   - path
                   type: object

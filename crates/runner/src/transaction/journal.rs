@@ -150,7 +150,12 @@ impl Transaction {
         let limit = self.plan.profile.commit_within;
         match now.since(&self.began) {
             _ if self.is_decided() => None,
-            None => Some("the node restarted before the upgrade was confirmed".into()),
+            // Neither cause can be written down.
+            None => Some(
+                "the node restarted before the upgrade was confirmed, as after a power cut or a \
+                 disk error"
+                    .into(),
+            ),
             Some(age) if age > limit.unsigned_abs() => Some(format!(
                 "the control plane did not confirm the new agent within {limit:#} (commitWithin)"
             )),

@@ -18,12 +18,23 @@ pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
     else {
         return;
     };
+    let reason = &with_disk_fault(host, reason);
     let phase = if step < Step::Install {
         Phase::Reviving { report: Report::Unchanged(Failure::new(step, reason)) }
     } else {
         Phase::Restoring { failure: Failure::new(step, &format!("{reason}{}", log(host, open))) }
     };
     journal.retreat(phase);
+}
+
+/// A disk that takes no write also shows as an agent that exits, or a Settle that never comes.
+fn with_disk_fault(host: &dyn Host, reason: &str) -> String {
+    match files::try_writing(host, Path::new(STATE_FOLDER)) {
+        Err(error) if !reason.contains(&error.root_cause().to_string()) => {
+            format!("{reason} ({error:#})")
+        }
+        _ => reason.to_owned(),
+    }
 }
 
 /// What came before the backup is from before the upgrade.

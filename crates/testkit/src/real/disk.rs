@@ -40,13 +40,29 @@ ExecStart=journalctl --boot --follow --no-tail --output=short-precise
 StandardOutput=append:/var/log/journal.log
 ";
 
-pub(super) async fn debian() -> Result<PathBuf> {
-    let bootstrap = async |dir: &Path| {
-        let mut command = Command::new("mmdebstrap");
-        command.args(["--variant=essential", &format!("--include={PACKAGES}"), "bookworm"]);
-        output(command.arg(dir)).await.map(drop)
-    };
-    cached("bookworm-node-1", bootstrap).await
+/// A release of Debian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Debian {
+    /// Debian 12, with systemd 252 and containerd 1.6.
+    Bookworm,
+    /// Debian 13, with systemd 257 and containerd 1.7.
+    Trixie,
+}
+
+impl Debian {
+    pub(super) async fn root(self) -> Result<PathBuf> {
+        let suite = match self {
+            Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
+        };
+        let bootstrap = async |dir: &Path| {
+            let mut command = Command::new("mmdebstrap");
+            command.args(["--variant=essential", &format!("--include={PACKAGES}"), suite]);
+            output(command.arg(dir)).await.map(drop)
+        };
+        cached(&format!("{suite}-node-1"), bootstrap).await
+    }
 }
 
 /// Makes `disk.img` in `dir`, an ext4 file system of `size` bytes for the node `number`.

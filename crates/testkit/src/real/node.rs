@@ -8,10 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nodeward_runner::Space;
 use serde_json::{Value, json};
 
-use super::{Site, cgroup::Cgroups, disk, network::Namespace};
+use super::{Debian, Machine, Site, cgroup::Cgroups, disk, network::Namespace};
 use crate::{Cluster, Object, Process, eventually, output, process::read_log};
 
 /// Joins the control groups, mounts the root file system, and boots it. All mounts are private,
@@ -20,7 +19,7 @@ const BOOT: &str = r#"set -e
 for group; do echo $$ > "$group/cgroup.procs"; done
 exec unshare --mount-proc --pid --fork --kill-child sh -ec '
     mount -t tmpfs tmpfs /run
-    mount -o loop,noinit_itable disk.img disk
+    mount -o loop,noinit_itable,errors=remount-ro disk.img disk
     cd disk
     mount -t overlay -o "lowerdir=$DEBIAN,upperdir=upper,workdir=work" overlay root
     systemd-nspawn --boot --directory=root --machine="$NAME" --register=no --keep-unit \
@@ -37,6 +36,7 @@ pub struct RealNode {
     name: String,
     number: u8,
     dir: PathBuf,
+    debian: Debian,
     cluster: Cluster,
     site: Arc<Site>,
 }
@@ -54,13 +54,13 @@ impl RealNode {
         site: Arc<Site>,
         cluster: Cluster,
         number: u8,
-        disk_size: u64,
+        Machine { disk, debian }: Machine,
     ) -> Result<Self> {
         let name = format!("node-{number}");
         let dir = site.scratch.path().join(&name);
         let kubeconfig = site.kubeconfig(&format!("system:node:{name}"), "system:nodes")?;
-        disk::install(&dir, number, kubeconfig, disk_size).await?;
-        let node = Self { power: Mutex::default(), name, number, dir, cluster, site };
+        disk::install(&dir, number, kubeconfig, disk).await?;
+        let node = Self { power: Mutex::default(), name, number, dir, debian, cluster, site };
         node.boot().await?;
         node.wait_until_ready().await?;
         Ok(node)
@@ -100,23 +100,6 @@ impl RealNode {
     pub async fn use_default_eviction(&self) -> Result<()> {
         self.configure_kubelet(&json!({"evictionHard": null, "imageGCHighThresholdPercent": null}))
             .await
-    }
-
-    /// Its disk, as the kubelet counts it.
-    pub fn disk(&self) -> Result<Space> {
-        let stat = rustix::fs::statvfs(self.path("/var/lib/containerd")?)?;
-        Ok(Space {
-            capacity: stat.f_blocks * stat.f_frsize,
-            available: stat.f_bavail * stat.f_frsize,
-        })
-    }
-
-    /// Adds a file that makes the disk this full.
-    pub async fn fill_disk(&self, used_percent: u64) -> Result<()> {
-        let Space { capacity, available } = self.disk()?;
-        let length = available.checked_sub(capacity / 100 * (100 - used_percent));
-        let length = format!("--length={}", length.context("the disk is fuller already")?);
-        self.run(&["fallocate", &length, "/var/lib/filler"]).await.map(drop)
     }
 
     /// Waits until the Node is Ready in the current boot and has no taint, and returns it.
@@ -169,10 +152,17 @@ impl RealNode {
         self.power().take();
     }
 
+    /// Whether the node has shut itself down. After a reboot too, it needs [`kill`](Self::kill)
+    /// and [`boot`](Self::boot) to come back.
+    pub fn has_shut_down(&self) -> bool {
+        self.power().as_mut().is_some_and(|boot| boot.machine.ensure_running().is_err())
+    }
+
     /// Boots the node from its disk, with a new boot id and its link up, and waits until systemd
     /// takes commands.
     pub async fn boot(&self) -> Result<()> {
         ensure!(self.power().is_none(), "{} is running", self.name);
+        self.wait_until_disk_is_free().await?;
         let network = self.connect().await?;
         let cgroups = Cgroups::new()?;
         fs::create_dir_all(self.logs())?;
@@ -186,7 +176,7 @@ impl RealNode {
                 ("SYSTEMD_NSPAWN_USE_CGNS", "1"),
                 ("NAME", &self.name),
             ])
-            .envs([("DEBIAN", disk::debian().await?), ("LOGS", self.logs())])
+            .envs([("DEBIAN", self.debian.root().await?), ("LOGS", self.logs())])
             .env("SYSTEMD_NSPAWN_API_VFS_WRITABLE", "network")
             .env("NETWORK", network.path());
         let console = self.site.logs.join(format!("{}.log", self.name));
@@ -211,6 +201,10 @@ impl RealNode {
         self.restore_link().await?;
         network.ip(&format!("route add default via 10.10.{n}.1")).await?;
         Ok(network)
+    }
+
+    pub(super) fn disk_image(&self) -> PathBuf {
+        self.dir.join("disk.img")
     }
 
     fn init(&self) -> Result<u32> {

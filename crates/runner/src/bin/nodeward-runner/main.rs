@@ -108,6 +108,9 @@ fn run(command: Command) -> Result<Option<(String, bool)>> {
 
 fn upgrade(request: Request) -> Result<Report> {
     let payload = Image::open(request.payload_paths())?;
+    // containerd does not sync what it unpacks, so a power cut could empty the image that has to
+    // report the outcome. A disk that fails here fails the upgrade later, with more to say.
+    let _ = File::open("/").map(rustix::fs::syncfs);
     let host = Linux::enter_host(File::open(OWN_EXECUTABLE)?)?;
     let mut stage = Stage::new(request);
     loop {

@@ -1,0 +1,132 @@
+//! A disk that fills up or turns read-only in the middle of an upgrade.
+
+use anyhow::{Result, ensure};
+use nodeward_runner::RECOVERY_COMMAND;
+use nodeward_runner::transaction::GUARD_UNIT;
+use nodeward_testkit::real::RealNode;
+use nodeward_testkit::{eventually, eventually_within};
+use rand::seq::IndexedRandom;
+use serde_json::Value;
+
+use crate::attempt::{self, Attempt, Step};
+use crate::host;
+use crate::site::{self, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    /// With `/usr/bin`, `/etc` and our own state. Pods still start.
+    ReadOnlyRoot,
+    Full,
+    /// Nothing at all can be written until the next boot.
+    DiskError,
+}
+
+#[tokio::test]
+async fn a_bad_disk_leaves_a_steady_agent_and_is_named() -> Result<()> {
+    let mut cases = vec![(Fault::ReadOnlyRoot, Step::Probing)];
+    if site::is_full_run() {
+        let faults = [Fault::ReadOnlyRoot, Fault::Full, Fault::DiskError];
+        cases = faults.iter().flat_map(|&fault| Step::ALL.map(|step| (fault, step))).collect();
+    } else {
+        cases.extend(
+            Step::ALL[3..6].sample(&mut site::seeded()?, 1).map(|&step| (Fault::Full, step)),
+        );
+    }
+    let site = Site::start("upgrade-bad-disks", cases.len().min(4)).await?;
+    // With no room for a Settle's Pod, this is how long the node waits.
+    site.apply(&host::plain_profile("impatient", "90s")).await?;
+    let run =
+        async |node: &RealNode, &(fault, step): &_| is_survived(&site, node, fault, step).await;
+    attempt::on_any_node(&site, &cases, run).await
+}
+
+async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> Result<()> {
+    let profile = if step == Step::Committing { "impatient" } else { "plain" };
+    let (attempt, steps) = Attempt::up_to(step, site, node, profile).await?;
+    match fault {
+        Fault::ReadOnlyRoot => node.set_root_writable(false).await?,
+        Fault::Full => node.exhaust_disk()?,
+        Fault::DiskError => node.fail_disk()?,
+    }
+    steps.release()?;
+    let has_rebooted = finds_its_own_way(&attempt, node).await?;
+    let version = if step.is_after_commit() { attempt.to } else { attempt.from };
+    assert_eq!(host::steady_kubelet(node).await?, version, "{fault:?} at {step:?}");
+
+    let needs_attention = fault == Fault::ReadOnlyRoot
+        && !step.is_after_commit()
+        && (Step::Probing..Step::Reviving).contains(&step);
+    if needs_attention {
+        attempt.job.says(node.name(), RECOVERY_COMMAND).await?;
+        node.object().wait_until("it says what to run", says_what_to_run).await?;
+    }
+    mend(node, fault, has_rebooted).await?;
+    let result = attempt.ends(step.is_after_commit()).await?;
+    let cause = match fault {
+        _ if step.is_after_commit() => "",
+        Fault::DiskError => "disk error",
+        _ if step.is_of_rollback() && !needs_attention => "the stand-in gives up",
+        Fault::ReadOnlyRoot => "Read-only file system",
+        Fault::Full => "No space left on device",
+    };
+    eprintln!("{fault:?} at {step:?}: {}: {}", result.summary(), result.reason());
+    assert!(result.reason().contains(cause), "{fault:?} at {step:?}: {:#}", result.0);
+    let is_unclaimed =
+        |node: &Value| !node["metadata"]["annotations"].to_string().contains("nodeward");
+    node.object().wait_until("it is unclaimed", is_unclaimed).await?;
+    if needs_attention {
+        host::has_no_trace(node).await?;
+        assert_eq!(host::steady_kubelet(node).await?, version);
+    }
+    Ok(())
+}
+
+/// Waits until the node has ended the upgrade with no help, and says whether that took a reboot.
+async fn finds_its_own_way(attempt: &Attempt<'_>, node: &RealNode) -> Result<bool> {
+    let (mut has_rebooted, ended) = (false, format!("{}: ended", attempt.job.uid()));
+    let has_ended = async || {
+        if node.has_shut_down() {
+            assert!(!std::mem::replace(&mut has_rebooted, true), "it reboots a second time");
+            node.kill();
+            node.boot().await?;
+        }
+        let log = host::log(node)?;
+        ensure!(
+            log.contains(&ended)
+                || log.contains("the node needs attention")
+                || log.contains("files could not be written back"),
+            "{log}"
+        );
+        Ok(())
+    };
+    eventually_within(std::time::Duration::from_secs(300), "the node has decided", has_ended)
+        .await?;
+    Ok(has_rebooted)
+}
+
+fn says_what_to_run(node: &Value) -> bool {
+    node["status"]["conditions"].as_array().into_iter().flatten().any(|condition| {
+        condition["type"] == "NodewardNeedsAttention"
+            && condition["message"].as_str().is_some_and(|text| text.contains(RECOVERY_COMMAND))
+    })
+}
+
+/// What a person would do.
+async fn mend(node: &RealNode, fault: Fault, has_rebooted: bool) -> Result<()> {
+    match fault {
+        Fault::ReadOnlyRoot => node.set_root_writable(true).await?,
+        Fault::Full => return node.free_disk(),
+        Fault::DiskError if has_rebooted => return Ok(()),
+        Fault::DiskError => {
+            node.kill();
+            return node.boot().await;
+        }
+    }
+    eventually("the guard is restarted, if there is one", async || {
+        if node.path(&format!("/etc/systemd/system/{GUARD_UNIT}"))?.exists() {
+            node.run(&["systemctl", "restart", GUARD_UNIT]).await?;
+        }
+        Ok(())
+    })
+    .await
+}
