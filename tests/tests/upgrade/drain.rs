@@ -141,6 +141,11 @@ async fn spared_stuck_and_returning_pods_do_not_hold_the_drain(world: &World) ->
     let stuck =
         pod(world, "stuck", "mixed", json!({"finalizers": ["example.com/for-ever"]})).await?;
     stuck.delete_now().await?;
+    // As if the kubelet could not kill it.
+    stuck
+        .wait_until("the kubelet is done with it", |pod| pod["status"]["phase"] == "Failed")
+        .await?;
+    stuck.patch_status(&json!({"status": {"phase": "Running"}})).await?;
     let labels = json!({"app": "pinned"});
     let spec = json!({"nodeName": "mixed", "containers": [{"name": "app", "image": "app"}]});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});

@@ -95,7 +95,9 @@ fn next(view: &View) -> Act {
             Act::Wait(None)
         }
         Stage::Verify { since } => {
-            let deadline = view.watching_since.max(*since) + VERSION_GRACE;
+            // After `commitWithin` the host has decided, and only has to be asked.
+            let grace = claim.commit_within.map_or(VERSION_GRACE, |limit| limit.min(VERSION_GRACE));
+            let deadline = view.watching_since.max(*since) + grace;
             if now < deadline {
                 return Act::Wait(Some(deadline));
             }
