@@ -1,6 +1,6 @@
 //! Writes to jobs, which can all be dry runs.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
 use nodeward_core::Endpoint;
 use serde_json::Value;
@@ -60,15 +60,15 @@ pub(crate) async fn create_strictly(
     let request = http::Request::post(path).header("content-type", "application/json");
     let created =
         cluster.client.request::<DynamicObject>(request.body(serde_json::to_vec(job)?)?).await;
-    let mut created = created.map_err(|error| match error {
-        kube::Error::Api(ref status) if let Some((_, fields)) = status.message.split_once("strict decoding error: ") => {
-            anyhow!(
-                "no job was made, since this cluster's CRD would drop what you asked for ({fields}): \
-                 install a newer KubeEdge's CRD, or leave that flag out"
-            )
-        }
-        other => refusal(other),
-    })?;
+    if let Err(kube::Error::Api(status)) = &created
+        && let Some((_, fields)) = status.message.split_once("strict decoding error: ")
+    {
+        bail!(
+            "no job was made, since this cluster's CRD would drop what you asked for ({fields}): \
+             install a newer KubeEdge's CRD, or leave that flag out"
+        );
+    }
+    let mut created = created.map_err(refusal)?;
     created.metadata.managed_fields = None;
     Ok(serde_json::to_value(created)?)
 }

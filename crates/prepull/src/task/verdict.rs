@@ -56,15 +56,15 @@ pub(super) enum Pull {
 impl Check {
     pub(super) fn of(pod: &TaskPod, has_check_items: bool) -> Self {
         let failed = if has_check_items { Self::Failed } else { Self::Unavailable };
-        match pod.container(CHECK_CONTAINER).map(|container| &container.state) {
-            Some(ContainerState::Terminated { exit_code: 0, message, .. }) => {
-                Self::Passed(Space::decode(message))
+        let state = pod.container(CHECK_CONTAINER).map(|container| &container.state);
+        if let Some(ContainerState::Terminated { exit_code, message, .. }) = state {
+            match (exit_code, Space::decode(message)) {
+                (0, space) => return Self::Passed(space),
+                (_, Some(space)) => return Self::Short(space),
+                (_, None) => {}
             }
-            Some(ContainerState::Terminated { message, .. })
-                if let Some(space) = Space::decode(message) =>
-            {
-                Self::Short(space)
-            }
+        }
+        match state {
             _ if pod.is_deleting || pod.rejection().is_some() => Self::Unreported,
             Some(ContainerState::Terminated { exit_code, message, .. }) => {
                 failed(match message.trim() {

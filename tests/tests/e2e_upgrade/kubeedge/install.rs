@@ -91,12 +91,12 @@ fn edgecores(folder: &Path) -> Result<[Edgecore; 2]> {
     })
 }
 
-/// Its defaults would write under `/etc` and `/var`.
+/// Its defaults would write under `/etc` and `/var`. It takes only an absolute path for the kubeconfig.
 fn cloudcore_config(folder: &Path) -> Value {
     json!({
         "apiVersion": "cloudcore.config.kubeedge.io/v1alpha1",
         "kind": "CloudCore",
-        "kubeAPIConfig": {"kubeConfig": "hub.kubeconfig"},
+        "kubeAPIConfig": {"kubeConfig": "/proc/self/cwd/hub.kubeconfig"},
         "modules": {
             "cloudHub": {
                 "advertiseAddress": [HUB],
