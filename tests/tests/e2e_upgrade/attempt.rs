@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result};
-use futures::future::try_join_all;
+use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
 use nodeward_testkit::Tool;
 use nodeward_testkit::real::RealNode;
 use nodeward_tests::{NodeResult, UpgradeJob};
@@ -74,7 +74,7 @@ impl Step {
     }
 }
 
-/// Runs each case on the next node that is free.
+/// Runs each case on the next node that is free. A node takes no more after one has failed.
 pub(crate) async fn on_any_node<T>(
     site: &Site,
     cases: &[T],
@@ -92,11 +92,13 @@ where
     let next = AtomicUsize::new(0);
     let work = async |node: &RealNode| {
         while let Some(case) = cases.get(next.fetch_add(1, Ordering::Relaxed)) {
-            run(node, case).await.with_context(|| format!("{case:?} on {}", node.name()))?;
+            let result =
+                run(node, case).await.with_context(|| format!("{case:?} on {}", node.name()));
+            result.inspect_err(|error| eprintln!("{error:?}"))?;
         }
         anyhow::Ok(())
     };
-    try_join_all(site.nodes().iter().map(work)).await.map(drop)
+    join_all(site.nodes().iter().map(work)).await.into_iter().collect()
 }
 
 pub(crate) struct Attempt<'a> {
@@ -140,7 +142,7 @@ impl<'a> Attempt<'a> {
             self.job.fails().await?;
             self.from
         };
-        assert_eq!(host::steady_kubelet(self.node).await?, version);
+        ensure!(host::steady_kubelet(self.node).await? == version, "it does not run {version}");
         self.job.node(self.node.name()).await
     }
 }

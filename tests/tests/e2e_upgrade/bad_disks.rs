@@ -51,7 +51,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     steps.release()?;
     let has_rebooted = finds_its_own_way(&attempt, node).await?;
     let version = if step.is_after_commit() { attempt.to } else { attempt.from };
-    assert_eq!(host::steady_kubelet(node).await?, version, "{fault:?} at {step:?}");
+    ensure!(host::steady_kubelet(node).await? == version, "it does not run {version}");
 
     let needs_attention = fault == Fault::ReadOnlyRoot
         && !step.is_after_commit()
@@ -70,7 +70,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         Fault::Full => "No space left on device",
     };
     eprintln!("{fault:?} at {step:?}: {}: {}", result.summary(), result.reason());
-    assert!(result.reason().contains(cause), "{fault:?} at {step:?}: {:#}", result.0);
+    ensure!(result.reason().contains(cause), "{:#}", result.0);
     let is_unclaimed =
         |node: &Value| !node["metadata"]["annotations"].to_string().contains("nodeward");
     node.object().wait_until("it is unclaimed", is_unclaimed).await?;

@@ -75,7 +75,7 @@ async fn the_server_restarts(world: &mut World) -> Result<()> {
     world.cluster.restart_api_server().await?;
 
     let status = hasty.ended().await?;
-    ensure_result(&entries(&status)[0], "Failure", "within commitWithin")?;
+    ensure_result(&entries(&status)[0], "Failure", "(commitWithin)")?;
     ensure!(world.fleet.node("hasty")?.version() == OLD_VERSION);
     ensure!(world.runner.installs_on("hasty") == [GOOD_VERSION]);
     round.verify(world).await

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::commands::log_failure;
 use super::journal::{FORMAT, Phase};
@@ -32,16 +32,23 @@ pub(super) fn unit_folder(host: &dyn Host, agent: &Path) -> Result<&'static Path
         !must_last || !host.is_volatile(Path::new(STATE_FOLDER)),
         "{STATE_FOLDER} does not outlast a boot, so nothing could roll back after a power cut"
     );
-    let is_fit = |folder: &&Path| {
+    let fitness = |folder: &Path| {
         let existing = folder.ancestors().find(|path| files::exists(host, path)).unwrap_or(folder);
-        !(must_last && host.is_volatile(existing)) && files::try_writing(host, existing).is_ok()
+        ensure!(!(must_last && host.is_volatile(existing)), "{} is volatile", folder.display());
+        files::try_writing(host, existing)
     };
-    UNIT_FOLDERS.map(Path::new).into_iter().find(is_fit).with_context(|| {
-        format!(
-            "none of {} is writable and outlasts a boot, so nothing could roll back after a power cut",
-            UNIT_FOLDERS.join(", ")
-        )
-    })
+    let mut faults = Vec::new();
+    for folder in UNIT_FOLDERS.map(Path::new) {
+        match fitness(folder) {
+            Ok(()) => return Ok(folder),
+            Err(fault) => faults.push(format!("{fault:#}")),
+        }
+    }
+    bail!(
+        "no folder for units is writable and outlasts a boot, so nothing could roll back after a \
+         power cut: {}",
+        faults.join("; ")
+    )
 }
 
 /// The runner's copy lies beside the agent, where neither `noexec` nor SELinux forbids a service.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use nodeward_testkit::Process;
 use nodeward_testkit::real::{RealCluster, RealNode};
@@ -46,6 +46,9 @@ impl KubeEdge {
         let given = PathBuf::from(setting("KUBEEDGE")?);
         let edgecores = edgecores(&given)?;
         site.apply_path(given.join("crds")).await?;
+        // cloudcore finds its own address by the default route. This one leads no further than the node.
+        let route = ["route", "add", "default", "via", "10.10.1.2"].map(Into::into);
+        ensure!(site.spawn(Path::new("ip"), &route, "route")?.wait().await?.success(), "no route");
         let folder = tempfile::tempdir()?;
         let config = folder.path().join("cloudcore.yaml");
         fs::write(&config, cloudcore_config(folder.path()).to_string())?;
