@@ -12,8 +12,9 @@ const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-stat
 
 pub(crate) fn run() -> Result<()> {
     step(&mut cargo("fmt --all --check"))?;
-    // `--all-targets` leaves out the tests on real nodes, which `--test=*` takes in.
-    clippy("--lib --bins --tests --examples --test=*")?;
+    clippy("--all-targets")?;
+    // `--all-targets` leaves these out, and overrides a `--test` beside it.
+    clippy("--test=e2e_*")?;
     for controller in CONTROLLERS {
         let features = format!("nodeward/{controller},nodeward-runner/program");
         clippy(&format!("--bin=nodeward --no-default-features --features={features}"))?;

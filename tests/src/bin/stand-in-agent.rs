@@ -45,7 +45,7 @@ fn main() -> Result<()> {
         let works = |line: &&String| {
             Command::new("sh").args(["-c", line]).output().is_ok_and(|ended| ended.status.success())
         };
-        let worked = Vec::from_iter(orders.attempt.iter().filter(works));
+        let worked: Vec<_> = orders.attempt.iter().filter(works).collect();
         bail!(
             "invalid configuration, and of {} attempts these worked: {worked:?}",
             orders.attempt.len()

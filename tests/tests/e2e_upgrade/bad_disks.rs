@@ -1,5 +1,7 @@
 //! A disk that fills up or turns read-only in the middle of an upgrade.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use nodeward_runner::RECOVERY_COMMAND;
 use nodeward_runner::transaction::GUARD_UNIT;
@@ -50,40 +52,48 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     }
     steps.release()?;
     let has_rebooted = finds_its_own_way(&attempt, node).await?;
-    let version = if step.is_after_commit() { attempt.to } else { attempt.from };
+    // The kubelet may free enough for a Settle, as it clears away the Pod of Apply.
+    let is_upgraded = step.is_after_commit()
+        || (fault, step) == (Fault::Full, Step::Committing)
+            && host::log(node)?.contains(r#"{"name":"committed"}"#);
+    let version = if is_upgraded { attempt.to } else { attempt.from };
     ensure!(host::steady_kubelet(node).await? == version, "it does not run {version}");
 
-    let needs_attention = fault == Fault::ReadOnlyRoot
-        && !step.is_after_commit()
-        && (Step::Probing..Step::Reviving).contains(&step);
+    let is_swapped = !is_upgraded && (Step::Probing..Step::Reviving).contains(&step);
+    let needs_attention = fault == Fault::ReadOnlyRoot && is_swapped;
     if needs_attention {
         attempt.job.says(node.name(), RECOVERY_COMMAND).await?;
         node.object().wait_until("it says what to run", says_what_to_run).await?;
     }
     mend(node, fault, has_rebooted).await?;
-    let result = attempt.ends(step.is_after_commit()).await?;
+    let result = attempt.ends(is_upgraded).await?;
     let cause = match fault {
-        _ if step.is_after_commit() => "",
+        _ if is_upgraded => "",
+        // The disk has made no difference to a rollback that had begun.
+        _ if step > Step::StoppingAgain && !needs_attention => "the stand-in gives up",
         Fault::DiskError => "disk error",
-        _ if step.is_of_rollback() && !needs_attention => "the stand-in gives up",
         Fault::ReadOnlyRoot => "Read-only file system",
         Fault::Full => "No space left on device",
     };
-    eprintln!("{fault:?} at {step:?}: {}: {}", result.summary(), result.reason());
     ensure!(result.reason().contains(cause), "{:#}", result.0);
-    let is_unclaimed =
-        |node: &Value| !node["metadata"]["annotations"].to_string().contains("nodeward");
-    node.object().wait_until("it is unclaimed", is_unclaimed).await?;
     if needs_attention {
+        let is_unclaimed =
+            |node: &Value| !node["metadata"]["annotations"].to_string().contains("nodeward");
+        node.object().wait_until("it is unclaimed", is_unclaimed).await?;
         host::has_no_trace(node).await?;
-        assert_eq!(host::steady_kubelet(node).await?, version);
+        ensure!(host::steady_kubelet(node).await? == version, "it no longer runs {version}");
+    } else {
+        // This also clears what an earlier case has said on the Node.
+        host::is_left_at(&attempt.job, node, version).await?;
     }
+    eprintln!("{fault:?} at {step:?}: {}", result.summary());
     Ok(())
 }
 
 /// Waits until the node has ended the upgrade with no help, and says whether that took a reboot.
 async fn finds_its_own_way(attempt: &Attempt<'_>, node: &RealNode) -> Result<bool> {
-    let (mut has_rebooted, ended) = (false, format!("{}: ended", attempt.job.uid()));
+    let mut has_rebooted = false;
+    let endings = [&format!("{}: ended", attempt.job.uid()), "files could not be written back"];
     let has_ended = async || {
         if node.has_shut_down() {
             assert!(!std::mem::replace(&mut has_rebooted, true), "it reboots a second time");
@@ -91,16 +101,10 @@ async fn finds_its_own_way(attempt: &Attempt<'_>, node: &RealNode) -> Result<boo
             node.boot().await?;
         }
         let log = host::log(node)?;
-        ensure!(
-            log.contains(&ended)
-                || log.contains("the node needs attention")
-                || log.contains("files could not be written back"),
-            "{log}"
-        );
+        ensure!(endings.iter().any(|ending| log.contains(ending)), "{log}");
         Ok(())
     };
-    eventually_within(std::time::Duration::from_secs(300), "the node has decided", has_ended)
-        .await?;
+    eventually_within(Duration::from_secs(300), "the node has decided", has_ended).await?;
     Ok(has_rebooted)
 }
 

@@ -131,16 +131,16 @@ async fn sleeps(node: &RealNode) -> Result<Vec<(String, String)>> {
     let pairs = processes
         .lines()
         .filter_map(|line| line.strip_suffix('m')?.split_once(" /bin/busybox sleep "));
-    let mut sleeps = Vec::from_iter(pairs.map(|(pid, number)| (number.into(), pid.into())));
+    let mut sleeps: Vec<_> = pairs.map(|(pid, number)| (number.into(), pid.into())).collect();
     sleeps.sort();
     Ok(sleeps)
 }
 
 async fn runs_what_the_api_lists(site: &Site, node: &RealNode) -> Result<()> {
     let pods = site.list("v1", "Pod", "").await?;
-    let listed = Vec::from_iter(pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()));
-    let running =
-        Vec::from_iter(sleeps(node).await?.into_iter().map(|(number, _)| format!("work-{number}")));
+    let listed: Vec<_> = pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()).collect();
+    let running: Vec<_> =
+        sleeps(node).await?.iter().map(|(number, _)| format!("work-{number}")).collect();
     assert_eq!(listed, running);
     assert_eq!(listed, ["work-1002", "work-1003", "work-1004"]);
     Ok(())

@@ -27,9 +27,24 @@ async fn a_power_cut_leaves_one_whole_agent() -> Result<()> {
         cuts.extend([Cut { step, after: None }, Cut { step, after }]);
     }
     let count = if site::is_full_run() { cuts.len() } else { 3 };
-    let cuts = Vec::from_iter(cuts.sample(&mut random, count));
+    let cuts: Vec<_> = cuts.sample(&mut random, count).collect();
     let site = Site::start("upgrade-power-cuts", 3).await?;
+    a_cut_loses_what_is_not_synced(&site.nodes()[0]).await?;
     attempt::on_any_node(&site, &cuts, async |node, cut| is_survived(&site, node, cut).await).await
+}
+
+/// Or the cuts that follow would prove nothing.
+async fn a_cut_loses_what_is_not_synced(node: &RealNode) -> Result<()> {
+    node.run(&[
+        "sh",
+        "-c",
+        "echo kept > /opt/synced; sync /opt/synced /opt; echo lost > /opt/unsynced",
+    ])
+    .await?;
+    node.cut_power().await?;
+    node.boot().await?;
+    assert_eq!(node.run(&["sh", "-c", "cat /opt/*synced"]).await?, "kept\n");
+    Ok(())
 }
 
 async fn is_survived(site: &Site, node: &RealNode, cut: &Cut) -> Result<()> {

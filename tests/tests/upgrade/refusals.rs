@@ -52,7 +52,8 @@ async fn a_node_is_settled_although_its_claim_cannot_be_written(world: &World) -
     // Apply waits for a guard that does not start, so the stored claim stays at that stage.
     let set_broken = async |is_broken| {
         let act = |machine: &Machine| machine.systemd.borrow_mut().is_guard_broken = is_broken;
-        anyhow::Ok(world.runner.on_machine(&world.fleet.node("locked")?, act).await)
+        world.runner.on_machine(&world.fleet.node("locked")?, act).await;
+        anyhow::Ok(())
     };
     set_broken(true).await?;
     let job = world.job("locked", &["locked"], &[("policy", "drain")], json!({})).await?;

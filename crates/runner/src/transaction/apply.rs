@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::commands::log_failure;
-use super::journal::{Journal, Phase, Rollback, Transaction};
+use super::journal::{Journal, Phase, Rollback, Transaction, WHY_A_RESTART};
 use super::lock::Locked;
 use super::plan::{self, Plan};
 use super::{config, files, guard_unit, systemd};
@@ -70,7 +70,10 @@ fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<Plan> {
     let now = host.now();
     let plan = journal.checked.iter().find(|plan| plan.id == id);
     let mut plan = plan.context("the node holds no check of this payload")?.clone();
-    ensure!(now.since(&plan.checked_at).is_some(), "the node has restarted since the check");
+    ensure!(
+        now.since(&plan.checked_at).is_some(),
+        "the node has restarted since the check, {WHY_A_RESTART}"
+    );
     ensure!(plan.is_live(&now), "the check has expired");
     // A drain or another upgrade may have come between the check and now.
     if !plan.allow_unproven_config {

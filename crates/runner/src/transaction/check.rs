@@ -179,7 +179,7 @@ fn resolve(host: &dyn Host, target: &Path) -> Result<PathBuf> {
 
 fn trial_run(host: &dyn Host, check: &Check, copy: &Path, target: &Path) -> Result<()> {
     let trial = &check.profile.trial;
-    let args = Vec::from_iter(trial.args.iter().map(String::as_str));
+    let args: Vec<_> = trial.args.iter().map(String::as_str).collect();
     let output =
         commands::succeed(host, &Command { program: copy, name: target, args: &args }, TRIAL_LIMIT)
             .context("the new agent cannot run on this machine: its trial run")?;

@@ -31,7 +31,8 @@ pub(super) fn run(
     args: &[impl AsRef<str>],
     limit: Duration,
 ) -> Result<String> {
-    let (program, args) = (Path::new(program), Vec::from_iter(args.iter().map(AsRef::as_ref)));
+    let program = Path::new(program);
+    let args: Vec<_> = args.iter().map(AsRef::as_ref).collect();
     succeed(host, &Command { program, name: program, args: &args }, limit)
 }
 

@@ -15,6 +15,8 @@ use crate::{Failure, Report, Step};
 
 /// Format 1 is read as well. It has no phase `needsAttention`, and lacks the fields that have a default.
 pub(super) const FORMAT: u32 = 2;
+/// Neither cause can be written down.
+pub(super) const WHY_A_RESTART: &str = "as after a power cut or a disk error";
 /// A forgotten transaction cannot run again either, since its check is forgotten with it.
 const ENDINGS_KEPT: usize = 64;
 
@@ -150,12 +152,9 @@ impl Transaction {
         let limit = self.plan.profile.commit_within;
         match now.since(&self.began) {
             _ if self.is_decided() => None,
-            // Neither cause can be written down.
-            None => Some(
-                "the node restarted before the upgrade was confirmed, as after a power cut or a \
-                 disk error"
-                    .into(),
-            ),
+            None => Some(format!(
+                "the node restarted before the upgrade was confirmed, {WHY_A_RESTART}"
+            )),
             Some(age) if age > limit.unsigned_abs() => Some(format!(
                 "the control plane did not confirm the new agent within {limit:#} (commitWithin)"
             )),

@@ -48,9 +48,9 @@ impl News {
         self.warn_both(node, claim, "UpgradeNeedsAttention", reason);
     }
 
-    fn warn_both(&self, node: &Node, claim: &Claim, reason: &'static str, note: &str) {
-        self.events.warning(&Subject::new(&self.nodes, node.key(), &node.uid), reason, note);
-        self.events.warning(&self.job(claim), reason, &format!("node {}: {note}", node.name));
+    fn warn_both(&self, node: &Node, claim: &Claim, reason: &'static str, text: &str) {
+        self.events.warning(&Subject::new(&self.nodes, node.key(), &node.uid), reason, text);
+        self.events.warning(&self.job(claim), reason, &format!("node {}: {text}", node.name));
     }
 
     /// When the job has stopped waiting, nothing else tells the outcome.

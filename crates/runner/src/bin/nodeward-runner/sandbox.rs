@@ -59,13 +59,13 @@ pub(crate) fn serve(sandbox: &Sandbox) -> Result<Output> {
     // Anywhere else, the mounts that follow would be the host's.
     anyhow::ensure!(std::process::id() == 1, "this is not a new PID namespace");
     let running = Process::new(sandbox.pid.try_into()?)?;
-    let (argv, variables, folder) = (running.cmdline()?, running.environ()?, running.cwd()?);
+    let (words, variables, folder) = (running.cmdline()?, running.environ()?, running.cwd()?);
     build_root()?;
     drop_privileges().context("giving up capabilities")?;
     for path in &sandbox.config {
         File::open(path).with_context(|| format!("opening {} in it", path.display()))?;
     }
-    let (name, args) = argv.split_first().context("the running agent has no arguments")?;
+    let (name, args) = words.split_first().context("the running agent has no arguments")?;
     let mut agent = Command::new(&sandbox.program);
     agent.arg0(name).args(args).env_clear().envs(variables).current_dir(folder);
     let mut output = child::run(&mut agent, sandbox.limit).context("starting the agent in it")?;
