@@ -63,6 +63,8 @@ impl RealNode {
         let node = Self { power: Mutex::default(), name, number, dir, debian, cluster, site };
         node.boot().await?;
         node.wait_until_ready().await?;
+        // The kubelet does not sync the certificate of its first start, nor start on an empty one.
+        node.run(&["sync", "--file-system", "/var/lib/kubelet"]).await?;
         Ok(node)
     }
 
