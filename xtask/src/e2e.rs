@@ -48,8 +48,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         cfg!(target_os = "linux") && rustix::process::geteuid().is_root(),
         "real nodes need Linux and root"
     );
-    let mut command = cargo("test --workspace --locked --no-fail-fast --test");
-    command.arg(&options.test).args(&options.filter).args(["--", "--nocapture"]);
+    let mut command = workspace::cargo_test(3);
+    command.args(["--test", &options.test]).args(&options.filter).args(["--", "--nocapture"]);
     command.env("NODEWARD_E2E_SEED", options.seed.to_string());
     match &options.kubeedge {
         Some(dir) => {

@@ -5,7 +5,7 @@
 
 use anyhow::Result;
 
-use crate::workspace::{cargo, run as step};
+use crate::workspace::{cargo, cargo_test, run as step};
 
 /// The launcher's Cargo features.
 const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-status"];
@@ -22,7 +22,7 @@ pub(crate) fn run() -> Result<()> {
     step(cargo("doc --workspace --locked --no-deps --lib").env("RUSTDOCFLAGS", "--deny=warnings"))?;
     // `cargo test` builds only the binaries of packages that have integration tests.
     step(&mut cargo("build --workspace --locked"))?;
-    step(&mut cargo("test --workspace --locked --no-fail-fast"))
+    step(&mut cargo_test(4))
 }
 
 fn clippy(targets: &str) -> Result<()> {

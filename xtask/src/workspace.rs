@@ -4,6 +4,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
     time::Instant,
 };
 
@@ -53,6 +54,15 @@ pub(crate) fn cargo(words: &str) -> Command {
             command.env_remove(name);
         }
     }
+    command
+}
+
+/// `cargo test`, with at least so many tests at once. Most of their time goes on waiting for a cluster.
+pub(crate) fn cargo_test(at_once: usize) -> Command {
+    const THREADS: &str = "RUST_TEST_THREADS";
+    let threads = thread::available_parallelism().map_or(1, usize::from).max(at_once);
+    let mut command = cargo("test --workspace --locked --no-fail-fast");
+    command.env(THREADS, env::var(THREADS).unwrap_or_else(|_| threads.to_string()));
     command
 }
 

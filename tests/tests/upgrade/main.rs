@@ -3,13 +3,13 @@
 mod canary;
 mod claims;
 mod confirmation;
+mod conformance;
 mod drain;
 mod guards;
 mod holds;
 mod hosts;
 mod outcomes;
 mod refusals;
-mod upstream;
 mod waves;
 mod workloads;
 mod world;
