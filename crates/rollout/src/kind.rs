@@ -79,7 +79,8 @@ pub trait JobKind: Send + Sync + 'static {
     /// Called again whenever the job object changes.
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Self::Task, Problem>;
 
-    /// Resolves when something else that [`parse`](Self::parse) reads has changed. Must be safe to cancel.
+    /// Resolves when something else that [`parse`](Self::parse) or its task reads has changed. Must be
+    /// safe to cancel.
     async fn changed(&self) {
         std::future::pending::<()>().await;
     }

@@ -136,7 +136,7 @@ pub struct Limit {
     pub name: &'static str,
     /// How long the node may go without news.
     pub duration: SignedDuration,
-    /// How far the work has come. Each change is news, and starts the time afresh.
+    /// How far the work has come. Each step further than ever before starts the time afresh.
     pub step: u8,
 }
 

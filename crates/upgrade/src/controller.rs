@@ -142,9 +142,10 @@ impl JobKind for Jobs {
     }
 
     async fn changed(&self) {
-        match &self.profile_changes {
-            Some(changes) => drop(changes.lock().await.next().await),
-            None => std::future::pending().await,
+        let profiles = async { Some(self.profile_changes.as_ref()?.lock().await.next().await) };
+        tokio::select! {
+            Some(_) = profiles => {}
+            () = self.surroundings.unsaved.changed() => {}
         }
     }
 

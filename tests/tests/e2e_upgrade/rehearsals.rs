@@ -46,6 +46,11 @@ async fn a_rehearsal_finds_a_spoiled_file_and_touches_nothing() -> Result<()> {
     fs::write(node.path(CONFIG)?, sound)?;
     node.run(&["systemctl", "restart", "kubelet"]).await?;
     host::steady_kubelet(node).await?;
+    // As on a host whose `/var` is mounted so.
+    node.run(&["mount", "--bind", "/var/lib/nodeward", "/var/lib/nodeward"]).await?;
+    for folder in ["/var/lib/kubelet", "/var/lib/nodeward"] {
+        node.run(&["mount", "-o", "remount,bind,noexec", folder]).await?;
+    }
     let job = site.job("mended", node, &good, "plain").await?;
     job.succeeds().await?;
     job.node(node.name()).await?.assert(UPGRADED, &[]);

@@ -26,6 +26,7 @@ async fn a_drain_forces_nothing_and_undoes_only_its_own_cordon() -> Result<()> {
         a_deleted_job_lifts_its_cordon(&world),
         a_rollback_lifts_our_cordon_and_no_other(&world),
         spared_stuck_and_returning_pods_do_not_hold_the_drain(&world),
+        a_pod_that_comes_while_the_cordon_is_lifted_is_evicted(&world),
     )
     .map(drop)
 }
@@ -164,5 +165,24 @@ async fn spared_stuck_and_returning_pods_do_not_hold_the_drain(world: &World) ->
     assert!(is_untouched(&spared).await?);
     let pinned = world.fleet.runs().into_iter().filter(|run| run.label("app") == Some("pinned"));
     assert_eq!(pinned.count(), 2, "it was evicted once");
+    Ok(())
+}
+
+async fn a_pod_that_comes_while_the_cordon_is_lifted_is_evicted(world: &World) -> Result<()> {
+    let (_, budget) = guarded(world, "lifted").await?;
+    let first = pod(world, "returning", "lifted", json!({})).await?;
+    let job = drain(world, "lifted", "patient", json!({})).await?;
+    first.wait_until_gone().await?;
+    let node = world.object("v1", "Node", "lifted");
+    node.patch(&json!({"spec": {"unschedulable": null}})).await?;
+    node.wait_until("it is cordoned again", is_cordoned).await?;
+    // As if the scheduler had chosen the node in between.
+    let spec = json!({"nodeName": "lifted", "containers": [{"name": "app", "image": "app"}]});
+    let second =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "returning"}, "spec": spec});
+    let second = world.apply(&second).await?;
+    budget.delete().await?;
+    job.succeeds().await?;
+    assert!(second.try_get().await?.is_none());
     Ok(())
 }

@@ -14,27 +14,38 @@ const REFUSAL: &str = "annotations are frozen";
 async fn no_claim_is_stranded_in_silence() -> Result<()> {
     let world = World::start(&[]).await?;
     world.define("RolloutPolicy", "drain", json!({"soak": "0s", "drain": {}})).await?;
-    world.apply_yaml(include_str!("frozen-annotations.yaml")).await?;
+    world.apply_yaml(include_str!("frozen-nodes.yaml")).await?;
     a_rule_for_nodes_alone_stops_only_a_drain(&world).await?;
-    a_node_is_settled_although_its_claim_cannot_be_written(&world).await?;
+    for (frozen, refusal) in [("annotations", REFUSAL), ("webhook", "failed calling webhook")] {
+        a_node_is_settled_although_its_claim_cannot_be_written(&world, frozen, refusal).await?;
+    }
+    a_drain_that_ends_only_in_memory_ends_its_job(&world).await?;
+    a_cordon_that_cannot_be_lifted_hides_no_result(&world).await?;
     a_removed_claim_takes_our_marks_with_it_and_no_others(&world).await
 }
 
-/// Returns once the policy is in force.
-async fn freeze(node: &Object, which: &str) -> Result<()> {
-    node.patch(&json!({"metadata": {"labels": {"frozen": which}}})).await?;
-    eventually("annotations are refused", async || {
-        let value = jiff::Timestamp::now().to_string();
-        let answer = node.patch(&json!({"metadata": {"annotations": {"probe": value}}})).await;
-        ensure!(answer.is_err_and(|error| format!("{error:#}").contains(REFUSAL)), "it was taken");
+/// Returns once the rule is in force.
+async fn freeze(node: &Object, frozen: &str, refusal: &str) -> Result<()> {
+    node.patch(&json!({"metadata": {"labels": {"frozen": frozen}}})).await?;
+    eventually("a change is refused", async || {
+        let value = jiff::Timestamp::now().as_microsecond().to_string();
+        let taints = json!([{"key": "probe", "value": value, "effect": "PreferNoSchedule"}]);
+        let probe =
+            json!({"metadata": {"annotations": {"probe": value}}, "spec": {"taints": taints}});
+        let answer = node.patch(&probe).await;
+        ensure!(answer.is_err_and(|error| format!("{error:#}").contains(refusal)), "it was taken");
         Ok(())
     })
     .await
 }
 
+async fn thaw(node: &Object) -> Result<()> {
+    node.patch(&json!({"metadata": {"labels": {"frozen": null}}})).await.map(drop)
+}
+
 async fn a_rule_for_nodes_alone_stops_only_a_drain(world: &World) -> Result<()> {
     world.add(&["ruled"]).await?;
-    freeze(&world.object("v1", "Node", "ruled"), "node").await?;
+    freeze(&world.object("v1", "Node", "ruled"), "except-status", REFUSAL).await?;
     let job = world.job("drained", &["ruled"], &[("policy", "drain")], json!({})).await?;
     job.fails().await?;
     let texts = ["nothing was changed", REFUSAL];
@@ -46,29 +57,73 @@ async fn a_rule_for_nodes_alone_stops_only_a_drain(world: &World) -> Result<()> 
     job.leaves("ruled", NEW).await.map(drop)
 }
 
-async fn a_node_is_settled_although_its_claim_cannot_be_written(world: &World) -> Result<()> {
-    world.add(&["locked"]).await?;
-    let node = world.object("v1", "Node", "locked");
+async fn a_node_is_settled_although_its_claim_cannot_be_written(
+    world: &World,
+    name: &str,
+    refusal: &str,
+) -> Result<()> {
+    world.add(&[name]).await?;
+    let node = world.object("v1", "Node", name);
     // Apply waits for a guard that does not start, so the stored claim stays at that stage.
     let set_broken = async |is_broken| {
         let act = |machine: &Machine| machine.systemd.borrow_mut().is_guard_broken = is_broken;
-        world.runner.on_machine(&world.fleet.node("locked")?, act).await;
+        world.runner.on_machine(&world.fleet.node(name)?, act).await;
         anyhow::Ok(())
     };
     set_broken(true).await?;
-    let job = world.job("locked", &["locked"], &[("policy", "drain")], json!({})).await?;
+    let job = world.job(name, &[name], &[("policy", "drain")], json!({})).await?;
     let apply = job.pod("apply", "Running").await?;
-    freeze(&node, "all").await?;
+    freeze(&node, name, refusal).await?;
     set_broken(false).await?;
     apply.delete_now().await?;
 
     job.succeeds().await?;
-    job.node("locked").await?.assert(UPGRADED, &["claim could not be updated", REFUSAL]);
-    assert!(node.wait_for_event("NodeWriteRefused").await?.to_string().contains(REFUSAL));
-    assert!(world.claimed("locked", "apply").await?["spec"]["unschedulable"].is_null());
+    job.node(name).await?.assert(UPGRADED, &["claim could not be updated", refusal]);
+    assert!(node.wait_for_event("NodeWriteRefused").await?.to_string().contains(refusal));
+    assert!(world.claimed(name, "apply").await?["spec"]["unschedulable"].is_null());
 
-    node.patch(&json!({"metadata": {"labels": {"frozen": null}}})).await?;
-    job.leaves("locked", NEW).await.map(drop)
+    thaw(&node).await?;
+    job.leaves(name, NEW).await.map(drop)
+}
+
+/// The cordon is not ours, so the end of the drain changes nothing that the job watches.
+async fn a_drain_that_ends_only_in_memory_ends_its_job(world: &World) -> Result<()> {
+    world.add(&["draining"]).await?;
+    let node = world.object("v1", "Node", "draining");
+    node.patch(&json!({"spec": {"unschedulable": true}})).await?;
+    world.define("RolloutPolicy", "force", json!({"drain": {"force": true}})).await?;
+    world.pod("held", "draining", json!({})).await?;
+    // With no controller to count its Pods, a budget allows nothing.
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "held"}}});
+    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "held"}, "spec": spec});
+    let budget = world.apply(&budget).await?;
+    budget.patch_status(&json!({"status": {"observedGeneration": 1}})).await?;
+    let job = world.job("draining", &["draining"], &[("policy", "force")], json!({})).await?;
+    job.says("draining", "does not let the Pod default/held go").await?;
+    freeze(&node, "annotations", REFUSAL).await?;
+    budget.delete().await?;
+
+    job.fails().await?;
+    job.node("draining").await?.assert("Failure v1.33.4>v1.33.4 Check !BackUp", &[REFUSAL]);
+    thaw(&node).await?;
+    job.leaves("draining", OLD).await.map(drop)
+}
+
+async fn a_cordon_that_cannot_be_lifted_hides_no_result(world: &World) -> Result<()> {
+    let refusal = "the spec is frozen";
+    world.add(&["cordoned"]).await?;
+    let node = world.object("v1", "Node", "cordoned");
+    world.runner.set_frozen(true);
+    let job = world.job("cordoned", &["cordoned"], &[("policy", "drain")], json!({})).await?;
+    job.pod("settle", "Running").await?;
+    freeze(&node, "spec", refusal).await?;
+    world.runner.set_frozen(false);
+
+    job.succeeds().await?;
+    job.node("cordoned").await?.assert(UPGRADED, &["still cordoned", refusal]);
+    thaw(&node).await?;
+    assert!(job.leaves("cordoned", NEW).await?["spec"]["unschedulable"].is_null());
+    Ok(())
 }
 
 async fn a_removed_claim_takes_our_marks_with_it_and_no_others(world: &World) -> Result<()> {

@@ -146,6 +146,13 @@ impl World {
             .await
     }
 
+    /// What the metric counts.
+    pub(crate) async fn rollbacks(&self) -> Result<String> {
+        let (_, metrics) = self.launcher.get("/metrics").await?;
+        let name = "nodeward_upgrade_rollbacks_total ";
+        Ok(metrics.lines().filter_map(|line| line.strip_prefix(name)).collect())
+    }
+
     /// The nodes on which a job has installed something, in order.
     pub(crate) fn installs_of(&self, job: &UpgradeJob) -> Vec<String> {
         let installs = self.runner.installs().into_iter();

@@ -34,6 +34,11 @@ impl ApiError {
         !self.is_transient() && !self.is_conflict() && !self.is_not_found()
     }
 
+    /// An admission webhook did not answer. That is transient, but may last for days.
+    pub fn is_webhook_failure(&self) -> bool {
+        self.is_transient() && self.message.contains("failed calling webhook")
+    }
+
     /// The same request may well succeed later.
     pub fn is_transient(&self) -> bool {
         self.code.is_none_or(|code| matches!(code, 401 | 408 | 429 | 500..))

@@ -20,7 +20,6 @@ pub use kind::Kind;
 pub(crate) use kind::discover_all;
 pub use query::Query;
 
-/// The name under which `managedFields` records our writes.
 /// The name under which the API server records the fields that we write.
 pub const FIELD_MANAGER: &str = "nodeward";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);

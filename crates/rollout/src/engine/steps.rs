@@ -79,9 +79,7 @@ impl<K: JobKind> Shared<K> {
             self.note_step_failure(&address, &error);
             if error.is_conflict() && !creates {
                 Setback::Passing(String::new())
-            } else if error.is_conflict()
-                || error.is_transient() && !error.message.contains("failed calling webhook")
-            {
+            } else if error.is_conflict() || error.is_transient() && !error.is_webhook_failure() {
                 Setback::Passing(error.to_string())
             } else if creates {
                 refusal_of_pod(&error.message, &self.context.settings().namespace)

@@ -46,7 +46,7 @@ pub(crate) struct Memory {
     pub(super) has_surveyed: bool,
     /// The nodes whose success another process stored, and when they ended, until a pass has seen them.
     pub(super) inherited: Vec<(String, Timestamp)>,
-    /// The nodes that run by a [`Limit`](crate::Limit), each with its step.
+    /// The nodes that run by a [`Limit`](crate::Limit), each with its furthest step.
     pub(super) limit_steps: HashMap<String, u8>,
     /// The nodes in the order that they started, which differs from the status's if some were passed over.
     pub(super) started: Vec<String>,

@@ -61,11 +61,9 @@ impl<T: Task> Pass<'_, T> {
     ) {
         let (now, sight) = (self.now(), self.inputs.world.sight);
         let timeout = limit.map_or(self.inputs.terms.timeout, |limit| limit.duration);
-        let step = limit.map(|limit| limit.step);
-        let last_step = match step {
-            Some(step) => self.memory.limit_steps.insert(node.name.clone(), step),
-            None => self.memory.limit_steps.remove(&node.name),
-        };
+        let last_step = self.memory.limit_steps.remove(&node.name);
+        let step = limit.map(|limit| limit.step.max(last_step.unwrap_or_default()));
+        self.memory.limit_steps.extend(step.map(|step| (node.name.clone(), step)));
         if let Some(clock) = self.memory.slots.get_mut(&node.name).filter(|_| step != last_step) {
             *clock = None;
         }

@@ -145,9 +145,10 @@ fn apply(view: &View) -> Act {
             None => advance(claim, Stage::Verify { since: now }).into(),
         },
         (Some((pod, Answer::Running | Answer::Pending)), None) if claim.has_arrived(node) => {
-            match pod.created.max(view.watching_since) + POD_PATIENCE {
-                overdue if now < overdue => Act::Wait(Some(overdue)),
-                _ => retry(pod, APPLY, action, now),
+            let patience = POD_PATIENCE.saturating_add(claim.hold.unwrap_or_default());
+            match pod.created.max(view.watching_since).checked_add(patience).ok() {
+                Some(overdue) if now >= overdue => retry(pod, APPLY, action, now),
+                overdue => Act::Wait(overdue),
             }
         }
         (Some((_, Answer::Running)), _) | (Some((_, Answer::Pending)), None) => Act::Wait(None),

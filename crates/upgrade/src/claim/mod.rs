@@ -56,6 +56,9 @@ pub(crate) struct Claim {
     /// The profile's, when the node was claimed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_within: Option<SignedDuration>,
+    /// Likewise, for how long the new agent must be healthy before Apply reports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<SignedDuration>,
     /// What the job should say of the node even if it succeeds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

@@ -8,6 +8,7 @@ use nodeward_runner::Report;
 use super::Claim;
 use super::decide::View;
 use super::interest::Interest;
+use super::store::is_blocked;
 
 pub(crate) struct News {
     events: Events,
@@ -18,7 +19,7 @@ pub(crate) struct News {
 
 impl News {
     pub(crate) fn new(context: &Context, jobs: &Endpoint) -> Self {
-        let help = "Nodes that went back to their old agent";
+        let help = "Rollbacks, also those that left the node in need of attention";
         let rollbacks = context.metrics().counters("nodeward_upgrade_rollbacks", help);
         // An alert on its increase would otherwise miss the first.
         rollbacks.add(&[], 0);
@@ -38,7 +39,7 @@ impl News {
     }
 
     pub(super) fn write_failed(&self, node: &Node, claim: &Claim, error: &ApiError) {
-        if error.is_refusal() {
+        if is_blocked(error) {
             self.warn_both(node, claim, "NodeWriteRefused", &error.to_string());
         }
     }
@@ -66,6 +67,7 @@ impl News {
                 return self.events.warning(&subject, "UpgradeRolledBack", &outcome);
             }
             Report::NeedsAttention(failure) => {
+                self.rollbacks.add(&[], 1);
                 return self.needs_attention(node, view.claim, &failure.reason);
             }
             _ if view.interest == Interest::Waiting => return,

@@ -107,7 +107,10 @@ impl Reconciler {
             self.store.unsaved.forget(name);
         }
         let evicted = memory.evicted.remove(name).unwrap_or_default();
-        if claim.as_ref().is_some_and(|claim| matches!(claim.stage, Stage::Drain { .. })) {
+        // With the cordon lifted, the scheduler may bring Pods that no owner has put back.
+        if claim.as_ref().is_some_and(|claim| matches!(claim.stage, Stage::Drain { .. }))
+            && node.as_ref().is_some_and(|node| node.unschedulable)
+        {
             memory.evicted.insert(name.to_owned(), Arc::clone(&evicted));
         }
         let all = self.pods.read();

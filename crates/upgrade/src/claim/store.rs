@@ -1,7 +1,7 @@
 //! Writing a claim to its Node, and what becomes of it when the API server refuses.
 
 use kube::api::Patch;
-use nodeward_core::{ApiError, Cache, Node};
+use nodeward_core::{ApiError, Cache, Node, text};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ use super::decide::{self, Save, View};
 use super::{Claim, News, Stage, Unsaved, condition};
 
 const UNSAVED: &str = "the Node's claim could not be updated";
+const CORDONED: &str = "the node was still cordoned";
 
 pub(crate) struct Store {
     pub nodes: Cache<Node>,
@@ -18,25 +19,26 @@ pub(crate) struct Store {
 
 impl Store {
     pub(super) async fn save(&self, view: &View<'_>, save: Save) -> Result<(), ApiError> {
-        let mut node = view.node.clone();
+        let (mut node, mut claim) = (view.node.clone(), *save.claim);
         if save.cordon == Some(false) {
-            // On its own, so that a rule against annotations cannot keep the node cordoned.
-            let metadata = json!({"resourceVersion": node.resource_version});
-            let patch = json!({"metadata": metadata, "spec": {"unschedulable": null}});
-            node.resource_version = self.patch(view, Patch::Merge(patch)).await?;
+            match self.uncordon(view).await {
+                // The result is told all the same, and the release lifts the cordon.
+                Err(error) if is_blocked(&error) => {
+                    claim.owns_cordon = true;
+                    note(&mut claim, CORDONED, &error);
+                }
+                lifted => node = lifted?,
+            }
         }
-        let mut claim = *save.claim;
+        // No swap begins that the Node does not show.
+        let must_be_stored = !view.claim.is_swapping() && !claim.has_ended();
         match self.patch(view, update(view, &node, &claim, save.cordon)).await {
-            // No swap begins that the Node does not show.
-            Err(error) if error.is_refusal() && !view.claim.is_swapping() && !claim.has_ended() => {
+            Err(error) if error.is_refusal() && must_be_stored => {
                 let given_up = decide::give_up_drain(view, &error.to_string());
                 return Box::pin(self.save(view, given_up)).await;
             }
-            Err(error) if error.is_refusal() => {
-                claim.notes.retain(|note| !note.starts_with(UNSAVED));
-                claim
-                    .notes
-                    .push(format!("{UNSAVED}: {}", nodeward_core::text::clip(&error.message, 300)));
+            Err(error) if is_blocked(&error) && !must_be_stored => {
+                note(&mut claim, UNSAVED, &error);
                 self.unsaved.keep(&node, claim.clone());
             }
             written => drop(written?),
@@ -58,7 +60,9 @@ impl Store {
     }
 
     pub(super) async fn release(&self, view: &View<'_>) -> Result<(), ApiError> {
-        let mut patch = view.claim.release(view.node);
+        let node =
+            if view.claim.owns_cordon { self.uncordon(view).await? } else { view.node.clone() };
+        let mut patch = view.claim.release(&node);
         // The write that ended the claim may have been refused.
         let is_unsaved =
             Claim::on(view.node).is_ok_and(|stored| stored.as_ref() != Some(view.claim));
@@ -68,6 +72,15 @@ impl Store {
             conditions.extend(attention(view, view.claim));
         }
         self.patch(view, Patch::Strategic(patch)).await.map(drop)
+    }
+
+    /// On its own, so that a rule against annotations cannot keep the node cordoned.
+    async fn uncordon(&self, view: &View<'_>) -> Result<Node, ApiError> {
+        let mut node = view.node.clone();
+        let metadata = json!({"resourceVersion": node.resource_version});
+        let patch = json!({"metadata": metadata, "spec": {"unschedulable": null}});
+        node.resource_version = self.patch(view, Patch::Merge(patch)).await?;
+        Ok(node)
     }
 
     /// A merge patch goes to the Node, and a strategic one to its status, which takes annotations too.
@@ -83,6 +96,16 @@ impl Store {
         self.nodes.record(&answer);
         Ok(serde_json::from_str::<Node>(answer.get()).unwrap_or_default().resource_version)
     }
+}
+
+/// Whether a node in mid-swap cannot wait for this write to succeed.
+pub(super) fn is_blocked(error: &ApiError) -> bool {
+    error.is_refusal() || error.is_webhook_failure()
+}
+
+fn note(claim: &mut Claim, what: &str, error: &ApiError) {
+    claim.notes.retain(|note| !note.starts_with(what));
+    claim.notes.push(format!("{what}: {}", text::clip(&error.message, 300)));
 }
 
 /// Through the status, as the claim was taken, unless it comes with a cordon.

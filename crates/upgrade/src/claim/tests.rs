@@ -122,7 +122,10 @@ fn format_1_opens_whole_at_every_stage() {
 fn format_2_opens_whole() {
     let text = FORMAT_1
         .replace(r#""format":1"#, r#""format":2"#)
-        .replace(r#""lacksDrain":false"#, r#""commitWithin":"PT15M","notes":["a note"]"#)
+        .replace(
+            r#""lacksDrain":false"#,
+            r#""commitWithin":"PT15M","hold":"PT30S","notes":["a note"]"#,
+        )
         .replace("STAGE", INSPECT);
     let claim = Claim::on(&claimed(text.clone())).unwrap();
     assert_eq!(json!(claim), text.parse::<serde_json::Value>().unwrap());
@@ -167,6 +170,16 @@ fn a_commit_waits_for_the_host_and_is_withdrawn_from_a_node_that_is_not_ready() 
     assert_eq!(case.saved().claim.stage, Stage::Verify { since: case.now });
     case.pods = vec![pod(SETTLE, 0, &reported(&Report::Committed))];
     assert!(case.saved().claim.has_ended());
+}
+
+#[test]
+fn an_apply_is_not_taken_for_forgotten_while_health_must_hold() {
+    let mut case = Case::at(&format!(r#"{APPLYING},"hold":"PT5M""#));
+    case.node.kubelet_version = "v1.34.3".into();
+    case.pods = vec![pod(APPLY, 0, &json!({"running": {}}))];
+    assert_eq!(case.act(), Act::Wait(Some(at(420))));
+    case.now = at(420);
+    assert!(matches!(case.act(), Act::Create { stage: APPLY, attempt: 1, .. }));
 }
 
 #[test]

@@ -7,12 +7,16 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nodeward_core::Node;
+use tokio::sync::Notify;
 
 use super::{ANNOTATION, Claim};
 
-/// By node, each with the annotation that it has overtaken.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Unsaved(Arc<Mutex<HashMap<String, (String, Claim)>>>);
+pub(crate) struct Unsaved {
+    /// By node, each with the annotation that it has overtaken.
+    claims: Arc<Mutex<HashMap<String, (String, Claim)>>>,
+    changes: Arc<Notify>,
+}
 
 impl Unsaved {
     /// As [`Claim::on`], with what could not be stored.
@@ -28,6 +32,12 @@ impl Unsaved {
     pub(super) fn keep(&self, node: &Node, claim: Claim) {
         let stored = node.annotations.get(ANNOTATION).cloned().unwrap_or_default();
         self.claims().insert(node.name.clone(), (stored, claim));
+        self.changes.notify_one();
+    }
+
+    /// Resolves when a claim has been kept, of which no watch tells. For one caller.
+    pub(crate) async fn changed(&self) {
+        self.changes.notified().await;
     }
 
     pub(super) fn forget(&self, node: &str) {
@@ -35,6 +45,6 @@ impl Unsaved {
     }
 
     fn claims(&self) -> MutexGuard<'_, HashMap<String, (String, Claim)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -16,6 +16,8 @@ pub(super) const EARLY_CHECK: &str = "precheck";
 pub(super) const PAYLOAD_KEY: &str = "payload";
 const NO_DIGEST: &str = "the node reports no digest for the payload, so others could get different \
     bytes: give the job a digest in imageDigestGatter";
+/// The first word of a check's memo. A check without it has rehearsed nothing.
+const MEMO_VERSION: &str = "2";
 const CHECK_ATTEMPTS: u32 = 3;
 /// An older check is repeated.
 const CHECK_IS_FRESH: SignedDuration = SignedDuration::from_mins(30);
@@ -106,13 +108,13 @@ impl Upgrade {
         let mut pod = NewPod::new(stage, attempt, spec);
         // A runtime may report another digest for an image than the one that it was pulled by.
         let digest = order.image.split_once('@').map(|(_, digest)| format!(" {digest}"));
-        pod.memo = format!("{}{}", at.node.boot_id, digest.unwrap_or_default());
+        pod.memo = format!("{MEMO_VERSION} {}{}", at.node.boot_id, digest.unwrap_or_default());
         pod
     }
 }
 
-/// Whether the host would still honour this check.
+/// Whether this check is one of ours, and the host would still honour it.
 fn is_live(check: &TaskPod, at: &AtNode) -> bool {
-    let boot_id = check.memo.split(' ').next().unwrap_or_default();
-    boot_id == at.node.boot_id && at.now.duration_since(check.created) < CHECK_IS_FRESH
+    check.memo.split(' ').take(2).eq([MEMO_VERSION, &at.node.boot_id])
+        && at.now.duration_since(check.created) < CHECK_IS_FRESH
 }

@@ -57,6 +57,10 @@ pub(super) fn progress(
         Stage::Ended { report: Report::Committed, .. } if !current.is_at(to) => {
             working("committed; waiting for the node to report the new version")
         }
+        // The rollback may have fallen back to an earlier agent.
+        Stage::Ended { report: report @ Report::NeedsAttention(_), .. } if !current.is_at(to) => {
+            return noting(ending(report, from, to).versions(from, current.version), &claim.notes);
+        }
         Stage::Ended { report, .. } => return noting(ending(report, from, to), &claim.notes),
     };
     let mut observation = Observation::from(progress).versions(from, current.version);

@@ -250,6 +250,7 @@ impl Upgrade {
                 claim::Stage::Apply
             },
             commit_within: Some(order.profile.commit_within),
+            hold: Some(order.profile.health.hold),
             notes: Vec::from_iter(Some(note).filter(|note| !note.is_empty())),
             owns_cordon: false,
             owns_shield: !claim::is_shielded(at.node),

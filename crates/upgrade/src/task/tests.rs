@@ -39,10 +39,28 @@ fn next(upgrade: &Upgrade, node: &Node, pods: &[Arc<TaskPod>], seconds: i64) -> 
     }
 }
 
+/// The check that the task makes on `node`, once it has passed.
+fn passed_check(upgrade: &Upgrade, node: &Node) -> TaskPod {
+    let status = NodeStatus::pending("a");
+    let steps = upgrade.start(&AtNode::new(node, &[], &status, Timestamp::UNIX_EPOCH));
+    let [Step::CreatePod(created)] = &steps[..] else { panic!("{steps:?}") };
+    let mut passed = Arc::unwrap_or_clone(pod(FINAL_CHECK, 0, &checked()));
+    passed.memo.clone_from(&created.memo);
+    passed
+}
+
+#[test]
+fn a_check_of_release_0_1_is_repeated() {
+    let (upgrade, node) = (upgrade(&json!({}), &json!({})), node());
+    let mut checked = passed_check(&upgrade, &node);
+    checked.memo.clone_from(&node.boot_id);
+    assert_eq!(next(&upgrade, &node, &[checked.into()], 60), "create check-1");
+}
+
 #[test]
 fn only_a_recent_check_from_this_boot_leads_to_a_claim() {
     let (upgrade, mut node) = (upgrade(&json!({}), &json!({})), node());
-    let checked = [pod(FINAL_CHECK, 0, &checked())];
+    let checked = [passed_check(&upgrade, &node).into()];
     assert_eq!(next(&upgrade, &node, &[], 0), "create check-0");
     assert_eq!(next(&upgrade, &node, &checked, 60), r#"claim at "7""#);
     assert_eq!(next(&upgrade, &node, &checked, 3600), "create check-1");
@@ -87,10 +105,11 @@ fn a_check_without_a_report_gets_three_attempts() {
 #[test]
 fn a_halted_job_claims_no_checked_node() {
     let (node, status) = (node(), NodeStatus::pending("a"));
-    let checked = [pod(FINAL_CHECK, 0, &checked())];
+    let upgrade = upgrade(&json!({}), &json!({}));
+    let checked = [passed_check(&upgrade, &node).into()];
     let mut at = AtNode::new(&node, &checked, &status, Timestamp::UNIX_EPOCH);
     at.is_halted = true;
-    let observation = upgrade(&json!({}), &json!({})).observe(&at);
+    let observation = upgrade.observe(&at);
     assert_eq!((observation.progress, observation.steps), (Progress::Ready, Vec::new()));
 }
 
@@ -105,4 +124,24 @@ fn a_profile_that_goes_bad_holds_a_new_job_and_parks_the_nodes_of_a_running_one(
     assert_eq!(parse(Value::Null).unwrap_err(), Problem::Hold("gone".into()));
     let running = parse(json!({"phase": "InProgress", "nodeStatus": [{"nodeName": "a"}]})).unwrap();
     assert_eq!(next(&running, &node(), &[], 0), r#"Parked("gone")"#);
+}
+
+#[test]
+fn a_node_that_needs_attention_shows_the_agent_that_it_fell_back_to() {
+    let report = json!({"result": "needsAttention", "step": "health", "reason": "why"});
+    let claim = json!({
+        "format": 2, "job": "job", "jobUid": "uid", "from": "v1.33.4", "to": "v1.34.3",
+        "image": "a.io/p", "payload": [], "ownsCordon": false, "ownsShield": false,
+        "started": Timestamp::UNIX_EPOCH,
+        "stage": {"name": "ended", "at": Timestamp::UNIX_EPOCH, "report": report},
+    });
+    let (mut node, status) = (node(), NodeStatus::pending("a"));
+    node.annotations.insert("nodeward.dev/upgrade-claim".into(), claim.to_string());
+    // The Node may still show the version that was given up.
+    for (reported, current) in [("v1.33.1", "v1.33.1"), ("v1.34.3", "v1.33.4")] {
+        node.kubelet_version = reported.into();
+        let at = AtNode::new(&node, &[], &status, Timestamp::UNIX_EPOCH);
+        let versions = upgrade(&json!({}), &json!({})).observe(&at).versions;
+        assert_eq!(versions, Some(("v1.33.4".into(), current.into())));
+    }
 }

@@ -11,7 +11,7 @@ use crate::capacity::Share;
 use crate::plan::{Gate, Inputs, Memory, Plan, PodsByNode, Sight, World, begin, plan};
 use crate::status::{Room, encode};
 use crate::{
-    AtNode, Findings, Job, Layout, NewPod, Observation, Policy, Progress, Shape, Step, Task,
+    AtNode, Findings, Job, Layout, Limit, NewPod, Observation, Policy, Progress, Shape, Step, Task,
     TaskPod, Terms,
 };
 
@@ -26,7 +26,7 @@ const SHAPE: Shape = Shape {
 /// A Monday, at midnight.
 pub(super) const START: Timestamp = Timestamp::constant(1_894_060_800 - 86_400, 0);
 
-/// Reads the node's labels `done`, `parked` and `held`.
+/// Reads the node's labels `done`, `parked`, `held` and `step`.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Work {
     pub(super) disrupts: bool,
@@ -54,7 +54,15 @@ impl Task for Work {
             }
             Some("Failed") => Observation::from(Progress::Ended(Outcome::Failed, "broken".into()))
                 .failed(WORK, "broken"),
-            Some(_) => Progress::Working(String::new()).into(),
+            Some(_) => {
+                let mut working = Observation::from(Progress::Working(String::new()));
+                working.limit = at.node.labels.get("step").map(|step| Limit {
+                    name: "a minute",
+                    duration: SignedDuration::from_mins(1),
+                    step: step.parse().unwrap(),
+                });
+                working
+            }
         }
     }
 

@@ -33,6 +33,19 @@ fn an_offline_node_takes_no_slot_and_counts_for_nothing_if_it_stays_away() {
 }
 
 #[test]
+fn only_a_step_that_is_new_starts_a_limit_afresh() {
+    let mut sim = plain(json!({}), &["a step=1"]);
+    sim.settle();
+    for (step, seconds) in [(2, 50), (1, 50), (2, 9)] {
+        sim.set(&format!("a step={step}"));
+        sim.after(seconds);
+        assert_eq!(sim.outcome("a"), None);
+    }
+    sim.after(1);
+    assert_eq!(sim.outcome("a"), Some(Outcome::TimedOut));
+}
+
+#[test]
 fn a_job_in_which_no_node_could_run_fails() {
     let mut sim = plain(
         json!({"nodeNames": ["a", "typo", "b"], "failureTolerate": "1"}),
