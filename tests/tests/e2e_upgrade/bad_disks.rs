@@ -73,6 +73,8 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         _ if step > Step::StoppingAgain && !needs_attention => "the stand-in gives up",
         Fault::DiskError => "disk error",
         Fault::ReadOnlyRoot => "Read-only file system",
+        // What the kubelet has freed may be enough for the guard, and not for a Pod.
+        Fault::Full if result.reason().contains("has only") => "MiB free",
         Fault::Full => "No space left on device",
     };
     ensure!(result.reason().contains(cause), "{:#}", result.0);

@@ -8,9 +8,9 @@ use super::commands::{self, log_failure};
 use super::health::Revival;
 use super::journal::{Fallback, Phase, Rollback, Transaction};
 use super::lock::Locked;
-use super::{STATE_FOLDER, files, restore, systemd};
+use super::{STATE_FOLDER, files, restore, space, systemd};
 use crate::host::Host;
-use crate::{Failure, RECOVERY_COMMAND, Report, Restore, Step};
+use crate::{Failure, Profile, RECOVERY_COMMAND, Report, Restore, Step};
 
 /// Decides for the old agent, unless a decision has been made.
 pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
@@ -18,7 +18,7 @@ pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
     else {
         return;
     };
-    let reason = &with_disk_fault(host, reason);
+    let reason = &with_disk_fault(host, &open.plan.profile, reason);
     let phase = if step < Step::Install {
         Phase::Reviving { report: Report::Unchanged(Failure::new(step, reason)) }
     } else {
@@ -28,13 +28,13 @@ pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
 }
 
 /// A disk that takes no write also shows as an agent that exits, or a Settle that never comes.
-fn with_disk_fault(host: &dyn Host, reason: &str) -> String {
-    match files::try_writing(host, Path::new(STATE_FOLDER)) {
-        Err(error) if !reason.contains(&error.root_cause().to_string()) => {
-            format!("{reason} ({error:#})")
-        }
-        _ => reason.to_owned(),
-    }
+fn with_disk_fault(host: &dyn Host, profile: &Profile, reason: &str) -> String {
+    let fault = match files::try_writing(host, Path::new(STATE_FOLDER)) {
+        Err(error) if reason.contains(&error.root_cause().to_string()) => None,
+        Err(error) => Some(format!("{error:#}")),
+        Ok(()) => space::shortage(host, profile),
+    };
+    fault.map_or_else(|| reason.to_owned(), |fault| format!("{reason} ({fault})"))
 }
 
 /// What came before the backup is from before the upgrade.

@@ -1,7 +1,7 @@
 //! Whether the disks have room for an upgrade.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
@@ -38,11 +38,8 @@ pub(super) fn ensure_room(
         let space = host.space(folder)?;
         needs.entry(space.capacity).or_insert((folder, space, SPARE)).2 += bytes;
     }
-    let data =
-        profile.backup.iter().map(|entry| files::folder_of(Path::new(&entry.path)).to_owned());
-    let watched = IMAGE_FOLDERS.iter().map(PathBuf::from).chain(data);
     let watched: BTreeSet<_> =
-        watched.filter_map(|folder| Some(host.space(&folder).ok()?.capacity)).collect();
+        watched(profile).filter_map(|folder| Some(host.space(folder).ok()?.capacity)).collect();
     for (folder, space, needed) in needs.into_values() {
         let (folder, free, mebibytes) =
             (folder.display(), space.available / MIB, needed.div_ceil(MIB));
@@ -60,4 +57,19 @@ pub(super) fn ensure_room(
         );
     }
     Ok(())
+}
+
+/// Names a disk that is all but full. It may still take a small file of root's, but no Pod.
+pub(super) fn shortage(host: &dyn Host, profile: &Profile) -> Option<String> {
+    [Path::new(STATE_FOLDER)].into_iter().chain(watched(profile)).find_map(|folder| {
+        let free = host.space(folder).ok()?.available;
+        (free < SPARE)
+            .then(|| format!("the disk of {} has only {} MiB free", folder.display(), free / MIB))
+    })
+}
+
+/// A folder on each disk that a kubelet watches.
+fn watched(profile: &Profile) -> impl Iterator<Item = &Path> {
+    let data = profile.backup.iter().map(|entry| files::folder_of(Path::new(&entry.path)));
+    IMAGE_FOLDERS.into_iter().map(Path::new).chain(data)
 }

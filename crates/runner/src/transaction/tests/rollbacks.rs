@@ -143,6 +143,16 @@ fn a_disk_that_stays_read_only_gets_one_reboot() {
 }
 
 #[test]
+fn a_disk_with_room_for_the_journal_but_not_for_a_pod_is_named() {
+    let node = Node::provisional(NEW);
+    node.files.borrow_mut().space.available = 2 << 20;
+    node.pass(60);
+    node.idle();
+    let cause = "(commitWithin) (the disk of /var/lib/nodeward has only 2 MiB free)";
+    node.assert_rolled_back(node.commit("job"), Step::Confirm, cause);
+}
+
+#[test]
 fn the_old_agent_comes_back_once_although_no_journal_can_be_written() {
     let node = Node::provisional(NEW);
     for folder in ["/var/lib/nodeward", "/run/nodeward"] {
