@@ -32,6 +32,8 @@ async fn what_release_0_1_began_is_settled() -> Result<()> {
         Gate::SWAPPED.open(node)?;
         job.pod("apply", "Succeeded").await?;
     }
+    // With its Apply gone too, the new runner must undo what the old one did.
+    withdrawn.1.pod("apply", "Succeeded").await?.delete_now().await?;
     withdrawn.1.delete().await?;
     cut.0.cut_power().await?;
     site.start_controller()?;
