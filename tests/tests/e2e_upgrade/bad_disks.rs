@@ -43,7 +43,10 @@ async fn a_bad_disk_leaves_a_steady_agent_and_is_named() -> Result<()> {
 }
 
 async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> Result<()> {
-    let profile = if step == Step::Committing { "impatient" } else { "plain" };
+    // The swap itself takes little room. Whether the runner's ballast and what the kubelet frees
+    // are then enough for a Settle is a matter of timing.
+    let may_commit = fault == Fault::Full && (Step::Swapping..=Step::Committing).contains(&step);
+    let profile = if may_commit || step == Step::Committing { "impatient" } else { "plain" };
     let (attempt, steps) = Attempt::up_to(step, site, node, profile).await?;
     match fault {
         Fault::ReadOnlyRoot => node.set_root_writable(false).await?,
@@ -52,10 +55,8 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     }
     steps.release()?;
     let has_rebooted = finds_its_own_way(&attempt, node).await?;
-    // The kubelet may free enough for a Settle, as it clears away the Pod of Apply.
-    let is_upgraded = step.is_after_commit()
-        || (fault, step) == (Fault::Full, Step::Committing)
-            && host::log(node)?.contains(r#"{"name":"committed"}"#);
+    let committed = format!(r#"{}: ended, {{"result":"committed"}}"#, attempt.job.uid());
+    let is_upgraded = step.is_after_commit() || may_commit && host::log(node)?.contains(&committed);
     let version = if is_upgraded { attempt.to } else { attempt.from };
     ensure!(host::steady_kubelet(node).await? == version, "it does not run {version}");
 
