@@ -8,7 +8,6 @@ use nodeward_runner::Report;
 use super::Claim;
 use super::decide::View;
 use super::interest::Interest;
-use super::store::is_blocked;
 
 pub(crate) struct News {
     events: Events,
@@ -38,10 +37,8 @@ impl News {
         }
     }
 
-    pub(super) fn write_failed(&self, node: &Node, claim: &Claim, error: &ApiError) {
-        if is_blocked(error) {
-            self.warn_both(node, claim, "NodeWriteRefused", &error.to_string());
-        }
+    pub(super) fn write_refused(&self, node: &Node, claim: &Claim, error: &ApiError) {
+        self.warn_both(node, claim, "NodeWriteRefused", &error.to_string());
     }
 
     pub(super) fn needs_attention(&self, node: &Node, claim: &Claim, reason: &str) {

@@ -91,15 +91,18 @@ impl Store {
             Patch::Strategic(_) => nodes.patch_status(name, &patch).await,
             _ => nodes.patch(name, &patch).await,
         };
-        let answer =
-            answer.inspect_err(|error| self.news.write_failed(view.node, view.claim, error))?;
+        let answer = answer.inspect_err(|error| {
+            if is_blocked(error) {
+                self.news.write_refused(view.node, view.claim, error);
+            }
+        })?;
         self.nodes.record(&answer);
         Ok(serde_json::from_str::<Node>(answer.get()).unwrap_or_default().resource_version)
     }
 }
 
 /// Whether a node in mid-swap cannot wait for this write to succeed.
-pub(super) fn is_blocked(error: &ApiError) -> bool {
+fn is_blocked(error: &ApiError) -> bool {
     error.is_refusal() || error.is_webhook_failure()
 }
 
