@@ -75,12 +75,18 @@ impl Launcher {
         get(&self.admin_address, path).await
     }
 
-    /// Waits until `series`, with its labels as `/metrics` prints them, has this value, or is absent.
+    /// The value of `series`, with its labels as `/metrics` prints them.
+    pub async fn metric(&self, series: &str) -> Result<Option<u64>> {
+        let (_, text) = self.get("/metrics").await?;
+        let found = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
+        Ok(found.map(str::parse).transpose()?)
+    }
+
+    /// Waits until a [`metric`](Self::metric) has this value, or is absent.
     pub async fn wait_for_metric(&self, series: &str, value: Option<u64>) -> Result<()> {
         nodeward_testkit::eventually(&format!("{series} is {value:?}"), async || {
-            let (_, text) = self.get("/metrics").await?;
-            let found = text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' '));
-            ensure!(found.map(str::parse).transpose()? == value, "it is {found:?}");
+            let found = self.metric(series).await?;
+            ensure!(found == value, "it is {found:?}");
             Ok(())
         })
         .await

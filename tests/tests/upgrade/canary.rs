@@ -88,9 +88,7 @@ async fn a_drained_node_is_held_too_and_a_halt_ends_its_drain(world: &World) -> 
     let mut budgets = Vec::new();
     for name in &nodes[1..] {
         world.pod(name, name, json!({})).await?;
-        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
-        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
-        budgets.push(world.apply(&budget).await?);
+        budgets.push(world.budget(name).await?);
     }
     let policy = json!({"soak": "0s", "notReadyGrace": "1h", "drain": {"force": true}});
     world.define("RolloutPolicy", "drains", policy).await?;

@@ -39,9 +39,7 @@ async fn pod(world: &World, name: &str, node: &str, metadata: Value) -> Result<O
 async fn guarded(world: &World, name: &str) -> Result<(Object, Object)> {
     world.add(&[name]).await?;
     let pod = world.pod(name, name, json!({})).await?;
-    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
-    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
-    let budget = world.apply(&budget).await?;
+    let budget = world.budget(name).await?;
     budget
         .wait_until("it counts the Pod", |budget| budget["status"]["currentHealthy"] == 1)
         .await?;

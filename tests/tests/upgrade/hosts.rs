@@ -92,7 +92,7 @@ async fn an_unfinished_rollback_needs_attention_until_the_next_upgrade(
             && condition["message"].to_string().contains(RECOVERY_COMMAND)
     );
     node.wait_for_event("UpgradeNeedsAttention").await?;
-    assert_eq!(world.rollbacks().await?, "1");
+    assert_eq!(world.rollbacks().await?, Some(1));
 
     on_machine(world, "stuck", |machine| machine.files.borrow_mut().read_only = None).await?;
     let again = world.job("mended", &["stuck"], &[], json!({})).await?;

@@ -12,7 +12,7 @@ async fn each_ending_is_reported() -> Result<()> {
     let world =
         World::on(ControlPlane::builder().audit().start().await?, &["--node-name=own"]).await?;
     a_node_costs_ten_writes(&world).await?;
-    assert_eq!(world.rollbacks().await?, "0");
+    assert_eq!(world.rollbacks().await?, Some(0));
     tokio::try_join!(
         nodes_go_in_turn_and_our_own_last(&world),
         a_bad_version_touches_one_node(&world),
@@ -22,7 +22,7 @@ async fn each_ending_is_reported() -> Result<()> {
         a_silent_node_frees_its_slot(&world),
         a_job_waits_for_its_profile(&world),
     )?;
-    assert_eq!(world.rollbacks().await?, "3");
+    assert_eq!(world.rollbacks().await?, Some(3));
     Ok(())
 }
 

@@ -94,9 +94,7 @@ async fn a_drain_that_ends_only_in_memory_ends_its_job(world: &World) -> Result<
     world.define("RolloutPolicy", "force", json!({"drain": {"force": true}})).await?;
     world.pod("held", "draining", json!({})).await?;
     // With no controller to count its Pods, a budget allows nothing.
-    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "held"}}});
-    let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "held"}, "spec": spec});
-    let budget = world.apply(&budget).await?;
+    let budget = world.budget("held").await?;
     budget.patch_status(&json!({"status": {"observedGeneration": 1}})).await?;
     let job = world.job("draining", &["draining"], &[("policy", "force")], json!({})).await?;
     job.says("draining", "does not let the Pod default/held go").await?;

@@ -127,6 +127,13 @@ impl World {
         Ok(pod)
     }
 
+    /// A budget that forbids the eviction of the [`pod`](Self::pod) with the same name.
+    pub(crate) async fn budget(&self, name: &str) -> Result<Object> {
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": name}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": name}, "spec": spec});
+        self.apply(&budget).await
+    }
+
     /// Creates a `RolloutPolicy` or an `UpgradeProfile`.
     pub(crate) async fn define(&self, kind: &str, name: &str, spec: Value) -> Result<()> {
         let manifest = json!({"apiVersion": "nodeward.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
@@ -147,10 +154,8 @@ impl World {
     }
 
     /// What the metric counts.
-    pub(crate) async fn rollbacks(&self) -> Result<String> {
-        let (_, metrics) = self.launcher.get("/metrics").await?;
-        let name = "nodeward_upgrade_rollbacks_total ";
-        Ok(metrics.lines().filter_map(|line| line.strip_prefix(name)).collect())
+    pub(crate) async fn rollbacks(&self) -> Result<Option<u64>> {
+        self.launcher.metric("nodeward_upgrade_rollbacks_total").await
     }
 
     /// The nodes on which a job has installed something, in order.
