@@ -1,6 +1,7 @@
 //! Prometheus metrics. Label values must come from a bounded set.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::ApiError;
 use crate::cache::lock;
 
 type Labels = Vec<(&'static str, String)>;
@@ -89,6 +91,15 @@ impl Metrics {
     /// Counts one failure of a controller.
     pub fn failed(&self, controller: &str) {
         self.errors.get_or_create(&owned(&[("controller", controller)])).inc();
+    }
+
+    /// Logs and counts a failed pass that will be repeated.
+    pub fn retrying(&self, controller: &str, object: impl Display, error: &ApiError) {
+        // These only say that the cache is behind, and the watch is about to mend that.
+        if !error.is_conflict() && !error.is_not_found() {
+            self.failed(controller);
+            tracing::warn!(controller, %object, "{error}; retrying");
+        }
     }
 
     /// Everything, in the `OpenMetrics` text format.

@@ -1,11 +1,14 @@
 //! The few fields of a Node that controllers read. The rest, mostly its image list, is never kept.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use jiff::Timestamp;
+use kube::api::Patch;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::{Key, Objects};
+use crate::{Key, Objects, patch};
 
 /// All Nodes, by name.
 pub type Fleet = Objects<Node>;
@@ -14,6 +17,9 @@ pub type Fleet = Objects<Node>;
 const KEPT_ANNOTATIONS: [&str; 2] = ["nodeward.dev/", "cluster-autoscaler.kubernetes.io/"];
 /// The taints by which the cluster autoscaler and Karpenter announce that a node is about to go.
 const DEPARTURE_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
+/// The conditions that keep new Pods off a Ready node while they are `True`.
+const PRESSURES: [&str; 5] =
+    ["DiskPressure", "MemoryPressure", "NetworkUnavailable", "OutOfDisk", "PIDPressure"];
 
 /// A Node, slimmed. It decodes from the API's JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -40,8 +46,10 @@ pub struct Node {
     pub ready: Option<ReadyCondition>,
     /// The types of the conditions that nodeward has set on it.
     pub own_conditions: Vec<String>,
-    /// Whether its `DiskPressure` condition is `True`.
-    pub has_disk_pressure: bool,
+    /// Which of the conditions that keep Pods away are `True`, such as `DiskPressure`.
+    pub pressures: Vec<&'static str>,
+    /// The taints that keep Pods away, except those that only mirror a condition or a cordon.
+    pub taints: Vec<Taint>,
     /// `status.nodeInfo.kubeletVersion`, which need not parse.
     pub kubelet_version: String,
     /// Such as `linux`.
@@ -67,7 +75,29 @@ pub struct ReadyCondition {
     pub last_transition_time: Option<Timestamp>,
 }
 
+/// A taint of a Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the fields are those of Kubernetes' Taint")]
+pub struct Taint {
+    pub key: String,
+    pub value: String,
+    pub effect: String,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.key, self.effect)
+    }
+}
+
 impl Node {
+    /// Whether its `DiskPressure` condition is `True`.
+    pub fn has_disk_pressure(&self) -> bool {
+        self.pressures.contains(&"DiskPressure")
+    }
+
     /// Whether its `Ready` condition is `True`.
     pub fn is_ready(&self) -> bool {
         self.ready.as_ref().is_some_and(|ready| ready.status == "True")
@@ -77,6 +107,12 @@ impl Node {
     pub fn down_since(&self) -> Option<Timestamp> {
         let transition = self.ready.as_ref().and_then(|ready| ready.last_transition_time);
         (!self.is_ready()).then(|| transition.unwrap_or(self.created))
+    }
+
+    /// A patch that lifts its cordon, unless it has changed since it was read.
+    pub fn uncordon(&self) -> Patch<Value> {
+        let (old, new) = (json!({"spec": {}}), json!({"spec": {"unschedulable": false}}));
+        patch::guarded(&self.resource_version, &old, &new)
     }
 
     /// Its key in a [`Fleet`].
@@ -96,10 +132,16 @@ impl From<wire::Node> for Node {
         let is_kept = |key: &str| KEPT_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix));
         let tainted =
             spec.taints.iter().any(|taint| DEPARTURE_TAINTS.contains(&taint.key.as_str()));
-        let has_disk_pressure = status
-            .conditions
-            .iter()
-            .any(|condition| condition.r#type == "DiskPressure" && condition.rest.status == "True");
+        let holds = |name: &&str| {
+            let mut conditions = status.conditions.iter();
+            conditions.any(|condition| condition.r#type == *name && condition.rest.status == "True")
+        };
+        let pressures = PRESSURES.into_iter().filter(holds).collect();
+        let mut taints = spec.taints;
+        taints.retain(|taint| {
+            taint.effect != "PreferNoSchedule" && !taint.key.starts_with("node.kubernetes.io/")
+        });
+        taints.shrink_to_fit();
         let types = status.conditions.iter().map(|condition| &condition.r#type);
         let own_conditions = types.filter(|name| name.starts_with("Nodeward")).cloned().collect();
         let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
@@ -118,7 +160,8 @@ impl From<wire::Node> for Node {
             departing: tainted || metadata.deletion_timestamp.is_some(),
             ready: ready.map(|condition| condition.rest),
             own_conditions,
-            has_disk_pressure,
+            pressures,
+            taints,
             kubelet_version: status.node_info.kubelet_version,
             operating_system: status.node_info.operating_system,
             architecture: status.node_info.architecture,
@@ -129,7 +172,7 @@ impl From<wire::Node> for Node {
 }
 
 mod wire {
-    use super::{BTreeMap, Deserialize, ReadyCondition, Timestamp};
+    use super::{BTreeMap, Deserialize, ReadyCondition, Taint, Timestamp};
 
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -156,12 +199,6 @@ mod wire {
     pub(super) struct Spec {
         pub(super) unschedulable: bool,
         pub(super) taints: Vec<Taint>,
-    }
-
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    pub(super) struct Taint {
-        pub(super) key: String,
     }
 
     #[derive(Default, Deserialize)]

@@ -98,11 +98,7 @@ impl<K: Clone + Display + Ord + Send + 'static> Queue<K> {
                 again
             }
             Err(error) => {
-                // These only say that the cache is behind, and the watch is about to mend that.
-                if !error.is_conflict() && !error.is_not_found() {
-                    self.metrics.failed(self.controller);
-                    tracing::warn!(controller = self.controller, object = %key, "{error}; retrying");
-                }
+                self.metrics.retrying(self.controller, &key, &error);
                 let backoff =
                     self.failing.entry(key.clone()).or_insert(Backoff::up_to(LONGEST_RETRY_DELAY));
                 Some(Instant::now() + backoff.next_delay())

@@ -1,7 +1,9 @@
 //! The controllers of a process, by name.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use kube::Client;
 use tokio::task::JoinSet;
 
 use crate::supervise::supervise;
@@ -11,6 +13,8 @@ use crate::{Context, Controller, Health};
 #[derive(Default)]
 pub struct Registry {
     controllers: Vec<Arc<dyn Controller>>,
+    /// The clients of the controllers that work on another cluster.
+    clients: BTreeMap<&'static str, Client>,
     health: Health,
 }
 
@@ -42,6 +46,12 @@ impl Registry {
         }
         self.controllers.push(Arc::new(controller));
         Ok(())
+    }
+
+    /// Has the controller of this name work on another cluster than that of [`run`](Self::run)'s
+    /// context. It gets a Node cache of its own, and its Events go to that cluster.
+    pub fn set_client(&mut self, name: &'static str, client: Client) {
+        self.clients.insert(name, client);
     }
 
     /// The controller of this name.
@@ -88,7 +98,14 @@ impl Registry {
     pub async fn run(&self, context: Context) {
         let mut running = JoinSet::new();
         for controller in &self.controllers {
-            running.spawn(supervise(controller.clone(), context.clone(), self.health()));
+            let context = match self.clients.get(controller.name()) {
+                Some(client) => {
+                    let (settings, metrics) = (context.settings(), context.metrics());
+                    Context::new(client.clone(), settings.clone(), metrics.clone())
+                }
+                None => context.clone(),
+            };
+            running.spawn(supervise(controller.clone(), context, self.health()));
         }
         running.join_all().await;
     }

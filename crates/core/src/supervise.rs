@@ -10,7 +10,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::api::discover_all;
 use crate::cache::lock;
-use crate::{Backoff, BoxError, Context, Controller, Endpoint, Kind, check_permissions, text};
+use crate::{
+    Backoff, BoxError, Context, Controller, Endpoint, Gauges, Kind, check_permissions, text,
+};
 
 /// Polled, because watching CRDs needs a permission and holds every schema of the cluster.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(3);
@@ -58,11 +60,14 @@ impl Health {
 struct Reporter {
     health: Health,
     controller: &'static str,
+    failing: Gauges,
 }
 
 impl Reporter {
-    fn report(&self, state: &ControllerState) {
+    fn report(&mut self, state: &ControllerState) {
         let controller = self.controller;
+        self.failing
+            .set(&[("controller", controller)], matches!(state, ControllerState::Failing(_)));
         if lock(&self.health.0).insert(controller, state.clone()).as_ref() == Some(state) {
             return;
         }
@@ -83,12 +88,14 @@ impl Drop for Reporter {
 }
 
 pub(crate) async fn supervise(controller: Arc<dyn Controller>, context: Context, health: Health) {
-    let reporter = Reporter { health, controller: controller.name() };
+    let help = "1 while a controller has stopped, and waits to be restarted";
+    let failing = context.metrics().gauges("nodeward_controller_failing", help);
+    let mut reporter = Reporter { health, controller: controller.name(), failing };
     reporter.report(&ControllerState::Starting);
     let mut backoff = Backoff::up_to(LONGEST_RESTART_DELAY);
     loop {
         let started = Instant::now();
-        let Err(cause) = run_while_apis_stay(&controller, &context, &reporter).await else {
+        let Err(cause) = run_while_apis_stay(&controller, &context, &mut reporter).await else {
             continue;
         };
         context.metrics().failed(controller.name());
@@ -104,7 +111,7 @@ pub(crate) async fn supervise(controller: Arc<dyn Controller>, context: Context,
 async fn run_while_apis_stay(
     controller: &Arc<dyn Controller>,
     context: &Context,
-    reporter: &Reporter,
+    reporter: &mut Reporter,
 ) -> Result<(), BoxError> {
     let apis = controller.apis();
     let kinds = [apis.any_of.as_slice(), &apis.optional].concat();

@@ -1,7 +1,7 @@
 //! A job's `imageSecrets`: which of its logins the nodes get, and what an error must not quote.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
@@ -121,7 +121,7 @@ impl Secrets {
     }
 
     fn passwords(&self) -> MutexGuard<'_, HashMap<String, Passwords>> {
-        self.passwords.lock().unwrap_or_else(PoisonError::into_inner)
+        nodeward_core::lock(&self.passwords)
     }
 }
 

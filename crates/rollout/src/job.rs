@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::Patch;
+use nodeward_core::patch;
 use nodeward_core::task::JobStatus;
 use nodeward_core::{Lenient, Meta};
 use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::accepted::Accepted;
 use crate::findings::StatusWrite;
@@ -26,6 +28,8 @@ pub struct Job {
     pub meta: Meta,
     /// Its annotations under `nodeward.dev/`.
     pub annotations: BTreeMap<String, String>,
+    /// Whether it has any, ours or not.
+    is_annotated: bool,
     /// The version of the API that it was read at.
     pub(crate) api_version: String,
     /// Who else has written its status.
@@ -67,6 +71,7 @@ impl TryFrom<Wire> for Job {
 
     fn try_from(Wire { api_version, metadata, spec, status }: Wire) -> Result<Self, Self::Error> {
         let MoreMeta { mut annotations, managed_fields } = serde_json::from_str(metadata.get())?;
+        let is_annotated = !annotations.is_empty();
         annotations.retain(|key, _| key.starts_with("nodeward.dev/"));
         let others = managed_fields
             .into_iter()
@@ -74,6 +79,7 @@ impl TryFrom<Wire> for Job {
         Ok(Self {
             meta: serde_json::from_str(metadata.get())?,
             annotations,
+            is_annotated,
             api_version,
             other_writers: others
                 .map(|FieldsEntry { manager, time, .. }| StatusWrite { manager, time })
@@ -120,6 +126,17 @@ impl Job {
     /// An annotation without the spaces around it; `None` if it is absent or empty.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    /// A patch that sets these annotations, unless the job has changed since it was read.
+    pub fn annotate<'a>(
+        &self,
+        annotations: impl IntoIterator<Item = (&'a str, String)>,
+    ) -> Patch<Value> {
+        let old = if self.is_annotated { json!({"annotations": {}}) } else { json!({}) };
+        let new = json!({"annotations": Value::from_iter(annotations)});
+        let version = &self.meta.resource_version;
+        patch::guarded(version, &json!({"metadata": old}), &json!({"metadata": new}))
     }
 
     /// An annotation that is on or off. The error is for a value that is neither.

@@ -13,7 +13,7 @@ use kube::api::{
 use kube::{Client, core::Request};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 pub use error::ApiError;
 pub use kind::Kind;
@@ -25,6 +25,8 @@ pub const FIELD_MANAGER: &str = "nodeward";
 const REQUEST_DEADLINE: Duration = Duration::from_secs(30);
 /// A page of Nodes is 11 kB an item, and is in memory whole while it is decoded.
 const PAGE_SIZE: u32 = 200;
+/// All that the API server says, with status 422, of a JSON patch that does not fit the object.
+const PATCH_DOES_NOT_APPLY: &str = "the server rejected our request due to an error in our request";
 
 /// One kind at one version, across the cluster or in one namespace.
 ///
@@ -93,16 +95,21 @@ impl Endpoint {
         self.call("create", self.request().create(&post_params(), body)).await
     }
 
-    /// Posts to a subresource, such as a Pod's `eviction`.
-    pub async fn create_subresource<T: DeserializeOwned>(
-        &self,
-        name: &str,
-        subresource: &str,
-        object: &impl Serialize,
-    ) -> Result<T, ApiError> {
-        let body = self.encode("create", object)?;
-        let request = self.request().create_subresource(subresource, name, &post_params(), body);
-        self.call("create", request).await
+    /// Evicts the Pod of this name and UID. One that is gone already is no error. A disruption
+    /// budget refuses with status 429.
+    pub async fn evict(&self, name: &str, uid: &str) -> Result<(), ApiError> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let body = self.encode("create", &eviction)?;
+        let request = self.request().create_subresource("eviction", name, &post_params(), body);
+        match self.send("create", request).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Replaces an object.
@@ -284,6 +291,11 @@ impl Endpoint {
 
     fn failure(&self, verb: &'static str, error: kube::Error) -> ApiError {
         match error {
+            kube::Error::Api(status)
+                if verb == "patch" && status.message == PATCH_DOES_NOT_APPLY =>
+            {
+                self.error(verb, Some(409), "the object has changed since it was read".to_owned())
+            }
             kube::Error::Api(status) => self.error(verb, Some(status.code), status.message),
             other => self.error(verb, None, crate::text::root_cause(&other)),
         }

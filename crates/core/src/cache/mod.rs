@@ -9,6 +9,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use futures::{Stream, stream};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -157,13 +158,18 @@ impl<T> Changes<T> {
         }
     }
 
+    /// The batches that [`next`](Self::next) would give. It never ends.
+    pub fn into_stream(self) -> impl Stream<Item = Vec<Change<T>>> {
+        stream::unfold(self, async |mut changes| Some((changes.next().await, changes)))
+    }
+
     /// The unread changes, if any, without waiting.
     pub fn take(&mut self) -> Vec<Change<T>> {
         std::mem::take(&mut *lock(&self.inbox.changes)).into_values().collect()
     }
 }
 
-/// Our locks guard plain data that is whole between statements, so a panic elsewhere spoils nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks plain data that is whole between statements, so that a panic elsewhere spoils nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -123,15 +123,8 @@ impl Keeper {
                 self.label(standing.warm_label.as_deref().unwrap_or_default(), nodes).await?;
             }
             Step::Record(ledger, surplus) => {
-                let metadata = json!({"resourceVersion": job.meta.resource_version, "annotations": {ledger::ANNOTATION: json!(ledger).to_string()}});
-                self.jobs.record(
-                    &endpoint
-                        .patch::<Box<RawValue>>(
-                            &job.meta.name,
-                            &Patch::Merge(json!({"metadata": metadata})),
-                        )
-                        .await?,
-                );
+                let patch = job.annotate([(ledger::ANNOTATION, json!(ledger).to_string())]);
+                self.jobs.record(&endpoint.patch::<Box<RawValue>>(&job.meta.name, &patch).await?);
                 for Member { job, .. } in
                     members.iter().filter(|member| surplus.contains(&member.number))
                 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodeward_core::task::JobStatus;
-use nodeward_core::{ApiError, text};
+use nodeward_core::{ApiError, patch, text};
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -100,7 +100,9 @@ impl<K: JobKind> Shared<K> {
     async fn do_chore(&self, job: &Job, chore: Chore) -> Result<(), ApiError> {
         match chore {
             Chore::SetFinalizers(finalizers) => {
-                self.patch_metadata(job, "finalizers", json!(finalizers)).await
+                let (old, new) =
+                    (json!({"metadata": {}}), json!({"metadata": {"finalizers": finalizers}}));
+                self.patch(job, &patch::guarded(&job.meta.resource_version, &old, &new)).await
             }
             Chore::Annotate(accepted) => self.annotate(job, Some(&accepted), None).await,
             Chore::ReplaceStatus(status) => self.replace_status(job, &status).await.map(drop),

@@ -348,7 +348,7 @@ impl<K: JobKind> Engine<K> {
 
 fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
     let switches = |node: &Node| {
-        (node.down_since(), node.departing, node.unschedulable, node.has_disk_pressure)
+        (node.down_since(), node.departing, node.unschedulable, node.has_disk_pressure())
     };
     (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
         && switches(old) == switches(new)

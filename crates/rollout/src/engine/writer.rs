@@ -9,7 +9,7 @@ use kube::api::Patch;
 use nodeward_core::task::{JobState, JobStatus};
 use nodeward_core::{ApiError, Backoff};
 use serde::Serialize;
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use super::run::{News, Turn};
 use super::{Done, Shared};
@@ -191,20 +191,11 @@ impl<K: JobKind> Shared<K> {
             accepted.map(|accepted| (accepted::ANNOTATION, json!(accepted).to_string())),
             findings.map(|findings| (findings::ANNOTATION, json!(findings).to_string())),
         ];
-        self.patch_metadata(job, "annotations", annotations.into_iter().flatten().collect()).await
+        self.patch(job, &job.annotate(annotations.into_iter().flatten())).await
     }
 
-    /// Fails if the job has changed since we saw it.
-    pub(super) async fn patch_metadata(
-        &self,
-        job: &Job,
-        field: &str,
-        value: serde_json::Value,
-    ) -> Result<(), ApiError> {
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": job.meta.resource_version, field: value}}),
-        );
-        let patched = self.jobs.endpoint().patch::<Box<RawValue>>(&job.meta.name, &patch).await;
+    pub(super) async fn patch(&self, job: &Job, patch: &Patch<Value>) -> Result<(), ApiError> {
+        let patched = self.jobs.endpoint().patch::<Box<RawValue>>(&job.meta.name, patch).await;
         patched
             .map(|patched| self.jobs.record(&patched))
             .inspect_err(|error| self.note_failure(&job.meta.name, error))

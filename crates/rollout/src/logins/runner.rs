@@ -2,7 +2,7 @@
 //! that also has a job's images gets a copy that is filed under the runner's repository alone.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use k8s_openapi::api::core::v1::Secret;
 use nodeward_core::{ApiError, Context, Key};
@@ -91,7 +91,7 @@ impl RunnerLogin {
     }
 
     fn copied(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.copied.lock().unwrap_or_else(PoisonError::into_inner)
+        nodeward_core::lock(&self.copied)
     }
 
     /// Deletes a job's copy.

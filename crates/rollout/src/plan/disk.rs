@@ -87,10 +87,10 @@ impl<T: Task> Pass<'_, T> {
         let first = AtWork { had_pressure, disk };
         let work = self.memory.disks.at_work.entry(node.name.clone()).or_insert(first);
         work.disk = disk;
-        work.had_pressure &= node.has_disk_pressure;
+        work.had_pressure &= node.has_disk_pressure();
         self.memory.findings.disk.has_unmeasured_nodes |= disk == Some(Disk::Unmeasured);
         matches!(disk, Some(Disk::Writing { .. } | Disk::Unmeasured))
-            && node.has_disk_pressure
+            && node.has_disk_pressure()
             && !work.had_pressure
     }
 
@@ -151,7 +151,7 @@ impl<T: Task> Pass<'_, T> {
             is_guarded && !(is_over(watched) && in_sight < Some(watched.until))
         });
         let pressed = watched
-            .extract_if(.., |name, _| fleet.get(name).is_some_and(|node| node.has_disk_pressure));
+            .extract_if(.., |name, _| fleet.get(name).is_some_and(|node| node.has_disk_pressure()));
         let pressed: Vec<_> = pressed.collect();
         watched.retain(|_, watched| !is_over(watched));
         for (name, Watched { room, .. }) in pressed {

@@ -1,7 +1,7 @@
 //! Deleting each Pod with one request, although the cache shows it for a moment longer.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nodeward_core::{ApiError, Endpoint};
 use nodeward_rollout::TaskPod;
@@ -31,6 +31,6 @@ impl Deletions {
     }
 
     fn asked(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        nodeward_core::lock(&self.0)
     }
 }

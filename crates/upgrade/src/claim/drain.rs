@@ -7,8 +7,6 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use nodeward_core::{ApiError, Context, Kind, Meta, Query, Selector, text};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::json;
 
 use crate::Workload;
 use crate::workloads::DrainRules;
@@ -99,17 +97,7 @@ async fn request(context: &Context, pod: &Meta) -> Result<(), ApiError> {
     if pod.deletion_timestamp.is_some() {
         return Ok(());
     }
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    });
-    let pods = context.endpoint(Kind::POD).within(&pod.namespace);
-    match pods.create_subresource::<IgnoredAny>(&pod.name, "eviction", &eviction).await {
-        Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
-        _ => Ok(()),
-    }
+    context.endpoint(Kind::POD).within(&pod.namespace).evict(&pod.name, &pod.uid).await
 }
 
 async fn explain(context: &Context, pod: &Meta, error: &ApiError) -> String {

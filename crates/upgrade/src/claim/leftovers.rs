@@ -30,12 +30,11 @@ pub(super) async fn clear(nodes: &Cache<Node>, node: &Node) -> Result<(), ApiErr
     let owns_shield =
         fields.iter().any(|set| set["f:metadata"]["f:annotations"][&shield].is_object());
 
-    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version}});
     let answer: Box<RawValue> = if node.unschedulable && owns_cordon {
         // The condition stays, and brings the next pass.
-        patch["spec"] = json!({"unschedulable": null});
-        nodes.endpoint().patch(&node.name, &Patch::Merge(patch)).await?
+        nodes.endpoint().patch(&node.name, &node.uncordon()).await?
     } else {
+        let mut patch = json!({"metadata": {"resourceVersion": node.resource_version}});
         if owns_shield {
             patch["metadata"]["annotations"][SHIELD] = Value::Null;
         }

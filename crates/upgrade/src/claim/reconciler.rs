@@ -1,7 +1,7 @@
 //! Carries out what [`decide`] says for each claimed node, and clears away spent Pods.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -198,7 +198,7 @@ impl Reconciler {
         };
         let mut left = Vec::new();
         if let Stage::Drain { rules, .. } = &view.claim.stage {
-            let mut evicted = evicted.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut evicted = nodeward_core::lock(evicted);
             left = evicted.choose(&mut pods, rules, view.now);
         }
         Ok(match decide::after_listing(view, Ok(&pods)) {

@@ -77,13 +77,11 @@ impl Store {
     /// On its own, so that a rule against annotations cannot keep the node cordoned.
     async fn uncordon(&self, view: &View<'_>) -> Result<Node, ApiError> {
         let mut node = view.node.clone();
-        let metadata = json!({"resourceVersion": node.resource_version});
-        let patch = json!({"metadata": metadata, "spec": {"unschedulable": null}});
-        node.resource_version = self.patch(view, Patch::Merge(patch)).await?;
+        node.resource_version = self.patch(view, node.uncordon()).await?;
         Ok(node)
     }
 
-    /// A merge patch goes to the Node, and a strategic one to its status, which takes annotations too.
+    /// A strategic patch goes to the status, which takes annotations too, and any other to the Node.
     /// Gives the Node's new revision.
     async fn patch(&self, view: &View<'_>, patch: Patch<Value>) -> Result<String, ApiError> {
         let (nodes, name) = (self.nodes.endpoint(), &view.node.name);

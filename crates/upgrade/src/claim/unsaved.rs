@@ -4,7 +4,7 @@
 //! a restart it goes on from the stored one, which repeats only what can be repeated.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nodeward_core::Node;
 use tokio::sync::Notify;
@@ -45,6 +45,6 @@ impl Unsaved {
     }
 
     fn claims(&self) -> MutexGuard<'_, HashMap<String, (String, Claim)>> {
-        self.claims.lock().unwrap_or_else(PoisonError::into_inner)
+        nodeward_core::lock(&self.claims)
     }
 }
