@@ -2,11 +2,10 @@
 
 use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use nodeward_core::{Kind, Lenient, Meta, Node};
+use kube::{CustomResource, CustomResourceExt};
+use nodeward_core::{Kind, Node};
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::token::Token;
 
@@ -15,29 +14,33 @@ pub(crate) const DOMAIN: Kind =
 pub(crate) const NAMESPACE: Kind = Kind::core("Namespace", "namespaces");
 pub(crate) const MEMBER_LABEL: &str = "kuscia.secretflow/namespace";
 
-#[derive(Debug, Deserialize)]
-pub(crate) struct Domain {
-    pub(crate) metadata: Meta,
-    #[serde(default)]
-    spec: Lenient<Spec>,
-    #[serde(default)]
-    pub(crate) status: Lenient<Status>,
-}
-
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+/// A party of Kuscia's network.
+#[derive(Clone, CustomResource, Debug, Deserialize, JsonSchema, Serialize)]
+#[kube(group = "kuscia.secretflow", version = "v1alpha1", kind = "Domain", status = "Status")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
-struct Spec {
+pub(crate) struct Spec {
     /// Empty for a local Domain, or `partner` for another party's.
     role: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, Serialize)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Status {
     /// The Nodes that are labelled for this Domain.
     pub(crate) node_statuses: Option<Vec<NodeStatus>>,
     /// The tokens with which a node joins.
+    #[serde(deserialize_with = "tokens_without_quoting")]
     pub(crate) deploy_token_statuses: Option<Vec<Token>>,
+}
+
+/// serde's own error would quote what it cannot read, and ours ends up in an Event.
+fn tokens_without_quoting<'de, D: Deserializer<'de>>(
+    list: D,
+) -> Result<Option<Vec<Token>>, D::Error> {
+    serde_path_to_error::deserialize(list).map_err(|error| {
+        let field = format!("status.deployTokenStatuses{}", error.path());
+        de::Error::custom(format!("`{field}` does not have the expected form"))
+    })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -56,7 +59,7 @@ pub(crate) struct NodeStatus {
 
 impl Domain {
     pub(crate) fn is_partner(&self) -> bool {
-        matches!(&self.spec.0, Ok(Spec { role: Some(role) }) if role == "partner")
+        self.spec.role.as_deref() == Some("partner")
     }
 }
 
@@ -85,31 +88,5 @@ pub(crate) fn domain_of(node: &Node) -> Option<&String> {
 
 /// A minimal `Domain` CRD, for demonstrations and tests. A cluster with Kuscia has Kuscia's.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let settings = SchemaSettings::openapi3().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut generator = settings.into_generator();
-    let schema = json!({
-        "type": "object",
-        "required": ["spec"],
-        "properties": {
-            "spec": generator.root_schema_for::<Spec>(),
-            "status": generator.root_schema_for::<Status>(),
-        },
-    });
-    let crd = json!({
-        "metadata": { "name": format!("{}.{}", DOMAIN.plural, DOMAIN.group) },
-        "spec": {
-            "group": DOMAIN.group,
-            "scope": "Cluster",
-            "names": { "kind": DOMAIN.name, "plural": DOMAIN.plural },
-            "versions": [{
-                "name": DOMAIN.versions[0], "served": true, "storage": true,
-                "subresources": { "status": {} },
-                "schema": { "openAPIV3Schema": schema },
-            }],
-        },
-    });
-    vec![serde_json::from_value(crd).expect("the literal above is a CRD")]
+    vec![Domain::crd()]
 }

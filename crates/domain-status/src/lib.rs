@@ -9,11 +9,14 @@
 //!
 //! [`domains`] reads each Domain's nodes once, with no controller.
 
+mod controller;
 mod domain;
+mod members;
+mod node_state;
 mod plan;
-mod reconciler;
 mod report;
 mod standby;
+mod strays;
 mod summary;
 mod token;
 
@@ -21,8 +24,9 @@ use nodeward_core::{Apis, BoxError, Context, Controller, Kind, Rule, Scope};
 
 pub use domain::crds;
 use domain::{DOMAIN, NAMESPACE};
+pub use node_state::NodeState;
 use standby::{LEASE_NAME, LEASE_NAMESPACE};
-pub use summary::{DomainNode, DomainSummary, NodeState, domains};
+pub use summary::{DomainNode, DomainSummary, domains};
 
 const NAME: &str = "domain-status";
 
@@ -53,6 +57,6 @@ impl Controller for DomainStatus {
     }
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
-        reconciler::run(context).await
+        controller::run(context).await
     }
 }

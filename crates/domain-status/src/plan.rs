@@ -1,10 +1,10 @@
 //! What to write to a Domain's status. No client and no clock.
 
-use nodeward_core::Node;
+use kube::api::Patch;
+use nodeward_core::patch;
 use serde_json::{Value, json};
 
-use crate::domain::NodeStatus;
-use crate::summary::NodeState;
+use crate::domain::{Domain, NodeStatus};
 use crate::token::Token;
 
 /// How far two lists of nodes are apart, whatever their order.
@@ -31,15 +31,6 @@ impl Difference {
         }
     }
 
-    /// Also counts a change between faulty and silent, which only Events and metrics show.
-    pub(crate) fn between_nodes(old: &Node, new: &Node) -> Self {
-        if NodeState::of(old) == NodeState::of(new) {
-            Self::between(&old.into(), &new.into())
-        } else {
-            Self::Substance
-        }
-    }
-
     /// `wanted` is sorted by name.
     pub(crate) fn between_lists(stored: &[NodeStatus], wanted: &[NodeStatus]) -> Self {
         if stored.len() != wanted.len() {
@@ -52,18 +43,28 @@ impl Difference {
     }
 }
 
-/// A merge patch. Without the resourceVersion, a stale one would turn a used token back to unused.
+/// Unguarded, a stale patch would turn a used token back to unused.
 pub(crate) fn status_patch(
-    resource_version: &str,
+    domain: &Domain,
     nodes: &[NodeStatus],
     tokens: Option<&[Token]>,
-) -> Value {
+) -> Patch<Value> {
+    // Null stands for the stored list, so that the new one goes whole: the API server takes at most
+    // 10,000 operations.
+    let old = match &domain.status {
+        None => json!({}),
+        Some(status) if status.node_statuses.is_none() => json!({"status": {}}),
+        Some(_) => json!({"status": {"nodeStatuses": null}}),
+    };
+    let mut new = json!({"status": {}});
     // Kuscia omits an empty list, and would rewrite `[]`.
-    let mut status = json!({ "nodeStatuses": (!nodes.is_empty()).then_some(nodes) });
-    if let Some(tokens) = tokens {
-        status["deployTokenStatuses"] = json!(tokens);
+    if !nodes.is_empty() {
+        new["status"]["nodeStatuses"] = json!(nodes);
     }
-    json!({ "metadata": { "resourceVersion": resource_version }, "status": status })
+    if let Some(tokens) = tokens {
+        new["status"]["deployTokenStatuses"] = json!(tokens);
+    }
+    patch::guarded(domain.metadata.resource_version.as_deref().unwrap_or_default(), &old, &new)
 }
 
 #[cfg(test)]
@@ -95,8 +96,16 @@ mod tests {
 
     #[test]
     fn a_patch_removes_an_empty_list_and_leaves_settled_tokens_out() {
-        let expected =
-            json!({"metadata": {"resourceVersion": "7"}, "status": {"nodeStatuses": null}});
-        assert_eq!(status_patch("7", &[], None), expected);
+        let stored = json!({
+            "metadata": {"resourceVersion": "7"}, "spec": {},
+            "status": {"nodeStatuses": [node("a", "Ready", 1)], "deployTokenStatuses": []},
+        });
+        let patch = status_patch(&serde_json::from_value(stored).unwrap(), &[], None);
+        let Patch::Json(operations) = patch else { panic!("{patch:?}") };
+        let expected = json!([
+            {"op": "test", "path": "/metadata/resourceVersion", "value": "7"},
+            {"op": "remove", "path": "/status/nodeStatuses"},
+        ]);
+        assert_eq!(json!(operations), expected);
     }
 }

@@ -1,142 +1,151 @@
 //! Events and metrics: what a Domain's status has no field for.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use nodeward_core::{Context, Events, Gauges, Kind, Metrics, Node, Subject, text};
-use tokio::time::Instant;
+use kube::core::error_boundary::InvalidObject;
+use nodeward_core::{ApiError, Context, Events, Gauges, Key, Node, Subject, text};
 
-use crate::domain::MEMBER_LABEL;
-use crate::summary::NodeState;
+use crate::domain::DOMAIN;
+use crate::members::Members;
+use crate::node_state::{NodeState, cause};
 
-/// A Node and its Domain are often created together, in either order.
-const STRAY_GRACE: Duration = Duration::from_secs(5);
 const NODES_IN_A_NOTE: usize = 5;
 const MESSAGE_LIMIT: usize = 80;
 
-/// The Nodes that are labelled with one Domain's name, by their own.
-pub(crate) type Members = BTreeMap<String, Arc<Node>>;
-
 /// What has been said about one Domain. Its series go when this is dropped.
 pub(crate) struct Report {
-    pub(crate) subject: Subject,
+    name: String,
+    pub(crate) uid: String,
+    subject: Subject,
+    events: Events,
     gauges: Gauges,
-    down: BTreeMap<String, NodeState>,
+    /// The nodes that take no work, with their state and its cause.
+    unusable: BTreeMap<String, (NodeState, String)>,
+    /// `None` until it has had a node. Some Domains never have one, such as a master's own.
+    is_usable: Option<bool>,
     obstacle: Option<&'static str>,
 }
 
 impl Report {
-    pub(crate) fn new(subject: Subject, metrics: &Metrics) -> Self {
+    pub(crate) fn new(context: &Context, name: &str, uid: String) -> Self {
+        let key = Key { namespace: String::new(), name: name.to_owned() };
+        let help = "Nodes of a Kuscia Domain, by state";
         Self {
-            subject,
-            gauges: metrics.gauges("nodeward_domain_nodes", "Nodes of a Kuscia Domain, by state"),
-            down: BTreeMap::new(),
+            name: name.to_owned(),
+            subject: Subject::new(&context.endpoint(DOMAIN), key, &uid),
+            uid,
+            events: context.events().clone(),
+            gauges: context.metrics().gauges("nodeward_domain_nodes", help),
+            unusable: BTreeMap::new(),
+            is_usable: None,
             obstacle: None,
         }
     }
 
-    /// Counts the nodes, and tells of those whose state has changed.
-    pub(crate) fn nodes(&mut self, events: &Events, domain: &str, members: &Members) {
-        for state in [NodeState::Ready, NodeState::NotReady, NodeState::Unknown] {
-            let count = members.values().filter(|node| NodeState::of(node) == state).count();
-            self.gauges.set(&[("domain", domain), ("state", state.label())], count);
+    /// Counts the nodes, and tells what has changed.
+    pub(crate) fn update(
+        &mut self,
+        members: &Members,
+        has_namespace: bool,
+        unreadable: Option<&InvalidObject>,
+    ) {
+        let mut nodes: Vec<_> =
+            members.values().map(|node| (&**node, NodeState::of(node))).collect();
+        for state in NodeState::ALL {
+            let count = nodes.iter().filter(|(_, its)| *its == state).count();
+            self.gauges.set(&[("domain", &self.name), ("state", state.label())], count);
         }
-        let before = std::mem::take(&mut self.down);
-        let (mut fallen, mut risen) = (Vec::new(), Vec::new());
         // A Node that has only just registered has no condition, and nothing to tell.
-        for node in members.values().filter(|node| node.ready.is_some()) {
-            match (before.get(&node.name), NodeState::of(node)) {
-                (None, NodeState::Ready) => {}
-                (Some(_), NodeState::Ready) => risen.push(describe(node)),
-                (was, state) => {
-                    fallen.extend((was != Some(&state)).then(|| describe(node)));
-                    self.down.insert(node.name.clone(), state);
-                }
+        nodes.retain(|(node, _)| node.ready.is_some());
+        self.tell_of_nodes(&nodes);
+        self.tell_of_domain(&nodes);
+        self.tell_of_obstacle(match unreadable {
+            Some(cause) => {
+                Some(("StatusUnreadable", format!("the status is left as it is: {cause}")))
             }
-        }
-        if !fallen.is_empty() {
-            let note = format!("not ready: {}", text::some_of(fallen, NODES_IN_A_NOTE));
-            events.warning(&self.subject, "NodeNotReady", &note);
-        }
-        if !risen.is_empty() {
-            let note = format!("ready again: {}", text::some_of(risen, NODES_IN_A_NOTE));
-            events.normal(&self.subject, "NodeReady", &note);
+            None => (!has_namespace && !members.is_empty()).then(|| {
+                let note =
+                    format!("the status lists no nodes until the namespace {} exists", self.name);
+                ("NamespaceNotFound", note)
+            }),
+        });
+    }
+
+    pub(crate) fn write_failed(&self, error: &ApiError) {
+        if error.is_refusal() {
+            self.events.warning(&self.subject, "StatusRefused", &error.to_string());
         }
     }
 
+    fn tell_of_nodes(&mut self, nodes: &[(&Node, NodeState)]) {
+        let before = std::mem::take(&mut self.unusable);
+        for &(node, state) in nodes {
+            let now = (state != NodeState::Ready).then(|| (state, cause(node)));
+            if before.get(&node.name) != now.as_ref() {
+                // With a limit for each node, one that flaps cannot silence another.
+                let (subject, what) =
+                    (self.subject.topic(format!("node {}", node.name)), describe(node));
+                match state {
+                    NodeState::Ready => {
+                        self.events.normal(&subject, "NodeReady", &format!("ready again: {what}"));
+                    }
+                    NodeState::Unschedulable => {
+                        let note = format!("ready, but takes no work: {what}");
+                        self.events.warning(&subject, "NodeUnschedulable", &note);
+                    }
+                    NodeState::NotReady | NodeState::Unknown => {
+                        self.events.warning(
+                            &subject,
+                            "NodeNotReady",
+                            &format!("not ready: {what}"),
+                        );
+                    }
+                }
+            }
+            self.unusable.extend(now.map(|now| (node.name.clone(), now)));
+        }
+    }
+
+    fn tell_of_domain(&mut self, nodes: &[(&Node, NodeState)]) {
+        let is_usable = self.unusable.len() < nodes.len();
+        let subject = self.subject.topic("usable");
+        let causes = nodes.iter().map(|(node, _)| describe(node));
+        match (self.is_usable, is_usable) {
+            (None, false) if nodes.is_empty() => return,
+            (None | Some(true), false) => {
+                let note = match text::some_of(causes, NODES_IN_A_NOTE).as_str() {
+                    "" => "its last node has been deleted, or has left it".to_owned(),
+                    causes => format!("no node takes work: {causes}"),
+                };
+                self.events.warning(&subject, "NoUsableNode", &note);
+            }
+            (Some(false), true) => {
+                self.events.normal(&subject, "DomainUsable", "a node takes work again");
+            }
+            (None | Some(true), true) | (Some(false), false) => {}
+        }
+        self.is_usable = Some(is_usable);
+    }
+
     /// Warns of what keeps the status from showing the nodes, once for as long as it lasts.
-    pub(crate) fn obstacle(&mut self, events: &Events, obstacle: Option<(&'static str, String)>) {
+    fn tell_of_obstacle(&mut self, obstacle: Option<(&'static str, String)>) {
         let before =
             std::mem::replace(&mut self.obstacle, obstacle.as_ref().map(|(reason, _)| *reason));
         if let Some((reason, note)) = obstacle.filter(|_| before != self.obstacle) {
-            events.warning(&self.subject, reason, &note);
+            self.events.warning(&self.subject, reason, &note);
         }
     }
 }
 
 /// Such as `edge-1 since 2030-01-01T12:00:00Z (KubeletNotReady: runtime is down)`.
 fn describe(node: &Node) -> String {
+    if NodeState::of(node) == NodeState::Unschedulable {
+        return format!("{} ({})", node.name, cause(node));
+    }
     let ready = node.ready.clone().unwrap_or_default();
     let since = ready.last_transition_time.map(|time| format!(" since {time}")).unwrap_or_default();
     let mut why = vec![ready.reason, text::clip(&ready.message, MESSAGE_LIMIT)];
     why.retain(|part| !part.is_empty());
     let why = if why.is_empty() { format!("Ready={}", ready.status) } else { why.join(": ") };
     format!("{}{since} ({why})", node.name)
-}
-
-/// The Nodes that are labelled for a Domain that does not exist.
-pub(crate) struct Strays {
-    by_domain: BTreeMap<String, Group>,
-    gauge: Gauges,
-}
-
-struct Group {
-    warn_at: Instant,
-    warned: BTreeSet<String>,
-}
-
-impl Strays {
-    pub(crate) fn new(metrics: &Metrics) -> Self {
-        let help = "Nodes labelled for a Kuscia Domain that does not exist";
-        let mut gauge = metrics.gauges("nodeward_domain_stray_nodes", help);
-        gauge.set(&[], 0);
-        Self { by_domain: BTreeMap::new(), gauge }
-    }
-
-    /// Warns once on each of these Nodes, or returns when it will be time to.
-    pub(crate) fn report(
-        &mut self,
-        context: &Context,
-        domain: &str,
-        members: &Members,
-    ) -> Option<Instant> {
-        let group = self.by_domain.entry(domain.to_owned()).or_insert_with(|| Group {
-            warn_at: Instant::now() + STRAY_GRACE,
-            warned: BTreeSet::new(),
-        });
-        if Instant::now() < group.warn_at {
-            return Some(group.warn_at);
-        }
-        let note = format!(
-            "the label {MEMBER_LABEL} names the Domain {domain:?}, which does not exist: create it, or correct the label"
-        );
-        for node in members.values().filter(|node| !group.warned.contains(&node.name)) {
-            let subject = Subject::new(&context.endpoint(Kind::NODE), node.key(), &node.uid);
-            context.events().warning(&subject, "DomainNotFound", &note);
-        }
-        group.warned = members.keys().cloned().collect();
-        self.count();
-        None
-    }
-
-    pub(crate) fn forget(&mut self, domain: &str) {
-        if self.by_domain.remove(domain).is_some() {
-            self.count();
-        }
-    }
-
-    fn count(&mut self) {
-        self.gauge.set(&[], self.by_domain.values().map(|group| group.warned.len()).sum::<usize>());
-    }
 }

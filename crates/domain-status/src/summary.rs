@@ -1,13 +1,16 @@
 //! Domains and their nodes, read once and without a token.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use jiff::Timestamp;
 use kube::Client;
-use nodeward_core::{ApiError, Endpoint, Kind, Node, Query};
+use kube::ResourceExt;
+use kube::core::DeserializeGuard;
+use nodeward_core::{ApiError, Endpoint, Kind, Lenient, Node, Query};
 
+use crate::NodeState;
 use crate::domain::{DOMAIN, Domain, MEMBER_LABEL, domain_of};
+use crate::node_state::cause;
 
 /// A Domain, and the Nodes that are labelled for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,9 +30,9 @@ pub struct DomainSummary {
 pub struct DomainNode {
     /// The Node's name.
     pub name: String,
-    /// What its `Ready` condition says.
+    /// Whether it takes work.
     pub state: NodeState,
-    /// That condition's reason, which may be empty.
+    /// Why it takes none, or else its `Ready` condition's reason. It may be empty.
     pub reason: String,
     /// The version of its agent.
     pub version: String,
@@ -37,63 +40,29 @@ pub struct DomainNode {
     pub last_heartbeat: Option<Timestamp>,
 }
 
-/// A Node's `Ready` condition. Kuscia's status does not tell a faulty node from a silent one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum NodeState {
-    /// It is online and well.
-    Ready,
-    /// It reports a fault.
-    NotReady,
-    /// It has stopped reporting, or never has.
-    Unknown,
-}
-
-impl NodeState {
-    pub(crate) fn of(node: &Node) -> Self {
-        match node.ready.as_ref().map(|ready| ready.status.as_str()) {
-            Some("True") => Self::Ready,
-            Some("False") => Self::NotReady,
-            _ => Self::Unknown,
-        }
-    }
-
-    pub(crate) fn label(self) -> &'static str {
-        match self {
-            Self::Ready => "ready",
-            Self::NotReady => "not_ready",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
-impl fmt::Display for NodeState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
-
 /// Every Domain, by name. It reads the Nodes themselves, so it needs no running controller.
 /// Without the CRD, the error [is "not found"](ApiError::is_not_found).
 pub async fn domains(client: &Client) -> Result<Vec<DomainSummary>, ApiError> {
-    let domains: Vec<Domain> = Endpoint::new(client, DOMAIN).list(&Query::default()).await?;
+    let domains: Vec<DeserializeGuard<Domain>> =
+        Endpoint::new(client, DOMAIN).list(&Query::default()).await?;
     let labelled = Query::default().labels(MEMBER_LABEL);
     let mut members = BTreeMap::<_, Vec<_>>::new();
-    for node in Endpoint::new(client, Kind::NODE).list::<Node>(&labelled).await? {
+    let nodes = Endpoint::new(client, Kind::NODE).list::<Lenient<Node>>(&labelled).await?;
+    for node in nodes.into_iter().filter_map(|node| node.0.ok()) {
         let (domain, state) = (domain_of(&node).cloned(), NodeState::of(&node));
-        let ready = node.ready.unwrap_or_default();
+        let reason = cause(&node);
         members.entry(domain.unwrap_or_default()).or_default().push(DomainNode {
             name: node.name,
             state,
-            reason: ready.reason,
+            reason,
             version: node.kubelet_version,
-            last_heartbeat: ready.last_heartbeat_time,
+            last_heartbeat: node.ready.and_then(|ready| ready.last_heartbeat_time),
         });
     }
-    let summarize = |domain: Domain| DomainSummary {
-        partner: domain.is_partner(),
-        nodes: members.remove(&domain.metadata.name).unwrap_or_default(),
-        name: domain.metadata.name,
+    let summarize = |domain: DeserializeGuard<Domain>| DomainSummary {
+        partner: domain.0.as_ref().is_ok_and(Domain::is_partner),
+        nodes: members.remove(&domain.name_any()).unwrap_or_default(),
+        name: domain.name_any(),
     };
     Ok(domains.into_iter().map(summarize).collect())
 }

@@ -1,6 +1,7 @@
 //! The first contact with the cluster. Each way it can fail is one line with a remedy.
 
 use std::env;
+use std::path::Path;
 
 use anyhow::{anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -13,9 +14,7 @@ pub(crate) async fn connect(
     flags: &Flags,
     metrics: &Metrics,
 ) -> anyhow::Result<(Client, Settings)> {
-    let config = load_config(flags).await.map_err(|cause| {
-        // A YAML error goes on to quote the file, credentials included.
-        let cause = cause.to_string().lines().next().unwrap_or_default().to_owned();
+    let config = load_config(flags.kubeconfig.as_deref()).await.map_err(|cause| {
         anyhow!(
             "no usable kubeconfig ({cause}): give --kubeconfig, set KUBECONFIG, or run in a Pod"
         )
@@ -51,9 +50,29 @@ pub(crate) async fn connect(
     Ok((client, settings))
 }
 
-async fn load_config(flags: &Flags) -> anyhow::Result<Config> {
+/// Sends nothing. While that cluster is away, only domain-status fails, and it keeps trying.
+#[cfg(feature = "domain-status")]
+pub(crate) async fn connect_to_domains(
+    kubeconfig: &Path,
+    metrics: &Metrics,
+) -> anyhow::Result<Client> {
+    let unusable = |cause: String| {
+        anyhow!("--domain-kubeconfig {} is not usable ({cause})", kubeconfig.display())
+    };
+    let config = load_config(Some(kubeconfig)).await.map_err(unusable)?;
+    tracing::info!(server = %config.cluster_url, "domain-status works on a cluster of its own");
+    nodeward_core::connect(config, metrics).map_err(|cause| unusable(cause.to_string()))
+}
+
+/// The error is its first line only: a YAML error goes on to quote the file, credentials included.
+async fn load_config(file: Option<&Path>) -> Result<Config, String> {
+    let loaded = read_config(file).await;
+    loaded.map_err(|cause| cause.to_string().lines().next().unwrap_or_default().to_owned())
+}
+
+async fn read_config(file: Option<&Path>) -> anyhow::Result<Config> {
     let options = KubeConfigOptions::default();
-    Ok(match &flags.kubeconfig {
+    Ok(match file {
         Some(path) => {
             Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
         }

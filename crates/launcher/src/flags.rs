@@ -67,6 +67,17 @@ pub(crate) struct Flags {
     #[cfg(feature = "fuse-label")]
     #[command(flatten)]
     pub(crate) fuse_label: crate::controllers::fuse_label::Flags,
+
+    /// Kubeconfig file of the cluster that has the Domains, such as Kuscia's own k3s; without it,
+    /// the cluster of the other controllers
+    #[cfg(feature = "domain-status")]
+    #[arg(
+        long,
+        env = "NODEWARD_DOMAIN_KUBECONFIG",
+        value_name = "FILE",
+        help_heading = "domain-status"
+    )]
+    pub(crate) domain_kubeconfig: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]

@@ -25,7 +25,7 @@ impl Leader {
             Election::new(&client, &settings.namespace, identity())
                 .announcing("nodeward.dev/eligible-nodes", settings.eligible_nodes.to_string())
         });
-        Self { client, settings, metrics, election, leading: Arc::default() }
+        Self { client, settings, metrics, election, leading: Arc::new(AtomicBool::new(!elect)) }
     }
 
     pub(crate) fn is_leading(&self) -> Arc<AtomicBool> {

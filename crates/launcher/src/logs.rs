@@ -9,7 +9,7 @@ pub(crate) fn init(format: LogFormat) {
     let level =
         EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     // kube's own logs can quote whole responses, tokens included. Its errors reach us as values.
-    let no_bodies = filter_fn(|event| !event.target().starts_with("kube_client"));
+    let no_bodies = filter_fn(|event| !event.target().starts_with("kube_"));
     let output = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
     let output = match format {
         LogFormat::Text if stderr().is_terminal() => output.boxed(),

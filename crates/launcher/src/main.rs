@@ -40,8 +40,8 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
         }
     });
 
-    let registry = controllers::registry(&flags)?.select(&flags.controllers)?;
     let metrics = Metrics::default();
+    let registry = controllers::registry(&flags, &metrics).await?.select(&flags.controllers)?;
     let (client, settings) = tokio::select! {
         connected = cluster::connect(&flags, &metrics) => connected?,
         () = &mut stop => return Ok(()),

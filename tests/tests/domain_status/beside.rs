@@ -5,7 +5,8 @@ use std::{cell::Cell, time::Duration};
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use nodeward_testkit::{Cluster, ControlPlane, Object};
+use nodeward_testkit::{Cluster, ControlPlane, Object, proxy::Proxy};
+use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
 use crate::kuscia::{Domain, MEMBER_LABEL, add_node, heartbeat, items, set_ready, time};
@@ -75,6 +76,42 @@ pub(crate) async fn story(cluster: &ControlPlane) -> Result<()> {
     domain.wait_for_nodes("a=NotReady b=").await?;
     assert_eq!(domain.unused_token().await?, "kuscias");
     Ok(())
+}
+
+/// Kuscia renews throughout, and the controller's watch stops telling it so.
+pub(crate) async fn a_stalled_watch_is_no_takeover(cluster: &ControlPlane) -> Result<()> {
+    let domain = Domain::create(cluster, "alice", "").await?;
+    let proxy = Proxy::start(cluster).await?;
+    renew(cluster, 3600).await?;
+    let mut launcher = Launcher::spawn(
+        proxy.kubeconfig(),
+        &["--controllers=domain-status", "--leader-elect=false"],
+    )?;
+    launcher.ready().await?;
+    launcher.wait_for_metric(STANDING_BY, Some(1)).await?;
+    let kuscia = async {
+        loop {
+            renew(cluster, 2).await?;
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let stall = async {
+        // Time for the controller to see the short duration. If it has not, the test takes longer.
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        proxy.stall_watches();
+        // Its own list, the list that replaces the watch, and the new watch. Or else a write.
+        tokio::select! {
+            () = proxy.next_requests(3, |it| it.path.ends_with("/leases")) => {}
+            () = proxy.next_requests(1, |it| it.path.ends_with("/status")) => {}
+        }
+    };
+    tokio::select! {
+        ended = kuscia => return ended,
+        () = stall => {}
+    }
+    anyhow::ensure!(!launcher.log().contains("taking over"), "it took over from a live Kuscia");
+    assert_eq!(domain.get().await?["status"], Value::Null);
+    domain.unused_token().await.map(drop)
 }
 
 async fn renew(cluster: &Cluster, seconds: u32) -> Result<Object> {

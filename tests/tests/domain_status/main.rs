@@ -39,13 +39,18 @@ async fn alone_it_keeps_nodes_and_tokens() -> Result<()> {
     let stories = async {
         nodes::every_node_is_listed_and_counted(&cluster, &launcher).await?;
         nodes::a_node_costs_work_for_its_own_domains_only(&cluster, &account).await?;
-        nodes::a_flapping_node_is_followed_with_few_events(&cluster).await?;
         nodes::nodes_need_a_namespace_and_a_domain(&cluster, &launcher).await?;
         tokens::surplus_and_strange_tokens_go(&cluster).await?;
         tokens::no_used_token_comes_back(&cluster, &launcher).await?;
         tokens::a_refusal_quotes_no_token(&cluster, &launcher).await
     };
-    tokio::try_join!(Box::pin(stories), nodes::heartbeats_share_a_write(&cluster, &account))?;
+    tokio::try_join!(
+        Box::pin(stories),
+        nodes::heartbeats_share_a_write(&cluster, &account),
+        nodes::a_flapping_node_silences_no_other(&cluster),
+        nodes::a_domain_that_can_do_no_work_says_why(&cluster, &launcher),
+        nodes::the_loss_of_the_last_node_is_told(&cluster),
+    )?;
     account.wait_until_quiet().await
 }
 
@@ -53,6 +58,39 @@ async fn alone_it_keeps_nodes_and_tokens() -> Result<()> {
 async fn beside_kuscia_it_stands_by_and_then_takes_over() -> Result<()> {
     let cluster = control_plane().await?;
     Box::pin(beside::story(&cluster)).await
+}
+
+#[tokio::test]
+async fn a_stalled_watch_is_no_takeover() -> Result<()> {
+    beside::a_stalled_watch_is_no_takeover(&control_plane().await?).await
+}
+
+#[tokio::test]
+async fn it_can_watch_another_cluster_than_the_one_it_leads_in() -> Result<()> {
+    const FAILING: &str = r#"nodeward_controller_failing{controller="domain-status"}"#;
+    let (hosting, mut kuscias) = tokio::try_join!(ControlPlane::start(), control_plane())?;
+    hosting.create_namespace(Launcher::NAMESPACE).await?;
+    let domain = Domain::create(&kuscias, "alice", "").await?;
+    add_node(&kuscias, "alice-1", "alice", Some("False")).await?;
+    add_node(&hosting, "host", "alice", Some("True")).await?;
+
+    let mut unusable =
+        Launcher::spawn(hosting.kubeconfig(), &["--domain-kubeconfig=/nonexistent"])?;
+    unusable.wait_for_log("--domain-kubeconfig /nonexistent is not usable").await?;
+    assert!(!unusable.wait().await?.success());
+
+    kuscias.stop_api_server();
+    let flag = format!("--domain-kubeconfig={}", kuscias.kubeconfig().display());
+    let launcher = Launcher::spawn(hosting.kubeconfig(), &[&flag])?;
+    launcher.wait_for_log("leading").await?;
+    launcher.wait_for_metric(FAILING, Some(1)).await?;
+    kuscias.restart_api_server().await?;
+    domain.wait_for_nodes("alice-1=NotReady").await?;
+    domain.wait_for_event("NoUsableNode").await?;
+    launcher.wait_for_metric(FAILING, Some(0)).await?;
+    launcher.wait_for_metric("nodeward_domain_connected", Some(1)).await?;
+    kuscias.stop_api_server();
+    launcher.wait_for_metric("nodeward_domain_connected", Some(0)).await
 }
 
 #[tokio::test]
@@ -71,7 +109,10 @@ async fn a_program_can_embed_it_alone_and_wait_for_the_generated_crd() -> Result
         .await?["status"]
         .take();
     unreadable.patch(&json!({"spec": {"role": ""}})).await?;
-    unreadable.wait_for_event("StatusUnreadable").await?;
+    let event = unreadable.wait_for_event("StatusUnreadable").await?;
+    let field =
+        "`status.deployTokenStatuses[0].lastTransitionTime` does not have the expected form";
+    assert!(kuscia::text(&event["message"]).ends_with(field), "{event}");
 
     let domain = Domain::create(&cluster, "alice", "").await?;
     add_node(&cluster, "alice-1", "alice", Some("True")).await?;

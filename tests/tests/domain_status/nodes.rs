@@ -1,6 +1,7 @@
 //! A Domain's list of nodes, its Events and its metrics.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use nodeward_domain_status::NodeState;
 use nodeward_testkit::{Cluster, eventually};
 use nodeward_tests::{Account, Launcher};
 use serde_json::{Value, json};
@@ -26,12 +27,8 @@ pub(crate) async fn every_node_is_listed_and_counted(
     let live = json!({"name": "live", "status": "Ready", "version": "v0.13.0b0", "lastHeartbeatTime": time(0), "lastTransitionTime": time(0)});
     assert_eq!(nodes[2], live);
     assert_eq!(nodes[3], json!({"name": "new", "status": "", "version": "v0.13.0b0"}));
-    let event = domain.wait_for_event("NodeNotReady").await?;
-    assert!(
-        text(&event["message"])
-            .contains("dead since 2023-11-14T22:13:20Z (NodeStatusUnknown: it stopped posting)"),
-        "{event}"
-    );
+    let dead = "not ready: dead since 2023-11-14T22:13:20Z (NodeStatusUnknown: it stopped posting)";
+    wait_for_note(&domain, "NodeNotReady", dead).await?;
 
     let series = |state| format!(r#"nodeward_domain_nodes{{domain="mixed",state="{state}"}}"#);
     for (state, count) in [("ready", 1), ("not_ready", 1), ("unknown", 2)] {
@@ -82,23 +79,83 @@ pub(crate) async fn a_node_costs_work_for_its_own_domains_only(
 }
 
 /// Kuscia issue 721.
-pub(crate) async fn a_flapping_node_is_followed_with_few_events(cluster: &Cluster) -> Result<()> {
+pub(crate) async fn a_flapping_node_silences_no_other(cluster: &Cluster) -> Result<()> {
     let domain = Domain::create(cluster, "flapping", "").await?;
-    let node = add_node(cluster, "flapper", "flapping", Some("True")).await?;
+    add_node(cluster, "anchor", "flapping", Some("True")).await?;
+    let flapper = add_node(cluster, "flapper", "flapping", Some("True")).await?;
+    let second = add_node(cluster, "second", "flapping", Some("True")).await?;
     for round in 1..=15 {
-        set_ready(&node, "False", 2 * round).await?;
-        domain.wait_for_nodes("flapper=NotReady").await?;
-        set_ready(&node, "True", 2 * round + 1).await?;
-        domain.wait_for_nodes("flapper=Ready").await?;
+        for (step, ready, state) in [(0, "False", "NotReady"), (1, "True", "Ready")] {
+            set_ready(&flapper, ready, 2 * round + step).await?;
+            domain.wait_for_nodes(&format!("anchor=Ready flapper={state} second=Ready")).await?;
+        }
     }
-    eventually("ten Events of each reason have come", async || {
+    set_ready(&second, "False", 40).await?;
+    wait_for_note(&domain, "NodeNotReady", "not ready: second since").await?;
+    // The flapper's last state is told when its limit allows.
+    let last = format!("ready again: flapper since {}", text(&time(31)));
+    let event = wait_for_note(&domain, "NodeReady", &last).await?;
+    assert!(text(&event["message"]).ends_with("left out before this one)"), "{event}");
+    let count = domain.events().await?.len();
+    assert!(count < 20, "{count} Events");
+    Ok(())
+}
+
+async fn wait_for_note(domain: &Domain, reason: &str, start: &str) -> Result<Value> {
+    eventually(&format!("the Event {reason} says {start:?}"), async || {
         let events = domain.events().await?;
-        let count = |reason| events.iter().filter(|event| event["reason"] == reason).count();
-        let counts = [count("NodeNotReady"), count("NodeReady")];
-        ensure!(counts == [10, 10], "{counts:?}");
-        Ok(())
+        let is_it = |it: &&Value| it["reason"] == reason && text(&it["message"]).starts_with(start);
+        events.iter().find(is_it).cloned().context("none does")
     })
     .await
+}
+
+pub(crate) async fn a_domain_that_can_do_no_work_says_why(
+    cluster: &Cluster,
+    launcher: &Launcher,
+) -> Result<()> {
+    let domain = Domain::create(cluster, "full", "").await?;
+    let series = |state| format!(r#"nodeward_domain_nodes{{domain="full",state="{state}"}}"#);
+    let node = add_node(cluster, "only", "full", Some("True")).await?;
+    let agents = json!({"key": "kuscia.secretflow/agent", "value": "v1", "effect": "NoSchedule"});
+    node.patch(&json!({"spec": {"taints": [agents]}})).await?;
+    launcher.wait_for_metric(&series("ready"), Some(1)).await?;
+
+    let pressure = json!({"type": "DiskPressure", "status": "True"});
+    node.patch_status(&json!([{"op": "add", "path": "/status/conditions/-", "value": pressure}]))
+        .await?;
+    wait_for_note(&domain, "NodeUnschedulable", "ready, but takes no work: only (DiskPressure)")
+        .await?;
+    wait_for_note(&domain, "NoUsableNode", "no node takes work: only (DiskPressure)").await?;
+    for (state, count) in [("ready", 0), ("unschedulable", 1)] {
+        launcher.wait_for_metric(&series(state), Some(count)).await?;
+    }
+    // The status stays Kuscia's.
+    domain.wait_for_nodes("only=Ready").await?;
+
+    let other = json!({"key": "repair", "effect": "NoExecute"});
+    node.patch(&json!({"spec": {"unschedulable": true, "taints": [agents, other]}})).await?;
+    let domains = nodeward_domain_status::domains(&cluster.client()).await?;
+    let only =
+        &domains.iter().find(|domain| domain.name == "full").context("it is not listed")?.nodes[0];
+    assert_eq!(only.state, NodeState::Unschedulable);
+    assert_eq!(only.reason, "DiskPressure, cordoned, taint repair:NoExecute");
+
+    node.patch(&json!({"spec": {"unschedulable": false, "taints": [agents]}})).await?;
+    set_ready(&node, "True", 1).await?;
+    domain.wait_for_event("DomainUsable").await?;
+    Ok(())
+}
+
+pub(crate) async fn the_loss_of_the_last_node_is_told(cluster: &Cluster) -> Result<()> {
+    let domain = Domain::create(cluster, "emptied", "").await?;
+    domain.unused_token().await?;
+    let node = add_node(cluster, "last", "emptied", Some("True")).await?;
+    domain.wait_for_nodes("last=Ready").await?;
+    node.delete().await?;
+    wait_for_note(&domain, "NoUsableNode", "its last node has been deleted").await?;
+    assert_eq!(domain.events().await?.len(), 1);
+    Ok(())
 }
 
 /// Kuscia issue 721.
