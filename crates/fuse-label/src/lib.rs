@@ -1,5 +1,6 @@
-//! Tells whether the FUSE daemons of Fluid's runtimes work, and removes the node labels that
-//! deleted runtimes leave behind. It runs beside Fluid, and installs and mounts nothing.
+//! Tells whether the FUSE daemons of Fluid's runtimes work and which Pods have lost their mounts,
+//! and removes the node labels that deleted runtimes leave behind. It runs beside Fluid, and
+//! installs, mounts and evicts nothing.
 //!
 //! ```no_run
 //! use nodeward_core::{BoxError, Context, Metrics, Registry, Settings};
@@ -22,23 +23,25 @@
 //! # }
 //! ```
 
+mod caches;
 mod health;
 mod labels;
 mod modes;
 mod objects;
+mod pods;
 mod reconciler;
+mod schedule;
 mod summary;
 
 use std::time::Duration;
 
 use nodeward_core::{Apis, BoxError, Context, Controller, Kind, Rule};
 
-pub use health::FuseHealth;
+pub use health::{Consumer, FuseHealth, FuseNode, FusePod, FuseState, Mount};
 pub use labels::{CleanupError, clean_up_labels};
 pub use modes::{CleanupMode, StatusMode, UnknownMode};
-pub use objects::crds;
 use objects::{DAEMON_SET, RUNTIME_KINDS, VOLUME};
-use reconciler::Reconciler;
+pub use objects::{Termination, crds};
 pub use summary::{FuseSummary, fuses, fuses_of};
 
 const NAME: &str = "fuse-label";
@@ -96,7 +99,7 @@ impl Controller for FuseLabel {
         let needed_if = |needed: bool, rule: Rule| if needed { rule } else { rule.optional() };
         let mut rules = vec![
             Rule::new(DAEMON_SET, &["list", "watch"]),
-            Rule::new(Kind::POD, &["list"]),
+            Rule::new(Kind::POD, &["list", "watch"]),
             Rule::new(VOLUME, &["list", "watch"]).optional(),
             needed_if(self.cleanup == CleanupMode::Remove, Rule::new(Kind::NODE, &["patch"])),
         ];
@@ -115,6 +118,6 @@ impl Controller for FuseLabel {
     }
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
-        Reconciler::start(self, context).await?.run().await
+        reconciler::run(self, context).await
     }
 }

@@ -1,117 +1,63 @@
-//! The loop: turns changes into passes over single runtimes, and into sweeps of labels.
+//! The loop: enters changes in the ledger of labels, and asks for passes over the runtimes that
+//! they concern.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeSet, HashSet};
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-use futures::stream::{self, BoxStream, SelectAll, StreamExt};
-use nodeward_core::{ApiError, Cache, Change, Context, Gauges, Key, Node, Query, Queue};
-use tokio::sync::Mutex;
+use futures::channel::mpsc::unbounded;
+use futures::stream::{self, BoxStream, StreamExt};
+use nodeward_core::{BoxError, Cache, Change, Context, Key, Node};
 use tokio::time::Instant;
 
-use crate::health::{Monitor, Sighting};
-use crate::labels::{Claimant, Sweeper, key};
-use crate::objects::{
-    DAEMON_SET, DaemonSet, RUNTIME_KINDS, Runtime, RuntimeId, RuntimeKind, VOLUME, Volume,
-};
-use crate::{FuseLabel, NAME, StatusMode};
+use crate::caches::Caches;
+use crate::health::Monitor;
+use crate::labels::{Claimant, key};
+use crate::objects::{DaemonSet, Link, Runtime, RuntimeId, RuntimeKind, Volume};
+use crate::schedule::Schedule;
+use crate::{FuseLabel, StatusMode};
 
 enum Input {
     Runtimes(&'static RuntimeKind, Vec<Change<Runtime>>),
     DaemonSets(Vec<Change<DaemonSet>>),
     Volumes(Vec<Change<Volume>>),
     Nodes(Vec<Change<Node>>),
+    Pods(HashSet<Link>),
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Work {
-    Sweep,
-    Runtime(RuntimeId),
+struct Reconciler {
+    caches: Arc<Caches>,
+    schedule: Schedule,
+    mode: StatusMode,
 }
 
-impl fmt::Display for Work {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Sweep => f.write_str("node labels"),
-            Self::Runtime(id) => id.fmt(f),
+pub(crate) async fn run(settings: &FuseLabel, context: Context) -> Result<(), BoxError> {
+    let (pods_changed, pod_changes) = unbounded();
+    let caches = Arc::new(Caches::start(settings, context, pods_changed).await?);
+    let mut inputs = stream::select_all([
+        changes(&caches.daemon_sets, Input::DaemonSets),
+        changes(&caches.nodes, Input::Nodes),
+        pod_changes.map(Input::Pods).boxed(),
+    ]);
+    inputs.extend(caches.volumes.iter().map(|volumes| changes(volumes, Input::Volumes)));
+    for (&kind, cache) in &caches.runtimes {
+        inputs.push(changes(cache, move |changes| Input::Runtimes(kind, changes)));
+    }
+    let (schedule, passes) = Schedule::start(caches.clone());
+    let (mut passes, mut sweeps) = (pin!(passes), pin!(caches.sweeper.run()));
+    let mut this = Reconciler { caches: caches.clone(), schedule, mode: settings.status };
+    loop {
+        tokio::select! {
+            // A claim that has arrived is entered before one more label is removed.
+            biased;
+            Some(input) = inputs.next() => this.take_in(input),
+            never = &mut sweeps => never,
+            Some(()) = passes.next() => {}
         }
     }
-}
-
-pub(crate) struct Reconciler {
-    context: Context,
-    mode: StatusMode,
-    runtimes: BTreeMap<&'static RuntimeKind, Cache<Runtime>>,
-    daemon_sets: Cache<DaemonSet>,
-    volumes: Option<Cache<Volume>>,
-    inputs: SelectAll<BoxStream<'static, Input>>,
-    queue: Queue<Work>,
-    monitors: BTreeMap<RuntimeId, (String, Arc<Mutex<Monitor>>)>,
-    sweeper: Arc<Sweeper>,
-    orphan_labels: Gauges,
 }
 
 impl Reconciler {
-    pub(crate) async fn start(settings: &FuseLabel, context: Context) -> Result<Self, ApiError> {
-        let served =
-            RUNTIME_KINDS.iter().filter_map(|kind| Some((kind, context.served(kind.api)?)));
-        let (kinds, endpoints): (Vec<_>, Vec<_>) = served.unzip();
-        let (nodes, daemon_sets, volumes, runtimes) = tokio::try_join!(
-            context.nodes(),
-            Cache::start(context.endpoint(DAEMON_SET), Query::default()),
-            watch_volumes(&context),
-            try_join_all(
-                endpoints.into_iter().map(|endpoint| Cache::start(endpoint, Query::default()))
-            ),
-        )?;
-        let runtimes: BTreeMap<_, _> = kinds.into_iter().zip(runtimes).collect();
-
-        let mut inputs = stream::select_all([
-            changes(&daemon_sets, Input::DaemonSets),
-            changes(&nodes, Input::Nodes),
-        ]);
-        inputs.extend(volumes.iter().map(|volumes| changes(volumes, Input::Volumes)));
-        for (&kind, cache) in &runtimes {
-            inputs.push(changes(cache, move |changes| Input::Runtimes(kind, changes)));
-        }
-        let metrics = context.metrics();
-        let mut orphan_labels = metrics
-            .gauges("nodeward_fuse_orphan_labels", "Fuse labels on nodes that nothing claims");
-        orphan_labels.set(&[], 0);
-        Ok(Self {
-            mode: settings.status,
-            runtimes,
-            daemon_sets,
-            volumes,
-            inputs,
-            queue: Queue::new(NAME, metrics),
-            monitors: BTreeMap::new(),
-            sweeper: Arc::new(Sweeper::new(
-                &context,
-                nodes,
-                settings.cleanup,
-                settings.orphan_grace,
-            )),
-            orphan_labels,
-            context,
-        })
-    }
-
-    pub(crate) async fn run(mut self) -> ! {
-        loop {
-            tokio::select! {
-                // A claim that has arrived is entered before one more label is removed.
-                biased;
-                Some(input) = self.inputs.next() => self.take_in(input),
-                work = self.queue.next() => match &work {
-                    Work::Sweep => self.queue.start(work, self.sweeper.clone().sweep()),
-                    Work::Runtime(id) => self.start_pass(id),
-                },
-            }
-        }
-    }
-
     fn take_in(&mut self, input: Input) {
         match input {
             Input::Runtimes(kind, changes) => {
@@ -125,22 +71,16 @@ impl Reconciler {
                 }
             }
             Input::Volumes(changes) => {
-                for change in changes {
-                    self.volume_changed(change);
+                for Change { key, old, new, .. } in changes {
+                    let [before, after] = [old, new]
+                        .map(|it| it.as_deref().map(Volume::claimed_keys).unwrap_or_default());
+                    self.claims_changed(&Claimant::Volume(key.name), &before, &after);
                 }
             }
-            Input::Nodes(changes) => {
-                let mut ledger = self.sweeper.ledger();
-                for Change { old, new, .. } in changes {
-                    ledger.node_changed(old.as_deref(), new.as_deref(), Instant::now());
-                }
-            }
+            Input::Nodes(changes) => self.nodes_changed(&changes),
+            Input::Pods(links) => return self.schedule.trigger_linked(&links),
         }
-        let ledger = self.sweeper.ledger();
-        self.orphan_labels.set(&[], ledger.orphan_labels());
-        if let Some(due) = ledger.next_due() {
-            self.queue.add_at(Work::Sweep, due);
-        }
+        self.caches.sweeper.wake();
     }
 
     fn runtime_changed(
@@ -148,30 +88,34 @@ impl Reconciler {
         kind: &'static RuntimeKind,
         Change { key, old, new, .. }: Change<Runtime>,
     ) {
-        let id = RuntimeId { key, kind };
+        let (id, caches) = (RuntimeId { key, kind }, &self.caches);
         let keys = |runtime: &Option<Arc<Runtime>>| {
             runtime.as_deref().map(Runtime::claimed_keys).unwrap_or_default()
         };
         let (mut before, after) = (keys(&old), keys(&new));
-        if let Some(deleted) = old.filter(|old| new.as_ref().is_none_or(|new| new.uid != old.uid)) {
+        let is_same = old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.uid == new.uid);
+        if let Some(deleted) = old.filter(|_| !is_same) {
             // A reference dataset's DaemonSet follows another runtime's key, which is not this one.
-            before.push(deleted.label_key(&deleted.fuse(kind, &self.daemon_sets.read())));
-            self.sweeper.ledger().release(&before);
+            before.push(deleted.label_key(&deleted.fuse(kind, &caches.daemon_sets.read())));
+            caches.sweeper.ledger().release(&before);
+            self.schedule.forget(&id);
+        }
+        if let Some(created) = new.filter(|_| !is_same) {
+            let runtimes = &caches.runtimes[kind];
+            let monitor = Monitor::new(&caches.context, runtimes, id.clone(), &created, self.mode);
+            self.schedule.track(id.clone(), monitor);
         }
         if before != after {
             self.claims_changed(&Claimant::Runtime(id.clone()), &before, &after);
         }
-        self.queue.add(Work::Runtime(id));
+        self.schedule.trigger(&id);
     }
 
     fn daemon_set_changed(&mut self, Change { key, old, new, .. }: Change<DaemonSet>) {
-        for (&kind, runtimes) in &self.runtimes {
-            let name = key.name.strip_suffix(kind.suffix);
-            if let Some(name) =
-                name.filter(|name| runtimes.read().get_in(&key.namespace, name).is_some())
-            {
+        for &kind in self.caches.runtimes.keys() {
+            if let Some(name) = key.name.strip_suffix(kind.suffix) {
                 let key = Key { namespace: key.namespace.clone(), name: name.to_owned() };
-                self.queue.add(Work::Runtime(RuntimeId { key, kind }));
+                self.schedule.trigger(&RuntimeId { key, kind });
             }
         }
         let [before, after] =
@@ -181,85 +125,48 @@ impl Reconciler {
         }
     }
 
-    fn volume_changed(&mut self, Change { key, old, new, .. }: Change<Volume>) {
-        let [before, after] = [old, new]
-            .map(|volume| volume.as_deref().map(Volume::claimed_keys).unwrap_or_default());
-        if before != after {
-            self.claims_changed(&Claimant::Volume(key.name), &before, &after);
-        }
-    }
-
-    /// The runtimes that claim these keys may have gained or lost something to be warned of.
-    fn claims_changed(&mut self, claimant: &Claimant, before: &[String], after: &[String]) {
-        let mut ledger = self.sweeper.ledger();
+    /// The runtimes that claim these keys may have gained or lost a rival, a volume or a reference.
+    fn claims_changed(&self, claimant: &Claimant, before: &[String], after: &[String]) {
+        let mut ledger = self.caches.sweeper.ledger();
         ledger.claims_changed(claimant, before, after, Instant::now());
-        for id in before.iter().chain(after).flat_map(|key| ledger.runtimes_claiming(key)) {
-            self.queue.add(Work::Runtime(id.clone()));
+        for id in before.iter().chain(after).flat_map(|key| ledger.claims().runtimes(key)) {
+            self.schedule.trigger(id);
         }
     }
 
-    fn start_pass(&mut self, id: &RuntimeId) {
-        let work = Work::Runtime(id.clone());
-        let Some(sighting) = self.sight(id) else {
-            self.monitors.remove(id);
-            return self.queue.start(work, async { Ok(None) });
-        };
-        let runtime = &sighting.runtime;
-        let known = self.monitors.remove(id).filter(|(uid, _)| *uid == runtime.uid);
-        let (uid, monitor) = known.unwrap_or_else(|| {
-            let monitor = Monitor::new(
-                &self.context,
-                &self.runtimes[id.kind],
-                id.clone(),
-                runtime,
-                self.mode,
-            );
-            (runtime.uid.clone(), Arc::new(Mutex::new(monitor)))
-        });
-        self.monitors.insert(id.clone(), (uid, monitor.clone()));
-        self.queue.start(work, async move { monitor.lock().await.pass(&sighting).await });
-    }
-
-    fn sight(&self, id: &RuntimeId) -> Option<Sighting> {
-        let runtime =
-            self.runtimes[id.kind].read().get_in(&id.key.namespace, &id.key.name)?.clone();
-        let fuse = runtime.fuse(id.kind, &self.daemon_sets.read());
-        let label_key = runtime.label_key(&fuse);
-        let volume =
-            |volumes: &Cache<Volume>| volumes.read().get(&key::joined_name(&id.key)).cloned();
-        Some(Sighting {
-            volume: self.volumes.as_ref().and_then(volume),
-            rivals: self
-                .sweeper
-                .ledger()
-                .runtimes_claiming(&label_key)
-                .filter(|other| *other != id)
-                .cloned()
-                .collect(),
-            runtime,
-            fuse,
-            label_key,
-        })
+    fn nodes_changed(&self, changes: &[Change<Node>]) {
+        let mut ledger = self.caches.sweeper.ledger();
+        let (mut concerns_all, mut keys) = (false, BTreeSet::new());
+        for Change { old, new, .. } in changes {
+            let (old, new) = (old.as_deref(), new.as_deref());
+            ledger.node_changed(old, new, Instant::now());
+            concerns_all |= old.zip(new).is_none_or(|(old, new)| is_judged_differently(old, new));
+            let [before, after] =
+                [old, new].map(|node| node.into_iter().flat_map(key::on).collect::<BTreeSet<_>>());
+            keys.extend(before.symmetric_difference(&after).copied());
+        }
+        if concerns_all {
+            return self.schedule.trigger_all();
+        }
+        for id in keys.into_iter().flat_map(|key| ledger.claims().runtimes(key)) {
+            self.schedule.trigger(id);
+        }
     }
 }
 
-/// Health needs no volumes. A sweep lists them for itself, and removes nothing if it may not.
-async fn watch_volumes(context: &Context) -> Result<Option<Cache<Volume>>, ApiError> {
-    match Cache::start(context.endpoint(VOLUME), Query::default()).await {
-        Err(error) if error.is_forbidden() => {
-            tracing::warn!(controller = NAME, "{error}; without that, no label is removed");
-            Ok(None)
-        }
-        other => other.map(Some),
+/// A heartbeat concerns no runtime, and a fuse label only its own.
+fn is_judged_differently(old: &Node, new: &Node) -> bool {
+    fn judged(node: &Node) -> impl PartialEq {
+        let ready = node.ready.as_ref().map(|ready| (&ready.status, &ready.reason));
+        let labels: Vec<_> = node.labels.iter().filter(|(key, _)| !key::is_fuse_key(key)).collect();
+        (ready, node.departing, &node.pressures, &node.taints, labels)
     }
+    judged(old) != judged(new)
 }
 
 fn changes<T: Send + Sync + 'static>(
     cache: &Cache<T>,
     wrap: impl FnMut(Vec<Change<T>>) -> Input + Send + 'static,
 ) -> BoxStream<'static, Input> {
-    let batches = stream::unfold(cache.subscribe(), |mut changes| async {
-        Some((changes.next().await, changes))
-    });
-    batches.map(wrap).boxed()
+    cache.subscribe().into_stream().map(wrap).boxed()
 }

@@ -1,12 +1,17 @@
-//! Whether a runtime's fuses work, and saying so.
+//! Whether a runtime's consumers have working mounts, and saying so.
 
+mod facts;
+mod judge;
 mod monitor;
-mod pods;
 mod report;
 mod status;
+mod surroundings;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
-pub(crate) use monitor::{Monitor, Sighting};
-pub(crate) use pods::fuse_pods;
-pub use verdict::FuseHealth;
-pub(crate) use verdict::{Patience, Verdict};
+pub use facts::{Consumer, FuseHealth, FuseNode, FusePod, FuseState, Mount};
+pub(crate) use judge::{History, Inputs};
+pub(crate) use monitor::Monitor;
+pub(crate) use surroundings::Surroundings;
+pub(crate) use verdict::Verdict;

@@ -1,185 +1,219 @@
 //! One pass over one runtime.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::Patch;
-use nodeward_core::{ApiError, Cache, Context, Kind, Pass, text};
+use nodeward_core::{ApiError, Cache, Context, Kind, Node, patch};
 use serde_json::{Value, json, value::RawValue};
 use tokio::time::Instant;
 
-use super::pods::Shortfall;
 use super::report::Report;
-use super::{Verdict, status};
+use super::{FuseHealth, History, Inputs, Mount, Surroundings, Verdict, status};
 use crate::StatusMode;
-use crate::objects::{Counts, DaemonSet, Fuse, Runtime, RuntimeId, RuntimeKind, Volume};
+use crate::objects::{Fuse, Link, Pod, Runtime, RuntimeId};
+use crate::pods::{PodWatch, PodWatches};
 
 const FLUID_NAMESPACE: &str = "fluid-system";
 /// Twice the duration of Fluid's Leases.
 const LEASE_FRESH_FOR: Duration = Duration::from_secs(30);
-
-/// A runtime and its surroundings, as the caches show them.
-pub(crate) struct Sighting {
-    pub(crate) runtime: Arc<Runtime>,
-    pub(crate) fuse: Fuse,
-    pub(crate) label_key: String,
-    pub(crate) volume: Option<Arc<Volume>>,
-    /// The other runtimes that claim its key.
-    pub(crate) rivals: Vec<RuntimeId>,
-}
+/// Pods, Nodes and DaemonSets come by separate watches. A change of level must last this long, so
+/// that a moment in which they disagree raises no alarm and announces no recovery.
+const CONFIRMATION: Duration = Duration::from_secs(3);
 
 /// Follows one runtime, from its creation to its deletion.
 pub(crate) struct Monitor {
     context: Context,
-    cache: Cache<Runtime>,
-    kind: &'static RuntimeKind,
+    runtimes: Cache<Runtime>,
     mode: StatusMode,
     report: Report,
-    shortfall: Option<Shortfall>,
+    watches: HashMap<String, Arc<PodWatch>>,
+    history: History,
+    /// The level that has been announced.
+    level: Level,
+    /// Another that has been seen since.
+    change: Option<Change>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Well,
+    /// Some mounts may be dead.
+    Doubtful,
+    Failing,
+}
+
+#[derive(Clone, Copy)]
+struct Change {
+    to: Level,
+    since: Instant,
+    is_listed_afresh: bool,
+}
+
+impl Level {
+    fn of(verdict: &Verdict) -> Option<Self> {
+        match verdict.health {
+            health if health.is_failing() => Some(Self::Failing),
+            FuseHealth::Ready if verdict.with_mount(Mount::MaybeDead).next().is_some() => {
+                Some(Self::Doubtful)
+            }
+            FuseHealth::Ready => Some(Self::Well),
+            _ => None,
+        }
+    }
 }
 
 impl Monitor {
     pub(crate) fn new(
         context: &Context,
-        cache: &Cache<Runtime>,
+        runtimes: &Cache<Runtime>,
         id: RuntimeId,
         runtime: &Runtime,
         mode: StatusMode,
     ) -> Self {
+        let history = History::of(runtime);
         Self {
             context: context.clone(),
-            cache: cache.clone(),
-            kind: id.kind,
+            runtimes: runtimes.clone(),
             mode,
             report: Report::new(context, id, runtime),
-            shortfall: None,
+            watches: HashMap::new(),
+            history,
+            level: if history.was_failing { Level::Failing } else { Level::Well },
+            change: None,
         }
     }
 
-    pub(crate) async fn pass(&mut self, sighting: &Sighting) -> Pass {
-        let runtime = &*sighting.runtime;
-        self.report.warn("FuseKeyShared", sighting.shared_key());
-        self.report.warn("FuseKeyMismatch", sighting.mismatched_keys());
-        let (verdict, counts) = match &sighting.fuse {
-            Fuse::Own(set) => (self.examine(runtime, set).await?, Some(set.counts)),
-            Fuse::Disabled => (Verdict::disabled(), None),
-            Fuse::Missing | Fuse::Borrowed => (Verdict::missing(), None),
-        };
-        self.shortfall.take_if(|_| counts.is_none_or(|counts| counts.shortfall() == 0));
-        self.report.health(&verdict, counts);
-        self.report.warn("FuseUnused", self.unused_fuses());
-
-        let being_torn_down = runtime.terminating && counts.is_none();
-        if being_torn_down || matches!(sighting.fuse, Fuse::Borrowed) {
+    /// Returns how soon it wants another pass, if no change brings one.
+    pub(crate) async fn pass(
+        &mut self,
+        surroundings: &Surroundings,
+        nodes: &Cache<Node>,
+        watches: &PodWatches,
+    ) -> Result<Option<Duration>, ApiError> {
+        self.report.warn("FuseKeyShared", surroundings.shared_key());
+        self.report.warn("FuseKeyMismatch", surroundings.mismatched_keys());
+        let pods = self.pods(surroundings.links(), watches).await?;
+        if matches!(surroundings.fuse, Fuse::Borrowed) {
+            self.report.forget();
             return Ok(None);
         }
-        let (operations, recheck) = self.plan(runtime, counts, &verdict).await?;
-        self.write(runtime, operations).await?;
-        let next_look = self
-            .shortfall
-            .as_ref()
-            .zip(counts)
-            .map(|(shortfall, counts)| shortfall.next_look(counts));
-        Ok(next_look.into_iter().chain(recheck).min())
-    }
+        self.history.was_installed |= surroundings.daemon_set().is_some();
+        let history = self.history;
+        let judge = |now| {
+            let inputs =
+                Inputs { surroundings, pods: &pods, fleet: &nodes.read(), labelled: &[], history };
+            Verdict::reach(&inputs, now)
+        };
+        let now = Timestamp::now();
+        let verdict = judge(now);
+        self.history.short_since = verdict.short_since;
 
-    async fn examine(&mut self, runtime: &Runtime, set: &DaemonSet) -> Result<Verdict, ApiError> {
-        if set.counts.shortfall() == 0 {
-            return Ok(Verdict::unexamined(set.counts));
+        let level = Level::of(&verdict);
+        if let Some(level) = level.filter(|level| *level != self.level) {
+            let fresh = Change { to: level, since: Instant::now(), is_listed_afresh: false };
+            let change = self.change.filter(|change| change.to == level).unwrap_or(fresh);
+            let change = self.change.insert(change);
+            if let Some(rest) = CONFIRMATION.checked_sub(change.since.elapsed()) {
+                return Ok(Some(rest));
+            }
+            // If only the passing of time makes it a failure, a stalled watch would look the same.
+            let is_silence = || !judge(Timestamp::UNIX_EPOCH).health.is_failing();
+            if level == Level::Failing && !change.is_listed_afresh && is_silence() {
+                for watch in self.watches.values() {
+                    watches.refresh(watch, change.since).await?;
+                }
+                change.is_listed_afresh = true;
+                return Ok(Some(Duration::ZERO));
+            }
         }
-        let shortfall = self.shortfall.get_or_insert_with(|| Shortfall::begin(set.counts));
-        if shortfall.next_look(set.counts) <= Instant::now() {
-            shortfall.look(self.context.client(), runtime, set).await?;
+        if let Some(level) = level {
+            (self.level, self.change) = (level, None);
+            self.history.was_failing = level == Level::Failing;
         }
-        Ok(shortfall.verdict.clone())
+
+        let runtime = &*surroundings.runtime;
+        self.report.health(&verdict);
+        self.report.remarks(&verdict, runtime.spec.on_demand);
+        let (status, recheck) = self.plan(surroundings, &verdict, now).await?;
+        self.write(runtime, &status).await?;
+        let grace = verdict.wake_at.map(|time| time.duration_since(now).unsigned_abs());
+        Ok(grace.into_iter().chain(recheck).min())
     }
 
-    fn unused_fuses(&self) -> Option<String> {
-        let nodes = &self.shortfall.as_ref()?.unused_on;
-        (!nodes.is_empty()).then(|| {
-            format!(
-                "the clean policy is OnDemand, but no pod of this namespace mounts the failing fuse on {}; \
-                 the node label stays, because the API cannot prove a mount idle",
-                nodes.join(", ")
-            )
-        })
+    /// Watches the namespaces of these links, and no others.
+    async fn pods(
+        &mut self,
+        links: Vec<Link>,
+        watches: &PodWatches,
+    ) -> Result<Vec<(Link, Vec<Arc<Pod>>)>, ApiError> {
+        self.watches.retain(|namespace, _| links.iter().any(|link| link.namespace == *namespace));
+        for Link { namespace, .. } in &links {
+            if !self.watches.contains_key(namespace) {
+                self.watches.insert(namespace.clone(), watches.watch(namespace).await?);
+            }
+        }
+        let with_pods = |link: Link| {
+            let pods = self.watches[&link.namespace].get(&link);
+            (link, pods)
+        };
+        Ok(links.into_iter().map(with_pods).collect())
     }
 
-    /// The operations, and when to ask again whether Fluid is there.
+    /// The status, and how soon to ask again whether Fluid is there.
     async fn plan(
         &mut self,
-        runtime: &Runtime,
-        counts: Option<Counts>,
+        surroundings: &Surroundings,
         verdict: &Verdict,
-    ) -> Result<(Vec<Value>, Option<Instant>), ApiError> {
-        let now = Timestamp::now();
-        let beside = status::beside_fluid(runtime, verdict, now);
-        if self.mode == StatusMode::Condition {
+        now: Timestamp,
+    ) -> Result<(Value, Option<Duration>), ApiError> {
+        let Surroundings { runtime, kind, .. } = surroundings;
+        let (stored, set) = (&runtime.status, surroundings.daemon_set());
+        let beside = status::beside_fluid(stored, verdict, now);
+        // Fluid takes a phase to mean that it has installed the runtime. So the first one waits for
+        // a DaemonSet that someone has made for this very runtime.
+        let has_phase = kind.layout.has_phase(stored);
+        if self.mode == StatusMode::Condition || (set.is_none() && !has_phase) {
             return Ok((beside, None));
         }
-        let in_place = status::in_place_of_fluid(runtime, self.kind.layout, counts, verdict, now);
+        let counts = set.map(|set| set.counts).unwrap_or_default();
+        let in_place = status::in_place_of_fluid(stored, kind.layout, counts, verdict, now);
         let (sign, recheck) = if runtime.touched_by_fluid {
-            ("its finalizer or field manager is on this runtime", None)
-        } else if !in_place.is_empty() && self.fluid_holds_its_lease(now).await? {
-            ("it holds its Lease", Some(Instant::now() + LEASE_FRESH_FOR))
+            ("Fluid's finalizer or field manager is on this runtime", None)
+        } else if !has_phase && set.is_some_and(|set| runtime.has_inherited(set)) {
+            let sign = "the fuse DaemonSet is older than this runtime, so Fluid may have left it and be \
+                        about to install this one: make this runtime its owner, or create it again";
+            (sign, None)
+        } else if in_place != *stored && self.fluid_holds(kind.lease, now).await? {
+            ("Fluid holds its Lease", Some(LEASE_FRESH_FOR))
         } else {
             return Ok((in_place, None));
         };
-        let note = format!("--fuse-status=own does not apply, because Fluid is running: {sign}");
+        let note = format!("--fuse-status=own does not apply, because {sign}");
         self.report.warn("FluidPresent", Some(note));
         Ok((beside, recheck))
     }
 
-    async fn fluid_holds_its_lease(&self, now: Timestamp) -> Result<bool, ApiError> {
+    async fn fluid_holds(&self, lease: &str, now: Timestamp) -> Result<bool, ApiError> {
         let leases = self.context.endpoint(Kind::LEASE).within(FLUID_NAMESPACE);
-        let lease = leases.get::<Lease>(self.kind.lease).await?;
+        let lease = leases.get::<Lease>(lease).await?;
         let age = lease.and_then(|lease| Some(now.duration_since(lease.spec?.renew_time?.0)));
         Ok(age.is_some_and(|age| age.max(SignedDuration::ZERO).unsigned_abs() < LEASE_FRESH_FOR))
     }
 
-    async fn write(
-        &mut self,
-        runtime: &Runtime,
-        mut operations: Vec<Value>,
-    ) -> Result<(), ApiError> {
-        if operations.is_empty() {
+    /// Fluid's list of conditions is atomic, so a merge patch or an apply would replace all of it.
+    async fn write(&mut self, runtime: &Runtime, status: &Value) -> Result<(), ApiError> {
+        if *status == runtime.status {
             return Ok(());
         }
-        // The operations address conditions by their place, which holds only at this version.
-        operations.push(json!({ "op": "replace", "path": "/metadata/resourceVersion", "value": runtime.resource_version }));
-        let patch = Patch::Json(
-            serde_json::from_value(operations.into()).expect("the operations are well formed"),
-        );
-        let runtimes = self.cache.endpoint().within(&runtime.key.namespace);
+        let old =
+            if runtime.status.is_null() { json!({}) } else { json!({"status": runtime.status}) };
+        let patch = patch::guarded(&runtime.resource_version, &old, &json!({"status": status}));
+        let runtimes = self.runtimes.endpoint().within(&runtime.key.namespace);
         let written = runtimes.patch_status::<Box<RawValue>>(&runtime.key.name, &patch).await?;
-        self.cache.record(&written);
+        self.runtimes.record(&written);
         Ok(())
-    }
-}
-
-impl Sighting {
-    fn shared_key(&self) -> Option<String> {
-        (!self.rivals.is_empty()).then(|| {
-            format!(
-                "the node label {} also belongs to {}: when either is deleted, Fluid removes it from under the other",
-                self.label_key,
-                text::some_of(&self.rivals, 3)
-            )
-        })
-    }
-
-    fn mismatched_keys(&self) -> Option<String> {
-        let (Fuse::Own(set), Some(volume)) = (&self.fuse, &self.volume) else {
-            return None;
-        };
-        let stated = volume.stated_key.as_ref()?;
-        (!set.label_keys.is_empty() && !set.label_keys.contains(stated)).then(|| {
-            format!(
-                "mounts will hang: the DaemonSet {} waits for the node label {}, but the PersistentVolume {} sets {stated}",
-                set.key.name, self.label_key, volume.name
-            )
-        })
     }
 }

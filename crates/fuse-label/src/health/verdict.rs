@@ -1,195 +1,193 @@
-//! Judges a fuse DaemonSet. No client and no clock.
+//! Sums a runtime's nodes up in one state and one message. No client and no clock.
 
-use std::fmt;
+use std::cell::Cell;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::text;
 
-use crate::objects::{Counts, Pod};
+use super::judge::{Clock, consumers};
+use super::{Consumer, FuseHealth, FuseNode, FuseState, Inputs, Mount};
+use crate::objects::Fuse;
 
-/// Each first mount on a node starts a Pod. One that shows no fault has this long to get ready.
-const STARTUP_GRACE: SignedDuration = SignedDuration::from_secs(30);
-const PODS_IN_A_MESSAGE: usize = 5;
-
-/// The state of a runtime's fuses. Its name is the reason of the `FusesHealthy` condition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FuseHealth {
-    /// Every fuse is ready, or none is needed.
-    Ready,
-    /// Some are not ready yet, and none has failed. The condition stays as it is.
-    Starting,
-    /// Some have failed, and some are ready.
-    Degraded,
-    /// Some have failed, and none is ready.
-    Down,
-    /// The runtime has no fuse DaemonSet.
-    DaemonSetMissing,
-    /// The runtime's spec turns its fuses off. It has no condition.
-    Disabled,
-}
-
-impl FuseHealth {
-    pub(crate) fn is_failing(self) -> bool {
-        matches!(self, Self::Degraded | Self::Down)
-    }
-}
-
-impl fmt::Display for FuseHealth {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
+/// The DaemonSet controller creates a Pod at once, unless a quota or a webhook refuses it.
+const CREATION_GRACE: SignedDuration = SignedDuration::from_secs(10);
+/// Fluid starts a kind's controller only when its first runtime appears.
+const INSTALLATION_GRACE: SignedDuration = SignedDuration::from_secs(60);
+/// Time for Pods that are deleted together with their runtime to go.
+const DELETION_GRACE: SignedDuration = SignedDuration::from_secs(10);
+const NAMES_IN_A_LIST: usize = 5;
+/// Leaves an Event room for its own remark, so that it can repeat the message whole.
+const LONGEST_MESSAGE: usize = 950;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Verdict {
     pub(crate) health: FuseHealth,
-    pub(crate) message: String,
-    /// The nodes of the Pods that the message names.
-    pub(crate) failing_nodes: Vec<String>,
-}
-
-/// What may still pass for a start.
-#[derive(Clone, Copy)]
-pub(crate) struct Patience {
-    /// Not after a failure: a crashed Pod's replacement is no recovery until it is ready.
-    pub(crate) with_new_pods: bool,
-    pub(crate) with_absent_pods: bool,
+    pub(crate) nodes: Vec<FuseNode>,
+    /// The consumers of a runtime that is being deleted. Fluid waits for them all.
+    pub(crate) blockers: Vec<Consumer>,
+    /// Whether they have held the deletion up for long enough to say so.
+    pub(super) is_deletion_stuck: bool,
+    pub(crate) desired: usize,
+    pub(crate) ready: usize,
+    /// Since when the DaemonSet has wanted Pods that do not exist.
+    pub(super) short_since: Option<Timestamp>,
+    /// When a grace ends.
+    pub(super) wake_at: Option<Timestamp>,
+    /// How many Pods the DaemonSet has failed to create.
+    not_created: usize,
+    key_mismatch: Option<String>,
 }
 
 impl Verdict {
-    fn new(health: FuseHealth, message: impl Into<String>) -> Self {
-        Self { health, message: message.into(), failing_nodes: Vec::new() }
-    }
-
-    pub(crate) fn missing() -> Self {
-        Self::new(FuseHealth::DaemonSetMissing, "the runtime has no fuse DaemonSet")
-    }
-
-    pub(crate) fn disabled() -> Self {
-        Self::new(FuseHealth::Disabled, "the runtime's spec turns its fuses off")
-    }
-
-    /// As far as the counts alone can tell.
-    pub(crate) fn unexamined(counts: Counts) -> Self {
-        let health = if counts.shortfall() == 0 { FuseHealth::Ready } else { FuseHealth::Starting };
-        Self::new(health, format!("{} of {} fuse pods are ready", counts.ready, counts.desired))
-    }
-
-    /// How much of the shortfall no Pod accounts for.
-    pub(crate) fn absent_pods(counts: Counts, pods: &[Pod]) -> usize {
-        counts.shortfall().saturating_sub(pods.iter().filter(|pod| !pod.ready).count())
-    }
-
-    pub(crate) fn judge(counts: Counts, pods: &[Pod], patience: Patience, now: Timestamp) -> Self {
-        let unexamined = Self::unexamined(counts);
-        let failure = |pod| Some((pod, failure(pod, patience, now)?));
-        let failing: Vec<_> = pods.iter().filter(|pod| !pod.ready).filter_map(failure).collect();
-        let absent = if patience.with_absent_pods { 0 } else { Self::absent_pods(counts, pods) };
-        if counts.shortfall() == 0 || (failing.is_empty() && absent == 0) {
-            return unexamined;
+    pub(crate) fn reach(inputs: &Inputs, now: Timestamp) -> Self {
+        let (surroundings, clock) = (inputs.surroundings, Clock { now, wake_at: Cell::default() });
+        let runtime = &surroundings.runtime;
+        let mut residents = inputs.residents();
+        let unscheduled =
+            consumers(&residents.remove("").unwrap_or_default().users, |_| Mount::Waiting);
+        let mut nodes: Vec<_> =
+            residents.iter().map(|(name, it)| inputs.judge_node(name, it, &clock)).collect();
+        let all = nodes.iter().flat_map(|node| &node.consumers).chain(&unscheduled);
+        let blockers: Vec<_> = all.filter(|_| runtime.deleted.is_some()).cloned().collect();
+        if matches!(surroundings.fuse, Fuse::Disabled) {
+            nodes.clear();
         }
-        let mut parts = vec![unexamined.message];
-        if !failing.is_empty() {
-            let named =
-                failing.iter().map(|(pod, why)| format!("{} on {} ({why})", pod.name, pod.node));
-            parts.push(format!("failing: {}", text::some_of(named, PODS_IN_A_MESSAGE)));
-        }
-        if absent > 0 {
-            parts.push(format!(
-                "{} not created: see the DaemonSet's Events",
-                text::count(absent, "pod")
-            ));
-        }
-        Self {
-            health: if counts.ready == 0 { FuseHealth::Down } else { FuseHealth::Degraded },
-            message: parts.join("; "),
-            failing_nodes: failing
-                .iter()
-                .take(PODS_IN_A_MESSAGE)
-                .map(|(pod, _)| pod.node.clone())
-                .collect(),
-        }
-    }
-}
 
-/// Why a Pod that is not ready counts as failing, if it does.
-fn failure(pod: &Pod, patience: Patience, now: Timestamp) -> Option<String> {
-    if let Some(gone_by) = pod.gone_by {
-        return (gone_by < now).then(|| "stuck terminating".to_owned());
-    }
-    let starting = patience.with_new_pods && now.duration_since(pod.created) < STARTUP_GRACE;
-    let why = pod.fault.as_ref().or((!starting).then_some(&pod.activity))?;
-    Some(text::clip(why, 60))
-}
+        // The DaemonSet's counts lag behind its Pods. They only tell how many Pods are missing.
+        let counts = surroundings.daemon_set().map(|set| set.counts).unwrap_or_default();
+        let fuses = residents
+            .values()
+            .zip(&nodes)
+            .filter_map(|(it, node)| it.daemon.zip(node.fuse.as_ref()));
+        let (leaving, staying): (Vec<_>, Vec<_>) = fuses
+            .partition(|(pod, fuse)| pod.gone_by.is_some() || fuse.state == FuseState::Stopping);
+        let unready = staying.iter().filter(|(pod, _)| !pod.ready).count();
+        let desired = counts.desired.max(staying.len());
+        let vacant = counts.shortfall().saturating_sub(unready).min(desired - staying.len());
+        let absent = vacant.saturating_sub(leaving.len());
+        let short_since = (absent > 0).then(|| inputs.history.short_since.unwrap_or(now));
+        let is_overdue = short_since.is_some_and(|since| clock.has_reached(since + CREATION_GRACE));
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const NOW: Timestamp = Timestamp::constant(1000, 0);
-    const PATIENT: Patience = Patience { with_new_pods: true, with_absent_pods: true };
-
-    fn pending(index: usize, age: i64) -> Pod {
-        Pod {
-            name: format!("p{index}"),
-            node: format!("n{index}"),
-            created: NOW - SignedDuration::from_secs(age),
-            activity: "Pending".to_owned(),
-            ..Pod::default()
-        }
-    }
-
-    fn judge(ready: usize, desired: usize, pods: &[Pod], patience: Patience) -> String {
-        let verdict =
-            Verdict::judge(Counts { desired, ready, ..Counts::default() }, pods, patience, NOW);
-        format!("{}: {}", verdict.health, verdict.message)
-    }
-
-    #[test]
-    fn none_of_none_is_ready() {
-        assert_eq!(judge(0, 0, &[], PATIENT), "Ready: 0 of 0 fuse pods are ready");
-    }
-
-    #[test]
-    fn a_new_pod_is_starting_until_its_grace_ends_or_it_shows_a_fault() {
-        assert_eq!(judge(0, 1, &[pending(1, 29)], PATIENT), "Starting: 0 of 1 fuse pods are ready");
-        assert_eq!(
-            judge(0, 1, &[pending(1, 30)], PATIENT),
-            "Down: 0 of 1 fuse pods are ready; failing: p1 on n1 (Pending)"
-        );
-        let faulty = Pod { fault: Some("ErrImagePull".to_owned()), ..pending(1, 1) };
-        assert!(judge(0, 1, &[faulty], PATIENT).ends_with("p1 on n1 (ErrImagePull)"));
-    }
-
-    #[test]
-    fn after_a_failure_a_new_pod_has_no_grace() {
-        let patience = Patience { with_new_pods: false, ..PATIENT };
-        assert!(judge(1, 2, &[pending(1, 1)], patience).starts_with("Degraded"));
-    }
-
-    #[test]
-    fn a_pod_being_replaced_fails_only_once_it_is_overdue() {
-        let leaving = |seconds| {
-            [Pod { gone_by: Some(NOW + SignedDuration::from_secs(seconds)), ..pending(1, 900) }]
+        let mut verdict = Self {
+            health: FuseHealth::Ready,
+            desired,
+            ready: desired
+                - vacant
+                - staying.iter().filter(|(_, it)| it.state != FuseState::Ready).count(),
+            is_deletion_stuck: blockers.iter().any(|pod| !pod.terminating)
+                && runtime.deleted.is_some_and(|time| clock.has_reached(time + DELETION_GRACE)),
+            nodes,
+            blockers,
+            short_since,
+            wake_at: None,
+            not_created: if is_overdue { absent } else { 0 },
+            key_mismatch: surroundings.mismatched_keys(),
         };
-        assert!(judge(1, 2, &leaving(5), PATIENT).starts_with("Starting"));
-        assert!(judge(1, 2, &leaving(-5), PATIENT).ends_with("(stuck terminating)"));
+        verdict.health = match surroundings.fuse {
+            Fuse::Own(_) => verdict.worst(),
+            Fuse::Disabled | Fuse::Borrowed => FuseHealth::Disabled,
+            Fuse::Missing if verdict.suffering().next().is_some() => FuseHealth::DaemonSetMissing,
+            Fuse::Missing if runtime.deleted.is_some() => FuseHealth::Terminating,
+            Fuse::Missing if inputs.history.was_installed => FuseHealth::DaemonSetMissing,
+            Fuse::Missing if clock.has_reached(runtime.created + INSTALLATION_GRACE) => {
+                FuseHealth::NotInstalled
+            }
+            Fuse::Missing => FuseHealth::Starting,
+        };
+        Self { wake_at: clock.wake_at.get(), ..verdict }
     }
 
-    #[test]
-    fn pods_that_never_appear_are_counted() {
-        assert!(judge(1, 3, &[], PATIENT).starts_with("Starting"));
-        let patience = Patience { with_absent_pods: false, ..PATIENT };
-        assert!(
-            judge(1, 3, &[], patience)
-                .starts_with("Degraded: 1 of 3 fuse pods are ready; 2 pods not created")
-        );
+    fn worst(&self) -> FuseHealth {
+        let awaits_a_fuse = |node: &FuseNode| match node.fuse.as_ref().map(|fuse| fuse.state) {
+            Some(FuseState::Ready) => false,
+            Some(FuseState::Starting) => true,
+            _ => node.consumers.iter().any(|pod| pod.mount == Mount::Waiting),
+        };
+        let of_all = [
+            (self.key_mismatch.is_some(), FuseHealth::KeyMismatch),
+            (self.not_created > 0, FuseHealth::Degraded),
+            (self.with_mount(Mount::Dead).next().is_some(), FuseHealth::DeadMounts),
+            (
+                self.short_since.is_some() || self.nodes.iter().any(awaits_a_fuse),
+                FuseHealth::Starting,
+            ),
+        ];
+        let of_all = of_all.into_iter().filter_map(|(holds, health)| holds.then_some(health));
+        match self.nodes.iter().filter_map(|node| node.fault).chain(of_all).min() {
+            Some(FuseHealth::Degraded) if self.ready == 0 => FuseHealth::Down,
+            worst => worst.unwrap_or(FuseHealth::Ready),
+        }
     }
 
-    #[test]
-    fn the_list_of_pods_is_bounded() {
-        let pods: Vec<_> = (1..=5000).map(|index| pending(index, 60)).collect();
-        assert!(judge(0, 5000, &pods, PATIENT).ends_with("p5 on n5 (Pending) and 4995 more"));
+    pub(super) fn with_mount(&self, mount: Mount) -> impl Iterator<Item = &Consumer> {
+        self.nodes.iter().flat_map(|node| &node.consumers).filter(move |pod| pod.mount == mount)
+    }
+
+    /// The consumers that certainly have no working mount.
+    pub(super) fn suffering(&self) -> impl Iterator<Item = &Consumer> {
+        self.with_mount(Mount::Dead).chain(self.with_mount(Mount::Blocked))
+    }
+
+    /// The message of the condition and of its Event, with as many names as fit.
+    pub(crate) fn message(&self) -> String {
+        let mut messages = (2..=NAMES_IN_A_LIST).rev().map(|most| self.describe(most));
+        messages.find(|text| text.len() <= LONGEST_MESSAGE).unwrap_or_else(|| self.describe(1))
+    }
+
+    /// The counts and the faults, with at most `most` names in each list.
+    pub(crate) fn describe(&self, most: usize) -> String {
+        let headline = match self.health {
+            FuseHealth::DaemonSetMissing => "the runtime has no fuse DaemonSet",
+            FuseHealth::NotInstalled => {
+                "Fluid has not installed the runtime: check its Dataset, and Fluid's controller"
+            }
+            FuseHealth::Terminating => {
+                "the runtime is being deleted, and its fuse DaemonSet is gone"
+            }
+            FuseHealth::Disabled => "the runtime's spec turns its fuses off",
+            _ => &format!("{} of {} fuse pods are ready", self.ready, self.desired),
+        };
+        let in_state = |state, what: &str| {
+            let fuses = self.nodes.iter().filter_map(|node| node.fuse.as_ref());
+            let count = fuses.filter(|fuse| fuse.state == state).count();
+            (count > 0).then(|| format!("{count} {what}"))
+        };
+        let others = [
+            in_state(FuseState::Starting, "starting"),
+            in_state(FuseState::Unknown, "unknown because of a node that is not ready"),
+        ];
+        let parts = self.faults(most).into_iter().chain(others.into_iter().flatten());
+        [headline.to_owned()].into_iter().chain(parts).collect::<Vec<_>>().join("; ")
+    }
+
+    /// What is wrong. Unlike the counts, it does not change at an ordinary first mount.
+    pub(super) fn faults(&self, most: usize) -> Vec<String> {
+        let (mut failing, mut lacking) = (Vec::new(), Vec::new());
+        for FuseNode { name, fuse, cause, .. } in self.nodes.iter().filter(|it| it.fault.is_some())
+        {
+            match fuse.as_ref().filter(|fuse| fuse.state == FuseState::Failing) {
+                Some(fuse) => failing.push(format!("{} on {name} ({cause})", fuse.name)),
+                None => lacking.push(format!("{name} ({cause})")),
+            }
+        }
+        let list = |title, names: String| (!names.is_empty()).then(|| format!("{title}: {names}"));
+        let mounts = |title, mount| list(title, text::some_of(self.with_mount(mount), most));
+        let not_created = (self.not_created > 0).then(|| {
+            format!(
+                "{} not created: see the DaemonSet's Events",
+                text::count(self.not_created, "pod")
+            )
+        });
+        let parts = [
+            self.key_mismatch.clone(),
+            list("failing", text::some_of(failing, most)),
+            not_created,
+            list("nodes with no working fuse", text::some_of(lacking, most)),
+            mounts("dead mounts", Mount::Dead),
+            mounts("waiting for a fuse", Mount::Blocked),
+            mounts("mounts that may be dead", Mount::MaybeDead),
+            mounts("consumers on nodes that are not ready", Mount::Unknown),
+        ];
+        parts.into_iter().flatten().collect()
     }
 }

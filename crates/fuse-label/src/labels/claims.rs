@@ -27,13 +27,12 @@ impl fmt::Display for Claimant {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Claims(BTreeMap<String, Vec<Claimant>>);
+pub(crate) struct Claims(BTreeMap<String, Vec<Claimant>>);
 
 impl Claims {
     /// Asks the API server, bypassing every cache. If one answer is missing, there is none.
     pub(super) async fn read(client: &Client) -> Result<Self, ApiError> {
         let (all, metadata) = (Query::default(), Query::default().metadata_only());
-        let mut claims = Self::default();
         let daemon_sets = Endpoint::new(client, DAEMON_SET);
         let volumes = Endpoint::new(client, VOLUME);
         let (daemon_sets, volumes, kinds) = tokio::try_join!(
@@ -41,12 +40,7 @@ impl Claims {
             volumes.list::<Volume>(&all),
             RuntimeKind::installed(client),
         )?;
-        for set in daemon_sets {
-            claims.add(&Claimant::DaemonSet(set.key), &set.label_keys);
-        }
-        for volume in volumes {
-            claims.add(&Claimant::Volume(volume.name.clone()), &volume.claimed_keys());
-        }
+        let mut claims = Self::by(&daemon_sets, &volumes);
         // Runtimes last: a new one exists before its DaemonSet and its volume do.
         let lists =
             try_join_all(kinds.iter().map(|(_, endpoint)| endpoint.list::<Runtime>(&metadata)))
@@ -60,7 +54,26 @@ impl Claims {
         Ok(claims)
     }
 
-    pub(super) fn of(&self, key: &str) -> &[Claimant] {
+    /// The claims of these objects alone.
+    pub(crate) fn by(daemon_sets: &[DaemonSet], volumes: &[Volume]) -> Self {
+        let mut claims = Self::default();
+        for set in daemon_sets {
+            claims.add(&Claimant::DaemonSet(set.key.clone()), &set.label_keys);
+        }
+        for volume in volumes {
+            claims.add(&Claimant::Volume(volume.name.clone()), &volume.claimed_keys());
+        }
+        claims
+    }
+
+    pub(crate) fn runtimes(&self, key: &str) -> impl Iterator<Item = &RuntimeId> + use<'_> {
+        self.of(key).iter().filter_map(|claimant| match claimant {
+            Claimant::Runtime(id) => Some(id),
+            Claimant::DaemonSet(_) | Claimant::Volume(_) => None,
+        })
+    }
+
+    pub(crate) fn of(&self, key: &str) -> &[Claimant] {
         self.0.get(key).map_or(&[], Vec::as_slice)
     }
 

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::claims::{Claimant, Claims};
 use super::key;
-use crate::objects::RuntimeId;
 
 /// Time for the Node watch to show a removal, before it is taken to have failed.
 const SHORTEST_RETRY_DELAY: Duration = Duration::from_secs(3);
@@ -81,7 +80,7 @@ impl Ledger {
     fn review(&mut self, key: &str, now: Instant) {
         if !self.claims.of(key).is_empty() {
             self.orphans.remove(key);
-            if self.runtimes_claiming(key).next().is_some() {
+            if self.claims.runtimes(key).next().is_some() {
                 self.released.remove(key);
             }
             return;
@@ -96,22 +95,24 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn runtimes_claiming(
-        &self,
-        key: &str,
-    ) -> impl Iterator<Item = &RuntimeId> + use<'_> {
-        self.claims.of(key).iter().filter_map(|claimant| match claimant {
-            Claimant::Runtime(id) => Some(id),
-            Claimant::DaemonSet(_) | Claimant::Volume(_) => None,
-        })
+    pub(crate) fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// The keys that nodes carry and no runtime has: each with another claimant, and its nodes' number.
+    pub(super) fn held(&self) -> impl Iterator<Item = (&String, &Claimant, usize)> {
+        let ownerless =
+            self.labelled.iter().filter(|(key, _)| self.claims.runtimes(key).next().is_none());
+        ownerless
+            .flat_map(|(key, &nodes)| self.claims.of(key).iter().map(move |by| (key, by, nodes)))
     }
 
     /// Counts a key once for each node that carries it.
-    pub(crate) fn orphan_labels(&self) -> usize {
+    pub(super) fn orphan_labels(&self) -> usize {
         self.orphans.keys().filter_map(|key| self.labelled.get(key)).sum()
     }
 
-    pub(crate) fn next_due(&self) -> Option<Instant> {
+    pub(super) fn next_due(&self) -> Option<Instant> {
         self.orphans.values().filter_map(|orphan| orphan.due).min()
     }
 

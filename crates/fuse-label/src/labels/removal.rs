@@ -1,17 +1,21 @@
 //! Takes labels off nodes.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use futures::{StreamExt, stream};
 use kube::Client;
-use kube::api::Patch;
-use nodeward_core::{ApiError, Endpoint, Key, Kind, Node, Query, text};
+use nodeward_core::{ApiError, Endpoint, Key, Kind, Node, Query, patch, text};
 use serde::de::IgnoredAny;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::claims::Claims;
 use super::key;
 use crate::NAME;
 
 const NODES_AT_ONCE: usize = 32;
+/// Any write to a Node, such as its heartbeat, can fail one attempt.
+const ATTEMPTS: usize = 5;
 
 /// Why [`clean_up_labels`] left a label on some node.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,32 +50,51 @@ pub async fn clean_up_labels(
     let mut keys = key::both_forms(&runtime, dataset_uid);
     // No node can carry an invalid key, and it must not reach a selector.
     keys.retain(|key| text::is_label_key(key));
+    let (mut removed, mut attempts_left) = (0, ATTEMPTS);
+    loop {
+        attempts_left -= 1;
+        match remove_unclaimed(client, &keys, |count| removed += count).await {
+            Err(CleanupError::Api(error)) if error.is_conflict() && attempts_left > 0 => {}
+            outcome => return outcome.map(|()| removed),
+        }
+    }
+}
+
+async fn remove_unclaimed(
+    client: &Client,
+    keys: &[String],
+    on_removed: impl FnMut(usize),
+) -> Result<(), CleanupError> {
     let endpoint = Endpoint::new(client, Kind::NODE);
-    let mut labels = Vec::new();
-    for key in &keys {
+    let mut nodes = BTreeMap::new();
+    for key in keys {
         let query = Query::default().labels(format!("{key}=true")).metadata_only();
-        let nodes = endpoint.list::<Node>(&query).await?;
-        labels.extend(nodes.into_iter().map(|node| (node.name, vec![key.clone()])));
+        let carriers = endpoint.list::<Node>(&query).await?;
+        nodes.extend(carriers.into_iter().map(|node| (node.name.clone(), Arc::new(node))));
     }
     let claims = Claims::read(client).await?;
     for key in keys {
-        if let Some(claimant) = claims.of(&key).first() {
-            return Err(CleanupError::Claimed { key, claimant: claimant.to_string() });
+        if let Some(claimant) = claims.of(key).first() {
+            return Err(CleanupError::Claimed { key: key.clone(), claimant: claimant.to_string() });
         }
     }
-    let mut removed = 0;
-    remove(&endpoint, labels.into_iter(), |count| removed += count).await?;
-    Ok(removed)
+    let nodes = nodes.into_values().collect();
+    Ok(remove(&endpoint, nodes, |key| keys.contains(key), on_removed).await?)
 }
 
-/// Removes each node's keys, taking the next node only when there is room to patch it. A failure
-/// stops no other node; the first is returned at the end.
+/// Removes the keys that `is_doomed` names when a node's turn comes. The nodes must have been read
+/// before the claims: one that has changed since then may have a new mount, and is left as it is.
+/// A failure stops no other node; the first is returned at the end.
 pub(super) async fn remove(
-    nodes: &Endpoint,
-    labels: impl Iterator<Item = (String, Vec<String>)>,
+    endpoint: &Endpoint,
+    nodes: Vec<Arc<Node>>,
+    is_doomed: impl Fn(&String) -> bool,
     mut on_removed: impl FnMut(usize),
 ) -> Result<(), ApiError> {
-    let patches = stream::iter(labels).map(|(node, keys)| unlabel(nodes.clone(), node, keys));
+    let patches = stream::iter(0..nodes.len()).map(|index| {
+        let keys = key::on(&nodes[index]).filter(|key| is_doomed(key)).cloned().collect();
+        unlabel(endpoint, &nodes[index], keys)
+    });
     let mut answers = patches.buffer_unordered(NODES_AT_ONCE);
     let mut outcome = Ok(());
     while let Some(answer) = answers.next().await {
@@ -83,15 +106,19 @@ pub(super) async fn remove(
     outcome
 }
 
-async fn unlabel(nodes: Endpoint, node: String, keys: Vec<String>) -> Result<usize, ApiError> {
-    let labels: Map<_, _> = keys.iter().map(|key| (key.clone(), Value::Null)).collect();
-    let patch = Patch::Merge(json!({ "metadata": { "labels": labels } }));
-    match nodes.patch::<IgnoredAny>(&node, &patch).await {
+async fn unlabel(endpoint: &Endpoint, node: &Node, keys: Vec<String>) -> Result<usize, ApiError> {
+    if keys.is_empty() {
+        return Ok(0);
+    }
+    let labels: Value = keys.iter().map(|key| (key, "true")).collect();
+    let [old, new] = [labels, json!({})].map(|labels| json!({"metadata": {"labels": labels}}));
+    let patch = patch::guarded(&node.resource_version, &old, &new);
+    match endpoint.patch::<IgnoredAny>(&node.name, &patch).await {
         Ok(_) => {
             for label in &keys {
                 tracing::info!(
                     controller = NAME,
-                    node,
+                    node = node.name,
                     label,
                     "removed a fuse label that nothing claims"
                 );

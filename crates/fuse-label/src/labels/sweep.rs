@@ -1,13 +1,15 @@
 //! Acts on the labels that the ledger says are due, if a fresh read of the cluster agrees.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use nodeward_core::{ApiError, Cache, Context, Counters, Node, Pass, Subject, text};
-use tokio::time::Instant;
+use nodeward_core::{ApiError, Cache, Context, Counters, Node, Subject, text};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
 use super::claims::Claims;
+use super::held::HeldLabels;
 use super::{Ledger, key, removal};
 use crate::{CleanupMode, NAME};
 
@@ -16,6 +18,7 @@ pub(crate) struct Sweeper {
     nodes: Cache<Node>,
     mode: CleanupMode,
     ledger: Mutex<Ledger>,
+    ledger_changed: Notify,
     removed: Counters,
 }
 
@@ -35,36 +38,79 @@ impl Sweeper {
             nodes,
             mode,
             ledger: Mutex::new(Ledger::new(grace)),
+            ledger_changed: Notify::new(),
             removed,
         }
     }
 
     pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        nodeward_core::lock(&self.ledger)
+    }
+
+    /// Has [`run`](Self::run) look at the ledger again.
+    pub(crate) fn wake(&self) {
+        self.ledger_changed.notify_waiters();
+    }
+
+    /// Sweeps whenever a key is due. Beside that, so that no sweep delays it, keeps the gauges.
+    pub(crate) async fn run(&self) -> ! {
+        let sweeps = async {
+            loop {
+                self.sweep().await;
+                self.wait(|| self.ledger().next_due()).await;
+            }
+        };
+        let gauges = async {
+            let help = "Fuse labels on nodes that nothing claims";
+            let mut orphans = self.context.metrics().gauges("nodeward_fuse_orphan_labels", help);
+            let mut held_labels = HeldLabels::new(&self.context, &self.nodes);
+            loop {
+                self.wait(|| {
+                    let ledger = self.ledger();
+                    orphans.set(&[], ledger.orphan_labels());
+                    held_labels.update(&ledger, Instant::now())
+                })
+                .await;
+            }
+        };
+        tokio::select! {
+            never = sweeps => never,
+            never = gauges => never,
+        }
+    }
+
+    /// Waits until the ledger changes, or until the time that `look` finds in it.
+    async fn wait(&self, look: impl FnOnce() -> Option<Instant>) {
+        let changed = self.ledger_changed.notified();
+        match look() {
+            Some(due) => drop(timeout_at(due, changed).await),
+            None => changed.await,
+        }
     }
 
     /// One read of the cluster serves all the keys that are due.
-    pub(crate) async fn sweep(self: Arc<Self>) -> Pass {
+    async fn sweep(&self) {
         let started = Instant::now();
         let due = self.ledger().due(started);
-        if !due.is_empty() {
-            let outcome = self.act(due.clone(), started).await;
-            for key in &due {
-                self.ledger().attempted(key, Instant::now());
-            }
-            outcome?;
+        if due.is_empty() {
+            return;
         }
-        Ok(self.ledger().next_due())
+        if let Err(error) = self.act(due.clone(), started).await {
+            self.context.metrics().retrying(NAME, "node labels", &error);
+        }
+        for key in &due {
+            self.ledger().attempted(key, Instant::now());
+        }
     }
 
     async fn act(&self, mut keys: BTreeSet<String>, started: Instant) -> Result<(), ApiError> {
+        let carries_one = |node: &&Arc<Node>| key::on(node).any(|key| keys.contains(key));
+        let nodes: Vec<_> = self.nodes.read().values().filter(carries_one).cloned().collect();
         let claims = Claims::read(self.context.client()).await.map_err(|mut error| {
             error.message.push_str("; no label is removed until this works");
             error
         })?;
         keys.retain(|key| claims.of(key).is_empty());
-        let carries_one = |node: &&Arc<Node>| key::on(node).any(|key| keys.contains(key));
-        let nodes: Vec<_> = self.nodes.read().values().filter(carries_one).cloned().collect();
         match self.mode {
             CleanupMode::Report => {
                 for key in &keys {
@@ -72,28 +118,14 @@ impl Sweeper {
                 }
                 Ok(())
             }
-            CleanupMode::Remove => self.remove(&keys, &nodes, started).await,
+            CleanupMode::Remove => {
+                // Asked anew for each node, so that a runtime created meanwhile stops the removal.
+                let is_doomed =
+                    |key: &String| keys.contains(key) && self.ledger().is_due(key, started);
+                let count = |count| self.removed.add(&[], count as u64);
+                removal::remove(self.nodes.endpoint(), nodes, is_doomed, count).await
+            }
         }
-    }
-
-    async fn remove(
-        &self,
-        keys: &BTreeSet<String>,
-        nodes: &[Arc<Node>],
-        started: Instant,
-    ) -> Result<(), ApiError> {
-        // Asked anew for each node, so that a runtime created meanwhile stops the removal.
-        let labels = (0..nodes.len()).filter_map(|index| {
-            let (node, ledger) = (&nodes[index], self.ledger());
-            let doomed =
-                key::on(node).filter(|key| keys.contains(*key) && ledger.is_due(key, started));
-            let doomed: Vec<_> = doomed.cloned().collect();
-            (!doomed.is_empty()).then(|| (node.name.clone(), doomed))
-        });
-        removal::remove(self.nodes.endpoint(), labels, |count| {
-            self.removed.add(&[], count as u64);
-        })
-        .await
     }
 
     fn report(&self, label: &str, nodes: &[Arc<Node>]) {
@@ -109,6 +141,6 @@ impl Sweeper {
         );
         tracing::warn!(controller = NAME, label, "{note}");
         let subject = Subject::new(self.nodes.endpoint(), first.key(), &first.uid);
-        self.context.events().warning(&subject, "OrphanFuseLabel", &note);
+        self.context.events().warning(&subject.topic(label), "OrphanFuseLabel", &note);
     }
 }

@@ -1,7 +1,8 @@
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use nodeward_core::{Key, Kind, Meta, Owner, Selector};
-use serde::Deserialize;
 use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodeward_core::{Key, Kind, Node, Owner, Taint};
+use serde::Deserialize;
 
 use crate::labels::key;
 
@@ -13,13 +14,35 @@ pub(crate) const DAEMON_SET: Kind =
 #[serde(from = "Wire")]
 pub(crate) struct DaemonSet {
     pub(crate) key: Key,
-    pub(crate) uid: String,
+    pub(crate) created: Timestamp,
     pub(crate) owners: Vec<Owner>,
     /// The fuse labels in its node selector.
     pub(crate) label_keys: Vec<String>,
-    /// Selects its Pods. The API server refuses a DaemonSet with an invalid selector.
-    pub(crate) pod_selector: Option<String>,
+    pod: PodSpec,
+    /// Counts the changes of its template.
+    template_generation: Option<String>,
     pub(crate) counts: Counts,
+}
+
+impl DaemonSet {
+    /// What the node lacks for the selector, besides the label that Fluid sets at the first mount.
+    pub(crate) fn unmet_selector(&self, node: &Node, label_key: &str) -> Option<String> {
+        let mut wanted = self.pod.node_selector.iter().filter(|(key, _)| *key != label_key);
+        let (key, value) = wanted.find(|(key, value)| node.labels.get(*key) != Some(value))?;
+        Some(format!("{key}={value}"))
+    }
+
+    pub(crate) fn untolerated_taint<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        let is_tolerated = |taint| self.pod.tolerations.iter().any(|it| it.tolerates(taint));
+        node.taints.iter().find(|taint| !is_tolerated(taint))
+    }
+
+    /// Whether a Pod of this generation differs from the template. A template that was changed back
+    /// has a new generation too, which the count of updated Pods gives away.
+    pub(crate) fn has_outgrown(&self, generation: Option<&String>) -> bool {
+        generation.is_some_and(|its| Some(its) != self.template_generation.as_ref())
+            && self.counts.updated < self.counts.current
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -35,6 +58,8 @@ pub(crate) struct Counts {
     pub(crate) available: usize,
     #[serde(rename = "numberUnavailable")]
     pub(crate) unavailable: usize,
+    #[serde(rename = "updatedNumberScheduled")]
+    pub(crate) updated: usize,
 }
 
 impl Counts {
@@ -47,15 +72,30 @@ impl Counts {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {
-    metadata: Meta,
+    metadata: Metadata,
     spec: Spec,
     status: Counts,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    creation_timestamp: Timestamp,
+    owner_references: Vec<Owner>,
+    annotations: Annotations,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "deprecated.daemonset.template.generation")]
+    template_generation: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
-    selector: LabelSelector,
     template: Template,
 }
 
@@ -65,23 +105,45 @@ struct Template {
     spec: PodSpec,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodSpec {
     node_selector: BTreeMap<String, String>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    operator: String,
+    value: String,
+    effect: String,
+}
+
+impl Toleration {
+    fn tolerates(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && (self.effect.is_empty() || self.effect == taint.effect)
+            && (self.operator == "Exists" || self.value == taint.value)
+    }
 }
 
 impl From<Wire> for DaemonSet {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
-        let node_selector = spec.template.spec.node_selector;
+        let pod = spec.template.spec;
         Self {
-            key: metadata.key(),
-            uid: metadata.uid,
+            key: Key { namespace: metadata.namespace, name: metadata.name },
+            created: metadata.creation_timestamp,
             owners: metadata.owner_references,
-            label_keys: node_selector.into_keys().filter(|label| key::is_fuse_key(label)).collect(),
-            pod_selector: Selector::try_from(spec.selector)
-                .ok()
-                .map(|selector| selector.to_string()),
+            label_keys: pod
+                .node_selector
+                .keys()
+                .filter(|it| key::is_fuse_key(it))
+                .cloned()
+                .collect(),
+            pod,
+            template_generation: metadata.annotations.template_generation,
             counts: status,
         }
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use futures::future::try_join_all;
 use kube::Client;
 use nodeward_core::{ApiError, Endpoint, Key, Kind};
+use serde_json::Value;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RuntimeKind {
@@ -51,6 +52,11 @@ const fn classic(name: &'static str, plural: &'static str, lease: &'static str) 
 }
 
 impl RuntimeKind {
+    /// The name of a runtime's fuse DaemonSet.
+    pub(crate) fn daemon_set_of(&self, runtime: &str) -> String {
+        format!("{runtime}{}", self.suffix)
+    }
+
     /// The kinds whose CRDs are installed at this moment.
     pub(crate) async fn installed(
         client: &Client,
@@ -66,25 +72,42 @@ impl RuntimeKind {
 }
 
 impl Layout {
-    /// Pointers into the status: the phase, then the desired, current, ready, available and
-    /// unavailable counters.
+    /// The part of a written status that holds the [`fields`](Self::fields).
+    pub(crate) fn holder(self, status: &mut Value) -> &mut Value {
+        match self {
+            Self::Classic => status,
+            Self::Cache => {
+                if !status["client"].is_object() {
+                    status["client"] = self.blank_status()["client"].take();
+                }
+                &mut status["client"]
+            }
+        }
+    }
+
+    pub(crate) fn has_phase(self, status: &Value) -> bool {
+        let holder = if self == Self::Cache { &status["client"] } else { status };
+        holder[self.fields()[0]].as_str().is_some_and(|phase| !phase.is_empty())
+    }
+
+    /// The phase, then the desired, current, ready, available and unavailable counters.
     pub(crate) fn fields(self) -> [&'static str; 6] {
         match self {
             Self::Classic => [
-                "/fusePhase",
-                "/desiredFuseNumberScheduled",
-                "/currentFuseNumberScheduled",
-                "/fuseNumberReady",
-                "/fuseNumberAvailable",
-                "/fuseNumberUnavailable",
+                "fusePhase",
+                "desiredFuseNumberScheduled",
+                "currentFuseNumberScheduled",
+                "fuseNumberReady",
+                "fuseNumberAvailable",
+                "fuseNumberUnavailable",
             ],
             Self::Cache => [
-                "/client/phase",
-                "/client/desiredReplicas",
-                "/client/currentReplicas",
-                "/client/readyReplicas",
-                "/client/availableReplicas",
-                "/client/unavailableReplicas",
+                "phase",
+                "desiredReplicas",
+                "currentReplicas",
+                "readyReplicas",
+                "availableReplicas",
+                "unavailableReplicas",
             ],
         }
     }

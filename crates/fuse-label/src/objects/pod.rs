@@ -1,118 +1,159 @@
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as api;
+//! Any Pod of a runtime's namespace. Only of fuses and consumers is anything kept.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
+use nodeward_core::{Meta, Owner, Query};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
 
-/// A kubelet gives these reasons while all goes well.
-const ROUTINE_WAITS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+use super::{ConsumerPod, DaemonPod};
 
-/// A fuse's Pod, or one that may mount it.
-#[derive(Debug, Default, Deserialize)]
-#[serde(from = "api::Pod")]
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
 pub(crate) struct Pod {
-    pub(crate) name: String,
-    pub(crate) node: String,
-    pub(crate) controller_uid: Option<String>,
-    pub(crate) created: Timestamp,
-    /// When it should be gone, if it is being deleted.
-    pub(crate) gone_by: Option<Timestamp>,
-    pub(crate) ready: bool,
-    /// What has gone wrong, if something plainly has.
-    pub(crate) fault: Option<String>,
-    /// What it is doing, for want of a fault.
-    pub(crate) activity: String,
-    pub(crate) volume_claims: Vec<String>,
+    /// Set if it may be a fuse.
+    pub(crate) daemon: Option<Box<DaemonPod>>,
+    /// Set if it has a volume claim, and has not ended.
+    pub(crate) consumer: Option<Box<ConsumerPod>>,
 }
 
-impl From<api::Pod> for Pod {
-    fn from(api::Pod { metadata, spec, status }: api::Pod) -> Self {
-        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
-        let condition =
-            |name| status.conditions.iter().flatten().find(|condition| condition.type_ == name);
-        let containers =
-            || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
-        let unschedulable =
-            condition("PodScheduled").and_then(|condition| condition.reason.clone());
-        let phase = status.phase.clone().unwrap_or_default();
-        let activity = containers().find_map(waiting_reason).or(unschedulable);
-        let mut owners = metadata.owner_references.into_iter().flatten();
-        let claims = spec
-            .volumes
-            .iter()
-            .flatten()
-            .filter_map(|volume| volume.persistent_volume_claim.as_ref());
-        Self {
-            name: metadata.name.unwrap_or_default(),
-            node: spec.node_name.clone().or_else(|| intended_node(&spec)).unwrap_or_default(),
-            controller_uid: owners
-                .find(|owner| owner.controller == Some(true))
-                .map(|owner| owner.uid),
-            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-            gone_by: metadata.deletion_timestamp.map(|time| time.0),
-            ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
-            fault: status.reason.clone().or_else(|| containers().find_map(fault)),
-            activity: activity.unwrap_or(if phase == "Running" {
-                "running but not ready".to_owned()
-            } else {
-                phase
-            }),
-            volume_claims: claims.map(|claim| claim.claim_name.clone()).collect(),
+/// What ties a Pod to a runtime.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Link {
+    pub(crate) namespace: String,
+    pub(crate) target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Target {
+    VolumeClaim(String),
+    DaemonSet(String),
+    /// The label that a fuse follows which has outlived its DaemonSet.
+    Label(String),
+}
+
+impl Pod {
+    /// A fuse that has failed still says why.
+    pub(crate) fn query() -> Query {
+        Query::default().fields("status.phase!=Succeeded")
+    }
+
+    /// Each with the Pod's name.
+    fn links(&self, namespace: &str) -> Vec<(Link, &str)> {
+        let daemon = self.daemon.iter().map(|pod| (pod.target.clone(), pod.name.as_str()));
+        let claims = self.consumer.iter().flat_map(|pod| {
+            let claims = pod.volumes.iter().map(|volume| Target::VolumeClaim(volume.claim.clone()));
+            claims.map(|target| (target, pod.key.name.as_str()))
+        });
+        let link = |(target, name)| (Link { namespace: namespace.to_owned(), target }, name);
+        daemon.chain(claims).map(link).collect()
+    }
+}
+
+/// Pods by their links.
+#[derive(Default)]
+pub(crate) struct PodIndex(HashMap<Link, BTreeMap<Box<str>, Arc<Pod>>>);
+
+impl PodIndex {
+    pub(crate) fn get(&self, link: &Link) -> impl Iterator<Item = &Arc<Pod>> + use<'_> {
+        self.0.get(link).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Returns the links whose Pods have changed.
+    pub(crate) fn replace(
+        &mut self,
+        namespace: &str,
+        old: Option<&Arc<Pod>>,
+        new: Option<&Arc<Pod>>,
+    ) -> Vec<Link> {
+        let mut changed = Vec::new();
+        for (link, name) in old.iter().flat_map(|pod| pod.links(namespace)) {
+            let pods = self.0.entry(link.clone()).or_default();
+            pods.remove(name);
+            if pods.is_empty() {
+                self.0.remove(&link);
+            }
+            changed.push(link);
         }
+        if let Some(pod) = new {
+            for (link, name) in pod.links(namespace) {
+                self.0.entry(link.clone()).or_default().insert(name.into(), pod.clone());
+                changed.push(link);
+            }
+        }
+        if old == new { Vec::new() } else { changed }
     }
 }
 
-fn waiting_reason(container: &api::ContainerStatus) -> Option<String> {
-    container.state.as_ref()?.waiting.as_ref()?.reason.clone()
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Wire {
+    pub(super) metadata: Meta,
+    pub(super) spec: Spec,
+    pub(super) status: PodStatus,
 }
 
-fn fault(container: &api::ContainerStatus) -> Option<String> {
-    let crash = |state: &Option<api::ContainerState>| {
-        let ended = state.as_ref()?.terminated.as_ref().filter(|ended| ended.exit_code != 0)?;
-        Some(format!(
-            "{}, exit code {}",
-            ended.reason.as_deref().unwrap_or("Error"),
-            ended.exit_code
-        ))
-    };
-    let stuck =
-        waiting_reason(container).filter(|reason| !ROUTINE_WAITS.contains(&reason.as_str()));
-    let fault = stuck.or_else(|| crash(&container.state)).or_else(|| crash(&container.last_state));
-    fault.filter(|_| !container.ready)
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    pub(super) node_name: Option<String>,
+    pub(super) node_selector: BTreeMap<String, String>,
+    pub(super) affinity: Value,
+    pub(super) volumes: Vec<Volume>,
+    pub(super) init_containers: Vec<Container>,
+    pub(super) containers: Vec<Container>,
 }
 
-/// Until it is scheduled, a DaemonSet's Pod names its node only in its affinity.
-fn intended_node(spec: &api::PodSpec) -> Option<String> {
-    let affinity = spec.affinity.as_ref()?.node_affinity.as_ref()?;
-    let term = affinity
-        .required_during_scheduling_ignored_during_execution
-        .as_ref()?
-        .node_selector_terms
-        .first()?;
-    term.match_fields.as_ref()?.first()?.values.as_ref()?.first().cloned()
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Volume {
+    pub(super) name: String,
+    pub(super) persistent_volume_claim: Option<VolumeClaim>,
+    pub(super) empty_dir: Option<IgnoredAny>,
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct VolumeClaim {
+    pub(super) claim_name: String,
+}
 
-    use super::*;
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub(super) name: String,
+    pub(super) volume_mounts: Vec<VolumeMount>,
+}
 
-    fn with_container(mut container: Value) -> Pod {
-        container["name"] = json!("fuse");
-        let status = json!({"phase": "Running", "containerStatuses": [container]});
-        serde_json::from_value(json!({ "status": status })).unwrap()
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct VolumeMount {
+    pub(super) name: String,
+    pub(super) mount_propagation: String,
+}
+
+impl Wire {
+    pub(super) fn controller(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
     }
 
-    #[test]
-    fn a_routine_wait_is_no_fault() {
-        let pod = with_container(json!({"state": {"waiting": {"reason": "ContainerCreating"}}}));
-        assert_eq!((pod.fault, pod.activity.as_str()), (None, "ContainerCreating"));
+    pub(super) fn condition(&self, name: &str) -> Option<&PodCondition> {
+        self.status.conditions.iter().flatten().find(|condition| condition.type_ == name)
     }
 
-    #[test]
-    fn a_crash_is_a_fault_until_the_container_is_ready_again() {
-        let last = json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}});
-        let fault = |ready| with_container(json!({"ready": ready, "lastState": last})).fault;
-        assert_eq!(fault(false).as_deref(), Some("OOMKilled, exit code 137"));
-        assert_eq!(fault(true), None);
+    pub(super) fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.status.init_container_statuses.iter().chain(&self.status.container_statuses).flatten()
+    }
+}
+
+impl From<Wire> for Pod {
+    fn from(pod: Wire) -> Self {
+        Self {
+            daemon: DaemonPod::of(&pod).map(Box::new),
+            consumer: ConsumerPod::of(&pod).map(Box::new),
+        }
     }
 }

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nodeward_core::{Key, Objects, Owner};
 use schemars::JsonSchema;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{DaemonSet, Layout, RuntimeKind};
+use super::{DaemonSet, RuntimeKind};
 use crate::labels::key;
 
 /// Our condition.
@@ -21,12 +21,14 @@ pub(crate) struct Runtime {
     pub(crate) key: Key,
     pub(crate) uid: String,
     pub(crate) resource_version: String,
-    pub(crate) terminating: bool,
+    pub(crate) created: Timestamp,
+    pub(crate) deleted: Option<Timestamp>,
     dataset_uid: Option<String>,
     /// Fluid's finalizer or field manager is on it.
     pub(crate) touched_by_fluid: bool,
     pub(crate) spec: Spec,
-    pub(crate) status: Option<Status>,
+    /// Null until someone has written one.
+    pub(crate) status: Value,
 }
 
 #[derive(Debug)]
@@ -35,15 +37,6 @@ pub(crate) struct Spec {
     has_profile: bool,
     /// The clean policy has a fuse stop with its last consumer.
     pub(crate) on_demand: bool,
-}
-
-#[derive(Debug, Default)]
-pub(crate) struct Status {
-    pub(crate) has_conditions: bool,
-    /// The two conditions about fuses, with their places in the list.
-    conditions: Vec<(usize, Condition)>,
-    /// Those of either layout's fields that are present.
-    fields: Vec<(&'static str, Value)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -69,7 +62,7 @@ pub(crate) enum Fuse {
 
 impl Runtime {
     pub(crate) fn fuse(&self, kind: &RuntimeKind, daemon_sets: &Objects<DaemonSet>) -> Fuse {
-        let name = format!("{}{}", self.key.name, kind.suffix);
+        let name = kind.daemon_set_of(&self.key.name);
         let daemon_set = daemon_sets.get_in(&self.key.namespace, &name);
         let owned_by = |set: &DaemonSet, kind| {
             set.owners.iter().any(|owner| owner.kind == kind && owner.name == self.key.name)
@@ -106,42 +99,18 @@ impl Runtime {
             .unwrap_or(computed)
     }
 
-    pub(crate) fn health_condition(&self) -> Option<&Condition> {
-        Some(self.status.as_ref()?.condition(FUSES_HEALTHY)?.1)
+    /// Whether the DaemonSet was made for an earlier runtime of this name.
+    pub(crate) fn has_inherited(&self, set: &DaemonSet) -> bool {
+        if set.owners.is_empty() {
+            set.created < self.created
+        } else {
+            set.owners.iter().all(|owner| owner.uid != self.uid)
+        }
     }
 
-    pub(crate) fn is_marked_unhealthy(&self) -> bool {
-        self.health_condition().is_some_and(|condition| condition.status == "False")
-    }
-}
-
-impl Status {
-    pub(crate) fn condition(&self, name: &str) -> Option<(usize, &Condition)> {
-        let (index, condition) =
-            self.conditions.iter().find(|(_, condition)| condition.r#type == name)?;
-        Some((*index, condition))
-    }
-
-    pub(crate) fn field(&self, pointer: &str) -> Option<&Value> {
-        self.fields.iter().find(|(at, _)| *at == pointer).map(|(_, value)| value)
-    }
-
-    fn parse(status: &Value) -> Option<Self> {
-        status.as_object().filter(|fields| !fields.is_empty())?;
-        let list = status["conditions"].as_array();
-        let conditions = list.into_iter().flatten().enumerate().filter_map(|(index, condition)| {
-            let name = condition["type"]
-                .as_str()
-                .filter(|name| [FUSES_HEALTHY, FUSES_READY].contains(name))?;
-            let garbled = |_| Condition { r#type: name.to_owned(), ..Condition::default() };
-            Some((index, Condition::deserialize(condition).unwrap_or_else(garbled)))
-        });
-        let pointers = [Layout::Classic, Layout::Cache].into_iter().flat_map(Layout::fields);
-        Some(Self {
-            has_conditions: list.is_some(),
-            conditions: conditions.collect(),
-            fields: pointers.filter_map(|at| Some((at, status.pointer(at)?.clone()))).collect(),
-        })
+    pub(crate) fn health_condition(&self) -> Option<Condition> {
+        let mut conditions = self.status["conditions"].as_array()?.iter();
+        Condition::deserialize(conditions.find(|it| it["type"] == FUSES_HEALTHY)?).ok()
     }
 }
 
@@ -160,7 +129,8 @@ struct Metadata {
     name: String,
     uid: String,
     resource_version: String,
-    deletion_timestamp: Option<IgnoredAny>,
+    creation_timestamp: Timestamp,
+    deletion_timestamp: Option<Timestamp>,
     finalizers: Vec<String>,
     owner_references: Vec<Owner>,
     managed_fields: Vec<Manager>,
@@ -182,7 +152,8 @@ impl From<Wire> for Runtime {
             key: Key { namespace: metadata.namespace, name: metadata.name },
             uid: metadata.uid,
             resource_version: metadata.resource_version,
-            terminating: metadata.deletion_timestamp.is_some(),
+            created: metadata.creation_timestamp,
+            deleted: metadata.deletion_timestamp,
             dataset_uid: dataset.map(|owner| owner.uid),
             touched_by_fluid: metadata
                 .finalizers
@@ -197,7 +168,7 @@ impl From<Wire> for Runtime {
                 has_profile: spec["profileName"].as_str().is_some_and(|name| !name.is_empty()),
                 on_demand: fuse_says("cleanPolicy", "OnDemand".into()),
             },
-            status: Status::parse(&status),
+            status,
         }
     }
 }
