@@ -5,6 +5,7 @@ pub mod chart;
 #[cfg(target_os = "linux")]
 mod installation;
 mod launcher;
+pub mod plugin;
 mod upgrade_job;
 
 use std::{

@@ -161,6 +161,28 @@ pub(crate) async fn daemon_set(
     key: &str,
     owner: Option<&Object>,
 ) -> Result<Object> {
+    cluster.apply(&daemon_set_manifest(namespace, name, key, owner).await?).await
+}
+
+/// A reference dataset's copy of the physical runtime's DaemonSet, which selects no node.
+pub(crate) async fn dormant_daemon_set(
+    cluster: &Cluster,
+    namespace: &str,
+    key: &str,
+    dataset: &Object,
+) -> Result<Object> {
+    let name = format!("{}-fuse", dataset.name());
+    let mut manifest = daemon_set_manifest(namespace, &name, key, Some(dataset)).await?;
+    manifest["spec"]["template"]["spec"]["nodeSelector"]["fluid.io/fuse-balloon"] = json!("true");
+    cluster.apply(&manifest).await
+}
+
+async fn daemon_set_manifest(
+    namespace: &str,
+    name: &str,
+    key: &str,
+    owner: Option<&Object>,
+) -> Result<Value> {
     let labels = json!({"fuse": format!("{:x}", rand::random::<u64>())});
     let mut manifest = json!({
         "apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"namespace": namespace, "name": name},
@@ -175,7 +197,7 @@ pub(crate) async fn daemon_set(
     if let Some(owner) = owner {
         manifest["metadata"]["ownerReferences"] = owned_by(owner).await?;
     }
-    cluster.apply(&manifest).await
+    Ok(manifest)
 }
 
 pub(crate) async fn volume(cluster: &Cluster, name: &str, key: &str) -> Result<Object> {

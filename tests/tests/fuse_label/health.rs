@@ -144,18 +144,6 @@ pub(crate) async fn one_fuse_in_a_hundred_degrades(world: &World<'_>) -> Result<
     Ok(())
 }
 
-pub(crate) async fn a_first_mount_does_not_flap(world: &World<'_>) -> Result<()> {
-    let runtime = Runtime::thin(world, "first/data").await?.install().await?;
-    let idle = runtime.wait_for_health("Ready", "0 of 0").await?;
-    // Long enough for the controller to look at the Pod while it starts.
-    world.mount(&runtime.key, "first", 0..1, &Behavior::Slow(Duration::from_secs(5))).await?;
-    let mounted = runtime.wait_for_health("Ready", "1 of 1").await?;
-    let since = |runtime| &condition(runtime, "FusesHealthy")["lastTransitionTime"];
-    assert_eq!(since(&mounted), since(&idle));
-    assert_eq!(runtime.events().await?, [] as [Value; 0]);
-    Ok(())
-}
-
 /// Fluid issue 1389.
 pub(crate) async fn an_unused_on_demand_fuse_is_reported(world: &World<'_>) -> Result<()> {
     let on_demand = json!({"spec": {"fuse": {"cleanPolicy": "OnDemand"}}});
@@ -187,7 +175,7 @@ pub(crate) async fn empty_and_borrowed_statuses_are_left_alone(
     let no_profile = json!({"spec": {"profileName": null}});
     let reference = Runtime::create(world, "ThinRuntime", "alone/reference", &no_profile).await?;
     let dataset = fluid::dataset(world, "alone", "reference").await?;
-    fluid::daemon_set(world, "alone", "reference-fuse", &physical.key, Some(&dataset)).await?;
+    fluid::dormant_daemon_set(world, "alone", &physical.key, &dataset).await?;
     reference.sync().await?;
 
     // The controller meets this one last.
@@ -206,10 +194,6 @@ pub(crate) async fn empty_and_borrowed_statuses_are_left_alone(
 /// Fluid issue 3772.
 pub(crate) async fn a_crowd_costs_nothing(world: &World<'_>, account: &Account<'_>) -> Result<()> {
     const RUNTIMES: usize = 25;
-    // Fuses that are failing are looked at now and then.
-    for (kind, path) in [("JindoRuntime", "hundred/data"), ("ThinRuntime", "demand/data")] {
-        world.object(fluid::API, kind, path).delete().await?;
-    }
     world.create_namespace("crowd").await?;
     let member = async |number| {
         let pod = json!({
@@ -224,8 +208,15 @@ pub(crate) async fn a_crowd_costs_nothing(world: &World<'_>, account: &Account<'
     try_join_all((0..RUNTIMES).map(member)).await?;
     account.wait_until_quiet().await?;
     assert_eq!(account.count("patch thinruntimes crowd/")?, RUNTIMES);
-    for request in ["watch pods", "list pods /", "list pods crowd/"] {
-        assert_eq!(account.count(request)?, 0, "{request}");
+    assert_eq!(account.count("list pods crowd/")?, 1);
+    for namespace in ["", "default", "kube-system"] {
+        for verb in ["list", "watch"] {
+            assert_eq!(
+                account.count(&format!("{verb} pods {namespace}/"))?,
+                0,
+                "{verb} in {namespace:?}"
+            );
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use nodeward_fuse_label::{CleanupError, FuseHealth, clean_up_labels, fuses_of};
-use nodeward_testkit::{Behavior::Healthy, NodeSpec, eventually};
+use nodeward_testkit::{Behavior::Healthy, NodeSpec, eventually, proxy::Exchange, proxy::Proxy};
 use nodeward_tests::Launcher;
 use serde_json::json;
 
@@ -166,6 +166,56 @@ pub(crate) async fn the_library_lists_fuses_and_cleans_up(world: &World<'_>) -> 
     world.mount("fluid.io/f-library-old", "library-old", 0..3, &Healthy).await?;
     assert_eq!(clean_up_labels(&client, "library", "old", None).await?, 3);
     assert_eq!(world.carriers("fluid.io/f-library-old").await?, 0);
+    Ok(())
+}
+
+/// The runtime's finalizer was removed by hand, so Fluid did not delete its volume.
+pub(crate) async fn a_leftover_volume_is_named(
+    world: &World<'_>,
+    launcher: &Launcher,
+) -> Result<()> {
+    let runtime = seen(Runtime::thin(world, "held/data").await?).await?;
+    let volume = fluid::volume(world, "held-data", &runtime.key).await?;
+    world.mount(&runtime.key, "held", 0..2, &Healthy).await?;
+    runtime.tear_down().await?;
+    let event = world.object("v1", "Node", "held-0").wait_for_event("FuseLabelHeld").await?;
+    assert!(text(&event["message"]).contains("PersistentVolume held-data claims it"), "{event}");
+    let series = r#"nodeward_fuse_held_labels{label="fluid.io/f-held-data",claimant="PersistentVolume held-data"}"#;
+    launcher.wait_for_metric(series, Some(2)).await?;
+    volume.delete().await?;
+    world.wait_for_carriers(&runtime.key, 0).await?;
+    launcher.wait_for_metric(series, None).await
+}
+
+/// The label is set again at a moment when the controller can no longer notice.
+pub(crate) async fn a_removal_tests_the_nodes_revision(world: &World<'_>) -> Result<()> {
+    const KEY: &str = "fluid.io/f-default-again";
+    world.mount(KEY, "again", 0..1, &Healthy).await?;
+    let (node, proxy) = (world.object("v1", "Node", "again-0"), Proxy::start(world).await?);
+    let args = ["--controllers=fuse-label", "--leader-elect=false", "--fuse-orphan-grace=8s"];
+    let launcher = Launcher::spawn(proxy.kubeconfig(), &args)?;
+    launcher.wait_for_log("running").await?;
+    launcher.wait_for_metric("nodeward_fuse_orphan_labels", Some(1)).await?;
+    let is_watching = |it: &Exchange| it.path == "/api/v1/nodes" && it.answer.is_some();
+    eventually("it has listed and watches the Nodes", async || {
+        ensure!(proxy.exchanges().iter().filter(|it| is_watching(it)).count() == 2);
+        Ok(())
+    })
+    .await?;
+    proxy.stall_watches();
+    for value in [None, Some("true")] {
+        node.patch(&json!({"metadata": {"labels": {KEY: value}}})).await?;
+    }
+    eventually("it has tried to remove the label", async || {
+        let mut exchanges = proxy.exchanges().into_iter();
+        exchanges
+            .find(|it| it.path.ends_with("/again-0"))
+            .and_then(|it| it.answer)
+            .context("it has not")
+    })
+    .await?;
+    ensure!(world.carriers(KEY).await? == 1, "the new label was removed");
+    assert!(!launcher.log().contains("cannot patch"), "{}", launcher.log());
     Ok(())
 }
 

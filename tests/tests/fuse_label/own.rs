@@ -8,7 +8,8 @@ use nodeward_testkit::Behavior;
 use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
-use crate::fluid::{KINDS, Runtime, condition, text};
+use crate::fluid::{self, KINDS, Runtime, condition, text};
+use crate::site::next_second;
 use crate::world::World;
 
 async fn set_counts(runtime: &Runtime, ready: u32, desired: u32) -> Result<()> {
@@ -111,6 +112,29 @@ pub(crate) async fn signs_of_fluid_are_heeded(world: &World<'_>) -> Result<()> {
         set_counts(&runtime, 3, 3).await?;
         let beside = runtime.wait_for_health("Ready", "3 of 3").await?;
         assert_eq!(fluids_view(&beside), json!(["Ready", 0, 0]));
+    }
+    Ok(())
+}
+
+/// Fluid is down, and has left the DaemonSet of a deleted runtime: with its old owner, or with none.
+pub(crate) async fn a_leftover_daemon_set_gets_no_phase(world: &World<'_>) -> Result<()> {
+    for kind in ["ThinRuntime", "GooseFSRuntime"] {
+        let path = format!("leftover/{}", kind.to_lowercase());
+        let old = Runtime::create(world, kind, &path, &json!({})).await?;
+        run_two_fuses(&old).await?;
+        old.delete().await?;
+        next_second().await?;
+        let new = Runtime::create(world, kind, &path, &json!({})).await?;
+        let event = new.wait_for_event("FluidPresent").await?;
+        assert!(text(&event["message"]).contains("older than this runtime"), "{event}");
+        assert_eq!(new.get().await?["status"], Value::Null);
+
+        let owners = fluid::owned_by(&new).await?;
+        new.daemon_set().patch(&json!({"metadata": {"ownerReferences": owners}})).await?;
+        assert_eq!(
+            fluids_view(&new.wait_for_health("Ready", "2 of 2").await?),
+            json!(["Ready", 2, 2])
+        );
     }
     Ok(())
 }

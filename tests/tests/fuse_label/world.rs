@@ -5,9 +5,12 @@ use std::{env, ops::Deref, path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use nodeward_core::{Controller, Rule};
 use nodeward_fuse_label::FuseLabel;
-use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec, eventually};
+use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec, Pull, eventually};
 use nodeward_tests::Account;
 use serde_json::{Value, json};
+
+/// An image that never arrives, so that a simulated kubelet leaves its Pod's status to the test.
+pub(crate) const UNPULLED: &str = "unpulled:1";
 
 pub(crate) struct World<'a> {
     cluster: &'a ControlPlane,
@@ -16,7 +19,9 @@ pub(crate) struct World<'a> {
 
 impl<'a> World<'a> {
     pub(crate) fn without_crds(cluster: &'a ControlPlane) -> Self {
-        Self { cluster, fleet: Fleet::start(cluster) }
+        let fleet = Fleet::start(cluster);
+        fleet.set_pull(UNPULLED, Pull::Hangs);
+        Self { cluster, fleet }
     }
 
     /// With upstream's CRDs if they are at hand, else with generated ones.
@@ -92,7 +97,7 @@ impl<'a> World<'a> {
         const NODE: &str = "/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
                             /nodeSelectorTerms/0/matchFields/0/values/0";
         let pods = nodeward_core::Endpoint::new(&self.client(), nodeward_core::Kind::POD);
-        let unbound = nodeward_core::Query::default().fields("spec.nodeName=");
+        let unbound = nodeward_core::Query::default().labels("fuse").fields("spec.nodeName=");
         loop {
             for pod in pods.list::<Value>(&unbound).await? {
                 let binding = json!({
@@ -100,7 +105,8 @@ impl<'a> World<'a> {
                     "metadata": {"name": pod["metadata"]["name"], "namespace": pod["metadata"]["namespace"]},
                     "target": {"name": pod.pointer(NODE)},
                 });
-                self.apply(&binding).await?;
+                // The Pod may have been deleted since.
+                self.apply(&binding).await.ok();
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }

@@ -5,9 +5,8 @@ use std::fs;
 use anyhow::Result;
 use nodeward_testkit::documents;
 use nodeward_tests::chart;
+use nodeward_tests::plugin::Plugin;
 use serde_json::{Value, json};
-
-use crate::plugin::Plugin;
 
 async fn images(flags: &str, input: &[u8]) -> Result<Value> {
     let out = Plugin::without_cluster()

@@ -5,9 +5,8 @@ use anyhow::Result;
 use nodeward_testkit::fleet::Runner;
 use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec};
 use nodeward_tests::Launcher;
+use nodeward_tests::plugin::{Plugin, assert_lines};
 use serde_json::{Value, json};
-
-use crate::plugin::{Plugin, assert_lines};
 
 const UPGRADE: &str = "upgrade v1.34.1 --image a.example/kubelet";
 

@@ -2,7 +2,6 @@
 
 mod alone;
 mod defaults;
-mod plugin;
 mod prepull;
 mod upgrade;
 mod views;
@@ -10,8 +9,7 @@ mod views;
 use anyhow::Result;
 use nodeward_testkit::{ControlPlane, Fleet, Tool, fleet::Runner, output, upstream_dir};
 use nodeward_tests::Launcher;
-
-use plugin::Plugin;
+use nodeward_tests::plugin::{self, Plugin};
 
 const RUNNER_IMAGE: &str = "--runner-image=registry.example.com/nodeward:1";
 

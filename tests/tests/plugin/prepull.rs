@@ -5,9 +5,8 @@ use std::os::unix::fs::symlink;
 use anyhow::{Result, ensure};
 use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec, Tool, eventually, output};
 use nodeward_tests::binary;
+use nodeward_tests::plugin::{Plugin, Terminal, assert_lines};
 use serde_json::json;
-
-use crate::plugin::{Plugin, Terminal, assert_lines};
 
 const JOBS: &str = "operations.kubeedge.io/v1alpha2";
 

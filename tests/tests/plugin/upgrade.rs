@@ -3,9 +3,8 @@
 use anyhow::Result;
 use nodeward_testkit::fleet::{Release, Runner};
 use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec};
+use nodeward_tests::plugin::{Plugin, Terminal, assert_lines};
 use serde_json::{Value, json};
-
-use crate::plugin::{Plugin, Terminal, assert_lines};
 
 const IMAGE: &str = "--image registry.example.com/kubelet";
 const CAREFUL: &str = "--policy careful -l site --concurrency 2";

@@ -6,9 +6,8 @@ use anyhow::Result;
 use nodeward_core::Rule;
 use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec, documents, free_port};
 use nodeward_tests::Account;
+use nodeward_tests::plugin::{Plugin, Terminal, assert_lines};
 use serde_json::{Value, json};
-
-use crate::plugin::{Plugin, Terminal, assert_lines};
 
 const FUSE_LABEL: &str = "fluid.io/f-lab-data";
 const DOMAIN_LABEL: &str = "kuscia.secretflow/namespace";

@@ -41,7 +41,8 @@ pub(crate) enum Command {
     Retry(retry::Retry),
     /// Show nodes by version and readiness
     Fleet(fleet::Fleet),
-    /// Show each Fluid runtime's fuse health, nodes and addresses
+    /// Show Fluid's fuses and the Pods that mount them, or restart those whose mounts are dead
+    #[command(after_help = fuses::EXAMPLES)]
     Fuses(fuses::Fuses),
     /// Show each Kuscia Domain's nodes
     Domains(domains::Domains),

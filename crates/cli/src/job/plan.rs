@@ -1,7 +1,5 @@
 //! What a job would do, by the controller's own planner.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nodeward_core::{Excluded, Fence, Fleet, text};
@@ -15,7 +13,7 @@ use super::summary::describe_work;
 use super::{DryRun, Submission, UPGRADE};
 use crate::cluster::{Cluster, object_name};
 use crate::row;
-use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
+use crate::show::{Page, Tone, View, ViewFlag, ask, brief};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct FenceFlag {
@@ -126,20 +124,14 @@ impl Plan {
         if yes || submission.dry_run() != DryRun::None {
             return Ok(());
         }
-        ensure!(io::stdin().is_terminal(), "there is no terminal to ask on: pass --yes");
         let nodes = self.waves.iter().map(Vec::len).sum::<usize>();
         let waiting = self
             .left_out
             .iter()
             .filter(|group| group.state == "waiting")
             .map(|group| group.nodes.len());
-        Stream::Err.write(&format!(
-            "Upgrade {}? [y/N] ",
-            text::count(nodes + waiting.sum::<usize>(), "node")
-        ))?;
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "no job was made");
+        let nodes = text::count(nodes + waiting.sum::<usize>(), "node");
+        ensure!(ask(&format!("Upgrade {nodes}?"))?, "no job was made");
         Ok(())
     }
 }

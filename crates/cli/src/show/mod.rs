@@ -44,6 +44,15 @@ impl Stream {
     }
 }
 
+/// Asks a question on the terminal. Any answer but yes is no.
+pub(crate) fn ask(question: &str) -> anyhow::Result<bool> {
+    anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on: pass --yes");
+    Stream::Err.write(&format!("{question} [y/N] "))?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 /// Whether a terminal may act on it, or reorder the text around it.
 fn is_unsafe(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -11,7 +11,6 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use nodeward_testkit::eventually;
-use nodeward_tests::binary;
 use rustix::{
     fs::{Mode, OFlags},
     pty, termios,
@@ -23,23 +22,28 @@ use tokio::{
     time::timeout,
 };
 
+use crate::binary;
+
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub(crate) struct Plugin {
+/// The plugin, with one kubeconfig.
+pub struct Plugin {
     kubeconfig: PathBuf,
 }
 
 impl Plugin {
-    pub(crate) fn on(kubeconfig: &Path) -> Self {
+    /// On the cluster of this kubeconfig.
+    pub fn on(kubeconfig: &Path) -> Self {
         Self { kubeconfig: kubeconfig.to_owned() }
     }
 
-    pub(crate) fn without_cluster() -> Self {
+    /// With a kubeconfig that does not exist.
+    pub fn without_cluster() -> Self {
         Self::on(Path::new("/nonexistent"))
     }
 
     /// A command for `program` that can find no other cluster. Spaces separate the arguments.
-    pub(crate) fn command_for(&self, program: &Path, arguments: &str) -> Command {
+    pub fn command_for(&self, program: &Path, arguments: &str) -> Command {
         let mut command = Command::new(program);
         command.args(arguments.split(' ')).env_clear().kill_on_drop(true);
         command
@@ -49,15 +53,18 @@ impl Plugin {
         command
     }
 
-    pub(crate) fn command(&self, arguments: &str) -> Result<Command> {
+    /// A command for the plugin.
+    pub fn command(&self, arguments: &str) -> Result<Command> {
         Ok(self.command_for(&binary("kubectl-nodeward")?, arguments))
     }
 
-    pub(crate) async fn run(&self, arguments: &str) -> Result<Ended> {
+    /// Runs it to its end.
+    pub async fn run(&self, arguments: &str) -> Result<Ended> {
         self.feed(arguments, b"").await
     }
 
-    pub(crate) async fn feed(&self, arguments: &str, input: &[u8]) -> Result<Ended> {
+    /// Runs it with this standard input.
+    pub async fn feed(&self, arguments: &str, input: &[u8]) -> Result<Ended> {
         let mut command = self.command(arguments)?;
         let mut child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
@@ -72,12 +79,13 @@ impl Plugin {
         })
     }
 
-    pub(crate) async fn json(&self, arguments: &str) -> Result<Value> {
+    /// Runs it with `-o json`, which must succeed.
+    pub async fn json(&self, arguments: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.run(&format!("{arguments} -o json")).await?.succeeded())?)
     }
 
     /// Repeats a command until it prints `text`.
-    pub(crate) async fn wait_until_it_says(&self, arguments: &str, text: &str) -> Result<String> {
+    pub async fn wait_until_it_says(&self, arguments: &str, text: &str) -> Result<String> {
         eventually(&format!("`{arguments}` says {text:?}"), async || {
             let out = self.run(arguments).await?.succeeded();
             ensure!(out.contains(text), "{out}");
@@ -87,32 +95,34 @@ impl Plugin {
     }
 }
 
+/// A run that has ended.
 #[derive(Debug)]
 #[must_use]
-pub(crate) struct Ended {
+pub struct Ended {
     code: Option<i32>,
     out: String,
-    pub(crate) err: String,
+    /// Its standard error.
+    pub err: String,
 }
 
 impl Ended {
     /// Its standard output.
     #[track_caller]
-    pub(crate) fn succeeded(self) -> String {
+    pub fn succeeded(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.out, self.err);
         self.out
     }
 
     /// It gave the exit status of a job that completed without all its nodes, and its standard output.
     #[track_caller]
-    pub(crate) fn left_behind(self, nodes: &str) -> String {
+    pub fn left_behind(self, nodes: &str) -> String {
         assert!(self.code == Some(3) && self.err.contains(nodes), "{self:#?}");
         self.out
     }
 
     /// Its standard output. Its standard error has `cause`.
     #[track_caller]
-    pub(crate) fn failed(self, cause: &str) -> String {
+    pub fn failed(self, cause: &str) -> String {
         assert!(matches!(self.code, Some(1 | 2)) && self.err.contains(cause), "{self:#?}");
         self.out
     }
@@ -120,7 +130,7 @@ impl Ended {
 
 /// Each of `starts` begins a line of `text`, in this order, however the columns are spaced.
 #[track_caller]
-pub(crate) fn assert_lines(text: &str, starts: &[&str]) {
+pub fn assert_lines(text: &str, starts: &[&str]) {
     let mut lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
     for start in starts {
         assert!(
@@ -131,7 +141,7 @@ pub(crate) fn assert_lines(text: &str, starts: &[&str]) {
 }
 
 /// The plugin, running on a terminal of 80 columns.
-pub(crate) struct Terminal {
+pub struct Terminal {
     child: Child,
     keyboard: File,
     screen: Arc<Mutex<Vec<u8>>>,
@@ -139,7 +149,8 @@ pub(crate) struct Terminal {
 }
 
 impl Terminal {
-    pub(crate) fn start(mut command: Command) -> Result<Self> {
+    /// Starts a command on a new terminal.
+    pub fn start(mut command: Command) -> Result<Self> {
         let ours = pty::openpt(pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY)?;
         pty::grantpt(&ours)?;
         pty::unlockpt(&ours)?;
@@ -169,7 +180,8 @@ impl Terminal {
         String::from_utf8_lossy(&self.screen.lock().expect("no holder panics")).into_owned()
     }
 
-    pub(crate) async fn wait_for(&self, text: &str) -> Result<()> {
+    /// Waits until the terminal has shown this text.
+    pub async fn wait_for(&self, text: &str) -> Result<()> {
         eventually(&format!("the terminal shows {text:?}"), async || {
             ensure!(self.shown().contains(text), "{}", self.shown());
             Ok(())
@@ -177,11 +189,13 @@ impl Terminal {
         .await
     }
 
-    pub(crate) fn type_in(&mut self, text: &str) -> Result<()> {
+    /// Types on its keyboard.
+    pub fn type_in(&mut self, text: &str) -> Result<()> {
         Ok(self.keyboard.write_all(text.as_bytes())?)
     }
 
-    pub(crate) fn interrupt(&self) -> Result<()> {
+    /// Sends SIGINT.
+    pub fn interrupt(&self) -> Result<()> {
         let id = self.child.id().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?));
         Ok(rustix::process::kill_process(
             id.context("it has exited")?,
@@ -190,7 +204,7 @@ impl Terminal {
     }
 
     /// All that it showed is both its standard output and its standard error.
-    pub(crate) async fn end(mut self) -> Result<Ended> {
+    pub async fn end(mut self) -> Result<Ended> {
         let status = timeout(PATIENCE, self.child.wait()).await.with_context(|| self.shown())??;
         eventually("all is read", async || {
             self.reader.is_finished().then_some(()).context("it is not")
