@@ -43,6 +43,10 @@ controllers:
   domainStatus:
     # Keep the status of Kuscia's Domains.
     enabled: true
+    # Name of a Secret in the release's namespace with a kubeconfig for the cluster that has the Domains, such as Kuscia's own k3s. Empty means this cluster.
+    kubeconfigSecret: ""
+    # The key of the kubeconfig in that Secret.
+    kubeconfigKey: "kubeconfig"
 
 taskPods:
   # Most task Pods at one time, over all jobs.
@@ -99,7 +103,7 @@ podAnnotations: {}
 monitoring:
   # Create a Service and a ServiceMonitor, for the Prometheus Operator.
   serviceMonitor: false
-  # Create a PrometheusRule with alerts for a stalled job, a rollback, an unhealthy fuse and no leader.
+  # Create a PrometheusRule with the alerts of the enabled controllers.
   alerts: false
   # Labels for both, by which your Prometheus selects them.
   labels: {}

@@ -72,14 +72,8 @@ fuse-label:
 - apiGroups:
   - ""
   resources:
-  - pods
-  scope: Cluster
-  verbs:
-  - list
-- apiGroups:
-  - ""
-  resources:
   - persistentvolumes
+  - pods
   scope: Cluster
   verbs:
   - list

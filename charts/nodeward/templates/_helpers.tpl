@@ -26,6 +26,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- required "enable at least one of the controllers" (join "," $names) }}
 {{- end }}
 
+{{/* The Secret with the kubeconfig of domain-status, if it works on another cluster. */}}
+{{- define "nodeward.domainSecret" -}}
+{{- with .Values.controllers.domainStatus }}{{ if .enabled }}{{ .kubeconfigSecret | default "" }}{{ end }}{{ end }}
+{{- end }}
+
 {{/* The launcher's flags, as a JSON object. */}}
 {{- define "nodeward.flags" -}}
 {{- $fence := .Values.eligibleNodes }}

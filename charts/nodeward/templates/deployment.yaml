@@ -29,8 +29,23 @@ spec:
       {{- end }}
     spec:
       {{- include "nodeward.pod" . | nindent 6 }}
+      {{- $domainSecret := include "nodeward.domainSecret" . }}
+      {{- if $domainSecret }}
+      volumes:
+        - name: domain-kubeconfig
+          secret:
+            secretName: {{ quote $domainSecret }}
+            items:
+              - key: {{ .Values.controllers.domainStatus.kubeconfigKey | default "kubeconfig" | quote }}
+                path: kubeconfig
+      {{- end }}
       containers:
         - name: nodeward
+          {{- if $domainSecret }}
+          args: [--domain-kubeconfig=/etc/nodeward/domains/kubeconfig]
+          volumeMounts:
+            - {name: domain-kubeconfig, mountPath: /etc/nodeward/domains, readOnly: true}
+          {{- end }}
           {{- include "nodeward.container" . | nindent 10 }}
           ports:
             - name: admin

@@ -34,5 +34,17 @@ metadata:
   name: nodeward
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml $labels | nindent 4 }}
-spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- $controllers := .Values.controllers }}
+{{- $isWanted := dict
+  "nodeward" true
+  "nodeward-jobs" (or $controllers.prepull.enabled $controllers.upgrade.enabled)
+  "nodeward-upgrade" $controllers.upgrade.enabled
+  "nodeward-fuse-label" $controllers.fuseLabel.enabled
+  "nodeward-domain-status" $controllers.domainStatus.enabled }}
+{{- $groups := list }}
+{{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+  {{- if get $isWanted .name }}{{ $groups = append $groups . }}{{ end }}
+{{- end }}
+spec:
+  groups: {{- toYaml $groups | nindent 4 }}
 {{- end }}

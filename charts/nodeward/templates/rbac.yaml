@@ -1,6 +1,7 @@
 {{- /* Sorts the rules of the enabled controllers by where they apply; "" is the whole cluster. */}}
 {{- $declared := .Files.Get "files/rules.yaml" | fromYaml }}
 {{- $parts := append (include "nodeward.controllers" . | splitList ",") "base" }}
+{{- if include "nodeward.domainSecret" . }}{{ $parts = without $parts "domain-status" }}{{ end }}
 {{- if .Values.leaderElection }}{{ $parts = append $parts "election" }}{{ end }}
 {{- with .Values.controllers.fuseLabel }}
   {{- if and .enabled (eq .status "own") }}{{ $parts = append $parts "fuse-label-own" }}{{ end }}

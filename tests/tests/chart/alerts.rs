@@ -23,6 +23,31 @@ pub(crate) async fn metrics() -> Result<Vec<String>> {
 }
 
 #[tokio::test]
+async fn only_the_alerts_of_enabled_controllers_are_rendered() -> Result<()> {
+    if !chart::has_helm().await? {
+        return Ok(());
+    }
+    let cases = [
+        ("prepull", "NoLeader JobStalled"),
+        ("upgrade", "NoLeader JobStalled UpgradeRolledBack"),
+        ("fuseLabel", "NoLeader FuseUnhealthy DeadMounts"),
+        ("domainStatus", "NoLeader DomainUnusable DomainsUnwatched"),
+    ];
+    for (only, expected) in cases {
+        let controllers =
+            Value::from_iter(cases.map(|(name, _)| (name, json!({"enabled": name == only}))));
+        let objects =
+            render(&json!({"monitoring": {"alerts": true}, "controllers": controllers})).await?;
+        let groups = find(&objects, "PrometheusRule")?["spec"]["groups"].as_array().unwrap();
+        let rules = groups.iter().flat_map(|group| group["rules"].as_array().unwrap());
+        let names: Vec<_> =
+            rules.filter_map(|rule| rule["alert"].as_str()?.strip_prefix("Nodeward")).collect();
+        assert_eq!(names.join(" "), expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn each_alert_fires_when_it_should_and_only_then() -> Result<()> {
     let (Some(promtool), true) = (Tool::Promtool.or_skip().await?, chart::has_helm().await?) else {
         return Ok(());

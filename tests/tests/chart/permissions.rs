@@ -81,7 +81,15 @@ async fn rights_follow_the_enabled_controllers_and_the_listed_namespaces() -> Re
         "cannot patch nodes/status",
         "cannot create leases.coordination.k8s.io in nodeward",
     ];
-    check(&cluster, &watchers, &claims).await
+    check(&cluster, &watchers, &claims).await?;
+
+    let elsewhere = json!({"controllers": {"domainStatus": {"kubeconfigSecret": "kuscia"}}});
+    let claims = [
+        "cannot list domains.kuscia.secretflow",
+        "cannot get secrets in nodeward",
+        "may watch pods",
+    ];
+    check(&cluster, &elsewhere, &claims).await
 }
 
 #[tokio::test]
