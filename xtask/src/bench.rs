@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. `docs/performance.md` has the method.
 
 mod audit;
+mod consumers;
 mod domains;
 mod floor;
 mod fuse;
@@ -46,6 +47,8 @@ enum Work {
     Prepull,
     Upgrade,
     FuseLabel,
+    /// Many runtimes, with their fuses and consumers
+    FuseHealth,
     DomainStatus,
     /// Memory and CPU with nothing to do
     Rest,
@@ -102,7 +105,7 @@ async fn measure(options: &Options, site: &mut Site, table: &mut Table) -> Resul
     if wants(Work::FuseLabel) {
         fuse::measure(site, runs, table).await?;
     }
-    if [Work::Prepull, Work::DomainStatus, Work::Rest].map(wants) == [false; 3] {
+    if [Work::Prepull, Work::DomainStatus, Work::Rest, Work::FuseHealth].map(wants) == [false; 4] {
         return Ok(());
     }
     domains::populate(site, nodes).await?;
@@ -116,6 +119,11 @@ async fn measure(options: &Options, site: &mut Site, table: &mut Table) -> Resul
         let large = jobs::Kind::Prepull.measure(site, &script, runs).await?;
         large.report_time(table, 1.5);
         large.report_growth(&small, table);
+    }
+    // Last, since its Pods stay.
+    if wants(Work::FuseHealth) {
+        site.stop_kubelets();
+        consumers::measure(site, Duration::from_secs(options.settled), table).await?;
     }
     Ok(())
 }

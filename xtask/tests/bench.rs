@@ -23,6 +23,9 @@ fn a_small_benchmark_measures_every_work() {
         "| Removing a fuse label from 6 nodes |",
         "| Node change to Domain status, 3 Domains, 30 nodes, p99 |",
         "| Writes besides the Lease in 3 s, 30 settled nodes | 0 |",
+        "| Peak memory with 2 runtimes, 30 fuses and 120 consumers |",
+        "| Writes besides the Lease in 3 s after that | 0 |",
+        "| Requests that cover 300 Pods in other namespaces | 0 |",
         "| Time of a pre-pull, from 3 to 30 nodes |",
     ] {
         assert!(table.contains(row), "{row} is missing from\n{table}");

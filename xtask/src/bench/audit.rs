@@ -35,6 +35,7 @@ struct User {
 #[serde(default)]
 pub(super) struct Target {
     pub(super) resource: String,
+    pub(super) namespace: String,
     pub(super) subresource: String,
 }
 

@@ -45,6 +45,11 @@ impl Site {
         })
     }
 
+    /// The Nodes stay, and the caller reports on their Pods from now on.
+    pub(super) fn stop_kubelets(&mut self) {
+        self.fleet = Fleet::start(&self.cluster);
+    }
+
     pub(super) async fn grow_to(&mut self, size: usize) -> Result<()> {
         self.grow_with(size, |_, node| node).await
     }
