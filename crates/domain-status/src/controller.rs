@@ -30,6 +30,8 @@ const HEARTBEAT_BATCH: Duration = Duration::from_secs(60);
 const DOMAINS_AT_ONCE: u16 = 16;
 /// kube gives up on a watch that outlives this, so it bounds a silent stall.
 const WATCH_SECONDS: u32 = 30;
+/// kube tells only of failures, and tries a failed watch again within this time.
+const WATCH_RECOVERY: Duration = Duration::from_secs(60);
 const RETRIES: Backoff = Backoff::up_to(Duration::from_secs(30));
 
 /// Without the guard, one Domain that does not decode would fail the list of all.
@@ -41,6 +43,8 @@ struct State {
     membership: Membership,
     is_standing_by: watch::Receiver<bool>,
     memories: Mutex<HashMap<String, Arc<Mutex<Memory>>>>,
+    /// When the watch of Domains last failed.
+    watch_failed: Mutex<Option<Instant>>,
 }
 
 /// What lasts from one reconcile of a Domain to the next.
@@ -73,8 +77,9 @@ pub(crate) async fn run(context: Context) -> Result<(), BoxError> {
         namespaces.subscribe().into_stream().flat_map(stream::iter).map(|change| change.key.name);
     let domains = Api::<Guarded>::all(context.client().clone());
     let is_standing_by = standby.is_on();
-    let memories = Mutex::default();
-    let state = Arc::new(State { context, namespaces, membership, is_standing_by, memories });
+    let (memories, watch_failed) = Default::default();
+    let state =
+        Arc::new(State { context, namespaces, membership, is_standing_by, memories, watch_failed });
 
     let controller = Controller::new(domains, watcher::Config::default().timeout(WATCH_SECONDS))
         .with_config(controller::Config::default().concurrency(DOMAINS_AT_ONCE))
@@ -86,6 +91,7 @@ pub(crate) async fn run(context: Context) -> Result<(), BoxError> {
     let reconciles = outcomes.for_each(async |outcome| {
         if let Err(controller::Error::QueueError(error)) = outcome {
             tracing::warn!(controller = NAME, "cannot watch Domains: {error}; retrying");
+            *lock(&state.watch_failed) = Some(Instant::now());
         }
     });
     tokio::select! {
@@ -171,21 +177,23 @@ fn error_policy(domain: Arc<Guarded>, error: &Error, state: Arc<State>) -> Actio
 }
 
 /// A `Controller` reconciles only what exists. This forgets the Domains that are deleted, and warns
-/// of the Nodes whose Domain is missing.
+/// of the Nodes whose Domain is missing. It also shows whether the watches work.
 async fn follow_absent_domains(
     state: &State,
     domains: &Store<Guarded>,
     nodes: &Cache<Node>,
 ) -> Result<(), BoxError> {
+    let help = "1 while Kuscia's Domains and their Nodes can be watched";
+    let mut connected = state.context.metrics().gauges("nodeward_domain_connected", help);
+    connected.set(&[], false);
     domains.wait_until_ready().await?;
     let exists = |name: &str| domains.get(&ObjectRef::new(name)).is_some();
     let mut strays = Strays::new(&state.context);
-    let help = "1 while the Nodes of Kuscia's Domains can be watched";
-    let mut connected = state.context.metrics().gauges("nodeward_domain_connected", help);
     loop {
         lock(&state.memories).retain(|name, _| exists(name));
         strays.update(&state.membership.outside(exists));
-        connected.set(&[], nodes.in_sight_since().is_some());
+        let is_failing = lock(&state.watch_failed).is_some_and(|at| at.elapsed() < WATCH_RECOVERY);
+        connected.set(&[], !is_failing && nodes.in_sight_since().is_some());
         sleep(Duration::from_secs(1)).await;
     }
 }

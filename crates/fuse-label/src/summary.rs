@@ -198,7 +198,7 @@ fn describe(
     let with_pods = |link: Link| (link.clone(), index.get(&link).cloned().collect());
     let pods: Vec<_> = surroundings.links().into_iter().map(with_pods).collect();
     // One look cannot wait for a Pod to be created.
-    let history = History { short_since: Some(Timestamp::UNIX_EPOCH), ..History::of(runtime) };
+    let history = &History { short_since: Some(Timestamp::UNIX_EPOCH), ..History::of(runtime) };
     let inputs = Inputs { surroundings, pods: &pods, fleet, labelled, history };
     let verdict = Verdict::reach(&inputs, Timestamp::now());
     let nodes = labelled.iter().filter_map(|name| fleet.get(name));

@@ -58,14 +58,31 @@ pub(crate) async fn story(cluster: &Installation) -> Result<()> {
     first.wait_until_gone().await?;
     wait_for_reads(cluster, &consumer(cluster).await?, SAMPLE).await?;
     runtime.wait_until("it has recovered", |it| health(it)["status"] == "True").await?;
-    runtime.wait_for_event("FuseRecovered").await.map(drop)
+    runtime.wait_for_event("FuseRecovered").await?;
+    a_reboot_leaves_no_dead_mount(cluster, &plugin).await
+}
+
+/// The consumer's Pod is then older than the fuse's process, and its mount is not.
+async fn a_reboot_leaves_no_dead_mount(cluster: &Installation, plugin: &Plugin) -> Result<()> {
+    let (node, pod) = (&cluster.nodes()[0], consumer(cluster).await?);
+    node.run(&["sync"]).await?;
+    node.kill();
+    node.boot().await?;
+    let runs_again = |pod: &Value| {
+        let container = &pod["status"]["containerStatuses"][0];
+        container["restartCount"] == 1 && container["ready"] == true
+    };
+    pod.wait_until("it runs again", runs_again).await?;
+    wait_for_reads(cluster, &pod, SAMPLE).await?;
+    let line = format!("default/{}  Deployment/train  node-1  Working", pod.name());
+    plugin.wait_until_it_says("fuses data", &line).await.map(drop)
 }
 
 /// Debian's bindfs, with the libraries that it needs.
 async fn image() -> Result<Image> {
     let libraries = output(Command::new("ldd").arg(BINDFS)).await.context("bindfs is needed")?;
     let files = libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([BINDFS]);
-    let mut image = busybox()?.file("/source/sample", format!("{SAMPLE}\n"), 0o644);
+    let mut image = busybox()?.file("/source/files/sample", format!("{SAMPLE}\n"), 0o644);
     for path in files {
         image = image.file(path, fs::read(path)?, 0o755);
     }

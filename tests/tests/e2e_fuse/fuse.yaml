@@ -1,5 +1,6 @@
 # A runtime as Fluid lays it out, with bindfs as the daemon. A local volume stands in for Fluid's CSI
-# plugin: the kubelet binds the daemon's mount into each Pod, as the plugin does.
+# plugin: the kubelet binds the daemon's mount into each Pod, as the plugin does. Its path
+# exists only while the daemon runs. Fluid, too, has attributes cached for two hours.
 apiVersion: data.fluid.io/v1alpha1
 kind: CacheRuntime
 metadata: {name: data}
@@ -23,9 +24,9 @@ spec:
               /bin/busybox mknod /dev/fuse c 10 229
               /bin/busybox umount -l /runtime-mnt/data
               /bin/busybox mkdir -p /runtime-mnt/data
-              exec /usr/bin/bindfs -f /source /runtime-mnt/data
+              exec /usr/bin/bindfs -f -o attr_timeout=7200 /source /runtime-mnt/data
           readinessProbe:
-            exec: {command: [/bin/busybox, cat, /runtime-mnt/data/sample]}
+            exec: {command: [/bin/busybox, cat, /runtime-mnt/data/files/sample]}
             periodSeconds: 1
           securityContext: {privileged: true}
           volumeMounts: [{name: mounts, mountPath: /runtime-mnt, mountPropagation: Bidirectional}]
@@ -38,7 +39,7 @@ spec:
   accessModes: [ReadOnlyMany]
   capacity: {storage: 1Gi}
   claimRef: {namespace: default, name: data}
-  local: {path: /runtime-mnt/data}
+  local: {path: /runtime-mnt/data/files}
   nodeAffinity:
     required:
       nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/os, operator: Exists}]}]

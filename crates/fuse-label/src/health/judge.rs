@@ -1,7 +1,7 @@
 //! Judges each node of a runtime: its fuse, and its consumers' mounts. No client and no clock.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -14,6 +14,8 @@ use crate::objects::{ConsumerPod, DaemonPod, Link, Pod, Runtime, Target, Usage, 
 /// Each first mount on a node starts a fuse. While nothing shows a fault, it has this long to be
 /// created, and as long again to get ready.
 const STARTUP_GRACE: SignedDuration = SignedDuration::from_secs(30);
+/// The first fuse on a node also pulls its image.
+const PULL_GRACE: SignedDuration = SignedDuration::from_secs(90);
 const LONGEST_CAUSE: usize = 100;
 
 pub(crate) struct Inputs<'a> {
@@ -23,13 +25,14 @@ pub(crate) struct Inputs<'a> {
     pub(crate) fleet: &'a Fleet,
     /// More nodes to describe, which may have no Pod.
     pub(crate) labelled: &'a [String],
-    pub(crate) history: History,
+    pub(crate) history: &'a History,
 }
 
 /// What the present does not show.
-#[derive(Clone, Copy)]
 pub(crate) struct History {
     pub(crate) was_failing: bool,
+    /// The nodes that the last announcement named, if that is known.
+    pub(crate) troubled_nodes: BTreeSet<String>,
     pub(crate) was_installed: bool,
     /// Since when the DaemonSet has wanted Pods that do not exist, if it did at the last look.
     pub(crate) short_since: Option<Timestamp>,
@@ -43,6 +46,7 @@ impl History {
         Self {
             was_failing: condition.as_ref().is_some_and(|it| it.status != "True"),
             was_installed: condition.is_some_and(|it| it.reason != never_installed),
+            troubled_nodes: BTreeSet::new(),
             short_since: None,
         }
     }
@@ -104,7 +108,9 @@ impl<'a> Inputs<'a> {
         let is_needed = users.iter().any(|user| needs_a_fuse(*user));
         let node = self.fleet.get(name);
         let (state, fault, cause) = match node {
-            Some(node) if node.is_ready() && (serving.is_some() || !node.departing) => {
+            Some(node)
+                if node.is_ready() && (!node.departing || (is_needed && serving.is_some())) =>
+            {
                 self.judge_fuse(node, residents, clock)
             }
             Some(node) if !node.departing => {
@@ -139,16 +145,19 @@ impl<'a> Inputs<'a> {
         let is_wanted = key::on(node).any(|key| *key == self.surroundings.label_key);
         match residents.daemon.map(|pod| (pod, pod.gone_by)) {
             Some((pod, None)) if pod.ready => (FuseState::Ready, None, String::new()),
-            Some((DaemonPod { fault: Some(fault), rejection: None, .. }, None)) => {
-                failing(FuseHealth::Degraded, fault)
-            }
-            Some((pod, None)) => {
-                if pod.rejection.is_none() && !clock.has_reached(pod.created + STARTUP_GRACE) {
-                    return (FuseState::Starting, None, pod.activity.clone());
+            Some((pod, None)) => match (&pod.rejection, &pod.fault) {
+                _ if is_coming_back(pod, node, clock) => {
+                    (FuseState::Starting, None, pod.activity.clone())
                 }
-                let (fault, cause) = blame(node, pod.rejection.as_ref().unwrap_or(&pod.activity));
-                failing(fault, &cause)
-            }
+                (None, Some(fault)) => failing(FuseHealth::Degraded, fault),
+                (None, None) if !clock.has_reached(pod.created + startup_grace(pod)) => {
+                    (FuseState::Starting, None, pod.activity.clone())
+                }
+                (rejection, _) => {
+                    let (fault, cause) = blame(node, rejection.as_ref().unwrap_or(&pod.activity));
+                    failing(fault, &cause)
+                }
+            },
             Some((_, Some(gone_by))) if is_wanted && clock.has_reached(gone_by + STARTUP_GRACE) => {
                 failing(FuseHealth::Degraded, "stuck terminating")
             }
@@ -243,8 +252,18 @@ pub(super) fn consumers(users: &[User], mount: impl Fn(User) -> Mount) -> Vec<Co
     judged.into_iter().map(describe).collect()
 }
 
+/// A node that has rebooted or reconnected is Ready before its Pods are.
+fn is_coming_back(pod: &DaemonPod, node: &Node, clock: &Clock) -> bool {
+    let returned = node.ready.as_ref().and_then(|ready| ready.last_transition_time);
+    returned.is_some_and(|time| pod.created < time && !clock.has_reached(time + STARTUP_GRACE))
+}
+
+fn startup_grace(pod: &DaemonPod) -> SignedDuration {
+    if pod.is_being_created() { PULL_GRACE } else { STARTUP_GRACE }
+}
+
 fn needs_a_fuse((pod, volume): User) -> bool {
-    !pod.is_terminating && volume.usage != Usage::Finished
+    !pod.is_terminating && volume.usage != Usage::Unused
 }
 
 /// A fuse that cannot start on a node under pressure is the node's fault.
@@ -259,11 +278,11 @@ fn blame(node: &Node, symptom: &str) -> (FuseHealth, String) {
 
 fn judge_mount(volume: &VolumeUse, fuse: Option<&DaemonPod>, has_fault: bool) -> Mount {
     let mounted_at = match volume.usage {
-        Usage::Finished => return Mount::Working,
+        Usage::Unused => return Mount::Working,
         Usage::Disconnected => return Mount::Dead,
         Usage::NotMounted if has_fault => return Mount::Blocked,
         Usage::NotMounted => return Mount::Waiting,
-        Usage::MountedAt(time) => time,
+        Usage::MountedBy(time) => time,
     };
     let Some(fuse) = fuse else {
         return Mount::Dead;

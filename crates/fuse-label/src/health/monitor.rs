@@ -80,8 +80,8 @@ impl Monitor {
             mode,
             report: Report::new(context, id, runtime),
             watches: HashMap::new(),
-            history,
             level: if history.was_failing { Level::Failing } else { Level::Well },
+            history,
             change: None,
         }
     }
@@ -101,14 +101,13 @@ impl Monitor {
             return Ok(None);
         }
         self.history.was_installed |= surroundings.daemon_set().is_some();
-        let history = self.history;
-        let judge = |now| {
+        let judge = |history: &History, now| {
             let inputs =
                 Inputs { surroundings, pods: &pods, fleet: &nodes.read(), labelled: &[], history };
             Verdict::reach(&inputs, now)
         };
         let now = Timestamp::now();
-        let verdict = judge(now);
+        let verdict = judge(&self.history, now);
         self.history.short_since = verdict.short_since;
 
         let level = Level::of(&verdict);
@@ -120,7 +119,7 @@ impl Monitor {
                 return Ok(Some(rest));
             }
             // If only the passing of time makes it a failure, a stalled watch would look the same.
-            let is_silence = || !judge(Timestamp::UNIX_EPOCH).health.is_failing();
+            let is_silence = || !judge(&self.history, Timestamp::UNIX_EPOCH).health.is_failing();
             if level == Level::Failing && !change.is_listed_afresh && is_silence() {
                 for watch in self.watches.values() {
                     watches.refresh(watch, change.since).await?;
@@ -129,8 +128,10 @@ impl Monitor {
                 return Ok(Some(Duration::ZERO));
             }
         }
+        self.change = None;
         if let Some(level) = level {
-            (self.level, self.change) = (level, None);
+            self.level = level;
+            self.history.troubled_nodes = verdict.troubled_nodes();
             self.history.was_failing = level == Level::Failing;
         }
 

@@ -1,5 +1,6 @@
 //! Verdicts and statuses, from objects as the API server gives them. Times are seconds since noon.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -66,7 +67,12 @@ struct Case {
 
 impl Case {
     fn new(pods: impl IntoIterator<Item = Value>, counts: [usize; 2]) -> Self {
-        let history = History { was_failing: false, was_installed: true, short_since: None };
+        let history = History {
+            was_failing: false,
+            troubled_nodes: BTreeSet::new(),
+            was_installed: true,
+            short_since: None,
+        };
         Self { pods: pods.into_iter().collect(), counts, node: json!({}), history }
     }
 
@@ -101,7 +107,7 @@ impl Case {
         };
         let fleet: &Fleet = &self.pods.iter().map(node).collect();
         let inputs =
-            Inputs { surroundings, pods: &pods, fleet, labelled: &[], history: self.history };
+            Inputs { surroundings, pods: &pods, fleet, labelled: &[], history: &self.history };
         Verdict::reach(&inputs, at(second))
     }
 
@@ -123,9 +129,11 @@ fn none_of_none_is_ready() {
 #[test]
 fn a_new_fuse_is_starting_until_its_grace_ends_or_it_shows_a_fault() {
     let case = Case::new([fuse(&waiting("ContainerCreating", ""))], [0, 1]);
-    case.check(29, "Starting: 0 of 1 fuse pods are ready; 1 starting");
-    assert_eq!(case.verdict(29).wake_at, Some(at(30)));
-    case.check(30, "Down: 0 of 1 fuse pods are ready; failing: fuse on n (ContainerCreating)");
+    case.check(89, "Starting: 0 of 1 fuse pods are ready; 1 starting");
+    assert_eq!(case.verdict(89).wake_at, Some(at(90)));
+    let unready = Case::new([fuse(&with(running(1), &json!({"ready": false})))], [0, 1]);
+    assert_eq!([29, 30].map(|second| unready.verdict(second).health.is_failing()), [false, true]);
+    case.check(90, "Down: 0 of 1 fuse pods are ready; failing: fuse on n (ContainerCreating)");
     Case::new([fuse(&waiting("ErrImagePull", ""))], [0, 1])
         .check(1, "Down: 0 of 1 fuse pods are ready; failing: fuse on n (ErrImagePull)");
 }
@@ -197,6 +205,48 @@ fn a_consumer_that_has_crashed_on_its_dead_mount_still_has_it() {
     }
 }
 
+/// With cached attributes, a container does start on a dead mount.
+#[test]
+fn a_container_that_restarts_gets_no_new_mount() {
+    let sandbox = json!({"type": "PodReadyToStartContainers", "status": "True", "lastTransitionTime": at(10)});
+    let restarted = with(consumer(&running(30)), &json!({"status": {"conditions": [sandbox]}}));
+    Case::new([fuse(&running(20)), restarted], [1, 1]).check(60, DEAD);
+}
+
+#[test]
+fn a_volume_that_no_container_mounts_needs_no_fuse() {
+    let unused = with(consumer(&running(10)), &json!({"spec": {"containers": [{"name": "main"}]}}));
+    Case::new([unused], [0, 0]).check(60, "Ready: 0 of 0 fuse pods are ready");
+}
+
+#[test]
+fn a_fuse_has_half_a_minute_after_its_node_is_back() {
+    let ended = json!({"state": {"terminated": {"reason": "Unknown", "exitCode": 255}}});
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": at(1000)});
+    let case = Case {
+        node: json!({"status": {"conditions": [ready]}}),
+        ..Case::new([fuse(&ended)], [0, 1])
+    };
+    assert_eq!([1029, 1030].map(|second| case.verdict(second).health.is_failing()), [false, true]);
+}
+
+#[test]
+fn an_idle_fuse_need_not_start_on_a_node_that_is_being_removed() {
+    let node = json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler"}]}});
+    let case = Case { node, ..Case::new([fuse(&json!({}))], [0, 1]) };
+    case.check(600, "Ready: 0 of 1 fuse pods are ready");
+}
+
+#[test]
+fn a_first_mount_holds_back_only_the_recovery_of_its_own_node() {
+    let mut case = Case::new([fuse(&waiting("ContainerCreating", ""))], [0, 1]);
+    case.history.was_failing = true;
+    for (node, expected) in [("n", "Starting"), ("another", "Ready")] {
+        case.history.troubled_nodes = [node.to_owned()].into();
+        assert_eq!(case.verdict(1).health.to_string(), expected);
+    }
+}
+
 #[test]
 fn only_the_containers_that_are_at_work_on_the_volume_count() {
     let done =
@@ -223,17 +273,12 @@ fn an_injected_container_of_the_fuse_may_restart() {
 
 #[test]
 fn an_error_counts_for_the_volume_that_it_names_and_until_the_container_runs() {
-    let two_claims = json!({"spec": {"volumes": [
-        {"name": "v", "persistentVolumeClaim": {"claimName": "data"}},
-        {"name": "w", "persistentVolumeClaim": {"claimName": "other"}},
-    ]}});
     for (volume, expected) in [("ml-data", DEAD), ("ml-other", READY)] {
         let error = waiting(
             "CreateContainerError",
             &format!("kubernetes.io~csi/{volume}/mount: {ENOTCONN}"),
         );
-        Case::new([fuse(&running(0)), with(consumer(&error), &two_claims)], [1, 1])
-            .check(60, expected);
+        Case::new([fuse(&running(0)), consumer(&error)], [1, 1]).check(60, expected);
     }
     let last = json!({"lastState": {"terminated": {"exitCode": 1, "message": ENOTCONN}}});
     for (state, expected) in [(waiting("CrashLoopBackOff", ""), DEAD), (running(10), READY)] {

@@ -1,12 +1,13 @@
 //! Sums a runtime's nodes up in one state and one message. No client and no clock.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::text;
 
 use super::judge::{Clock, consumers};
-use super::{Consumer, FuseHealth, FuseNode, FuseState, Inputs, Mount};
+use super::{Consumer, FuseHealth, FuseNode, FuseState, History, Inputs, Mount};
 use crate::objects::Fuse;
 
 /// The DaemonSet controller creates a Pod at once, unless a quota or a webhook refuses it.
@@ -84,7 +85,7 @@ impl Verdict {
             key_mismatch: surroundings.mismatched_keys(),
         };
         verdict.health = match surroundings.fuse {
-            Fuse::Own(_) => verdict.worst(),
+            Fuse::Own(_) => verdict.worst(inputs.history),
             Fuse::Disabled | Fuse::Borrowed => FuseHealth::Disabled,
             Fuse::Missing if verdict.suffering().next().is_some() => FuseHealth::DaemonSetMissing,
             Fuse::Missing if runtime.deleted.is_some() => FuseHealth::Terminating,
@@ -97,26 +98,35 @@ impl Verdict {
         Self { wake_at: clock.wake_at.get(), ..verdict }
     }
 
-    fn worst(&self) -> FuseHealth {
-        let awaits_a_fuse = |node: &FuseNode| match node.fuse.as_ref().map(|fuse| fuse.state) {
-            Some(FuseState::Ready) => false,
-            Some(FuseState::Starting) => true,
-            _ => node.consumers.iter().any(|pod| pod.mount == Mount::Waiting),
-        };
+    fn worst(&self, history: &History) -> FuseHealth {
         let of_all = [
             (self.key_mismatch.is_some(), FuseHealth::KeyMismatch),
             (self.not_created > 0, FuseHealth::Degraded),
             (self.with_mount(Mount::Dead).next().is_some(), FuseHealth::DeadMounts),
-            (
-                self.short_since.is_some() || self.nodes.iter().any(awaits_a_fuse),
-                FuseHealth::Starting,
-            ),
+            (self.is_starting(history), FuseHealth::Starting),
         ];
         let of_all = of_all.into_iter().filter_map(|(holds, health)| holds.then_some(health));
         match self.nodes.iter().filter_map(|node| node.fault).chain(of_all).min() {
             Some(FuseHealth::Degraded) if self.ready == 0 => FuseHealth::Down,
             worst => worst.unwrap_or(FuseHealth::Ready),
         }
+    }
+
+    /// On a busy cluster some fuse is always starting, so that holds back no news of other nodes.
+    fn is_starting(&self, history: &History) -> bool {
+        let awaits_a_fuse = |node: &&FuseNode| match node.fuse.as_ref().map(|fuse| fuse.state) {
+            Some(FuseState::Ready) => false,
+            Some(FuseState::Starting) => true,
+            _ => node.consumers.iter().any(|pod| pod.mount == Mount::Waiting),
+        };
+        let (waiting, settled): (Vec<_>, Vec<_>) = self.nodes.iter().partition(awaits_a_fuse);
+        let has_news = !history.troubled_nodes.is_empty() || settled.into_iter().any(is_troubled);
+        let matters = |node: &FuseNode| !has_news || history.troubled_nodes.contains(&node.name);
+        self.short_since.is_some() || waiting.into_iter().any(matters)
+    }
+
+    pub(super) fn troubled_nodes(&self) -> BTreeSet<String> {
+        self.nodes.iter().filter(|node| is_troubled(node)).map(|node| node.name.clone()).collect()
     }
 
     pub(super) fn with_mount(&self, mount: Mount) -> impl Iterator<Item = &Consumer> {
@@ -190,4 +200,9 @@ impl Verdict {
         ];
         parts.into_iter().flatten().collect()
     }
+}
+
+fn is_troubled(node: &FuseNode) -> bool {
+    node.fault.is_some()
+        || node.consumers.iter().any(|pod| matches!(pod.mount, Mount::Dead | Mount::MaybeDead))
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use nodeward_core::Key;
 
 use super::pod::{Container, Wire};
@@ -38,11 +39,11 @@ pub(crate) struct VolumeUse {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Usage {
     NotMounted,
-    /// The mount worked at this time, by the node's clock.
-    MountedAt(Timestamp),
+    /// It was mounted no later than this, by the node's clock.
+    MountedBy(Timestamp),
     Disconnected,
-    /// The containers that mount it have done their work.
-    Finished,
+    /// No container mounts it, or those that do have done their work.
+    Unused,
 }
 
 impl ConsumerPod {
@@ -57,7 +58,7 @@ impl ConsumerPod {
         }
         let volume_use = |&(volume, claim): &(&String, &String)| {
             let claim = Key { namespace: metadata.namespace.clone(), name: claim.clone() };
-            VolumeUse::of(pod, volume, claim, claims.len() > 1)
+            VolumeUse::of(pod, volume, claim)
         };
         let scheduled =
             pod.condition("PodScheduled").and_then(|it| it.last_transition_time.as_ref());
@@ -78,37 +79,32 @@ impl ConsumerPod {
 }
 
 impl VolumeUse {
-    fn of(pod: &Wire, volume: &str, claim: Key, has_other_claims: bool) -> Self {
-        let containers = || pod.spec.init_containers.iter().chain(&pod.spec.containers);
-        let mounts_it = |it: &&Container| it.volume_mounts.iter().any(|mount| mount.name == volume);
-        let users: Vec<_> = containers().filter(mounts_it).map(|it| &it.name).collect();
-        let statuses: Vec<_> =
-            pod.statuses().filter(|it| users.is_empty() || users.contains(&&it.name)).collect();
-        let at_work: Vec<_> = statuses.iter().copied().filter(|it| !has_succeeded(it)).collect();
-
+    fn of(pod: &Wire, volume: &str, claim: Key) -> Self {
+        let status_of = |container: &Container| pod.statuses().find(|it| it.name == container.name);
+        let containers = pod.spec.init_containers.iter().chain(&pod.spec.containers);
+        let (mut mounts, mut statuses) = (Vec::new(), Vec::new());
+        for container in containers.filter(|it| !status_of(it).is_some_and(has_succeeded)) {
+            for mount in container.volume_mounts.iter().filter(|mount| mount.name == volume) {
+                mounts.push(mount);
+                statuses.extend(status_of(container));
+            }
+        }
         // An error that names another volume of the Pod is not this one's.
         let own_path = format!("{CSI_FOLDER}{}/", key::joined_name(&claim));
         let is_disconnected = |message: &String| {
             message.to_lowercase().contains(DISCONNECTED)
-                && !(has_other_claims
-                    && message.contains(CSI_FOLDER)
-                    && !message.contains(&own_path))
+                && (message.contains(&own_path) || !message.contains(CSI_FOLDER))
         };
-        let usage = if at_work.is_empty() && !statuses.is_empty() {
-            Usage::Finished
-        } else if at_work.iter().flat_map(|it| present_errors(it)).any(is_disconnected) {
+        let usage = if mounts.is_empty() {
+            Usage::Unused
+        } else if statuses.iter().flat_map(|it| present_errors(it)).any(is_disconnected) {
             Usage::Disconnected
         } else {
-            mounted_at(pod, &at_work).map_or(Usage::NotMounted, Usage::MountedAt)
+            mounted_by(pod, &statuses).map_or(Usage::NotMounted, Usage::MountedBy)
         };
-
-        let is_at_work =
-            |it: &&Container| !statuses.iter().any(|its| its.name == it.name && has_succeeded(its));
-        let mounts = containers().filter(is_at_work).flat_map(|it| &it.volume_mounts);
-        let mut modes =
-            mounts.filter(|it| it.name == volume).map(|it| it.mount_propagation.as_str());
-        let sees_remounts = !users.is_empty()
-            && modes.all(|mode| matches!(mode, "HostToContainer" | "Bidirectional"));
+        let sees_remounts = mounts
+            .iter()
+            .all(|it| matches!(it.mount_propagation.as_str(), "HostToContainer" | "Bidirectional"));
         Self { claim: claim.name, usage, sees_remounts }
     }
 }
@@ -130,23 +126,29 @@ fn present_errors(container: &ContainerStatus) -> impl Iterator<Item = &String> 
     })
 }
 
-/// No container starts on a dead mount, and a kubelet mounts volumes before it makes the sandbox.
-/// The Pod's own start time is no use: an ordinary first mount starts the fuse after that.
-fn mounted_at(pod: &Wire, containers: &[&ContainerStatus]) -> Option<Timestamp> {
+/// A kubelet mounts a Pod's volumes once, before it makes the sandbox, and again after a reboot. A
+/// container that restarts gets the same mount. The Pod's own start time is no use: an ordinary
+/// first mount starts the fuse after that.
+fn mounted_by(pod: &Wire, containers: &[&ContainerStatus]) -> Option<Timestamp> {
     let all_states = || containers.iter().flat_map(|container| states(container));
     let running = all_states().filter_map(|state| state.running.as_ref()?.started_at.as_ref());
-    if let Some(oldest) = running.map(|time| time.0).min() {
-        return Some(oldest);
-    }
-    // After a reboot the sandbox is new, and so are the mounts.
-    let sandbox = pod.condition("PodReadyToStartContainers");
-    if sandbox.is_some_and(|sandbox| sandbox.status != "True") {
-        return None;
-    }
-    let ended = all_states().filter_map(|state| state.terminated.as_ref()?.started_at.as_ref());
-    let times = ended.chain(sandbox.and_then(|sandbox| sandbox.last_transition_time.as_ref()));
+    let times: Vec<_> = match pod.condition("PodReadyToStartContainers") {
+        Some(sandbox) if sandbox.status == "True" => {
+            running.chain(&sandbox.last_transition_time).collect()
+        }
+        Some(_) => running.collect(),
+        // Kubelets before 1.29 say nothing of the sandbox, so each container's last start must do.
+        None => {
+            containers.iter().filter_map(|container| states(container).find_map(start)).collect()
+        }
+    };
     // A container that could not start has the time 0.
-    times.map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH).max()
+    times.into_iter().map(|time| time.0).filter(|time| *time > Timestamp::UNIX_EPOCH).min()
+}
+
+fn start(state: &ContainerState) -> Option<&Time> {
+    let running = state.running.as_ref().and_then(|it| it.started_at.as_ref());
+    running.or(state.terminated.as_ref().and_then(|it| it.started_at.as_ref()))
 }
 
 /// A `ReplicaSet` is named after its Deployment and the hash in its Pods' label.

@@ -58,6 +58,10 @@ impl fmt::Display for Termination {
 }
 
 impl DaemonPod {
+    pub(crate) fn is_being_created(&self) -> bool {
+        ROUTINE_WAITS.contains(&self.activity.as_str())
+    }
+
     pub(super) fn of(pod: &Wire) -> Option<Self> {
         let Wire { metadata, spec, status } = pod;
         let target = match pod.controller() {
