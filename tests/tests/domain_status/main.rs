@@ -115,8 +115,9 @@ async fn a_program_can_embed_it_alone_and_wait_for_the_generated_crd() -> Result
     assert!(kuscia::text(&event["message"]).ends_with(field), "{event}");
 
     let domain = Domain::create(&cluster, "alice", "").await?;
+    domain.patch(&json!({"spec": {"cert": "Y2VydA=="}})).await?;
     add_node(&cluster, "alice-1", "alice", Some("True")).await?;
-    domain.wait_for_nodes("alice-1=Ready").await?;
+    assert_eq!(domain.wait_for_nodes("alice-1=Ready").await?["spec"]["cert"], "Y2VydA==");
     domain.unused_token().await?;
     assert_eq!(unreadable.get().await?["status"], status);
     Ok(())

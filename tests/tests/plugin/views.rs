@@ -100,6 +100,11 @@ pub(crate) async fn domains_are_shown_without_tokens(
     let table = plugin.run("domains -o wide").await?.succeeded();
     assert_lines(&table, &["alice a ", "alice b ", "bob <partner>"]);
     assert!(table.contains("v1.30.7-kubeedge-v1.20.0  Unknown (NodeStatusUnknown)"), "{table}");
+    let node = cluster.object("v1", "Node", "a");
+    node.patch(&json!({"spec": {"unschedulable": true}})).await?;
+    let table = plugin.run("domains").await?.succeeded();
+    assert!(table.contains("Unschedulable (cordoned)"), "{table}");
+    node.patch(&json!({"spec": {"unschedulable": false}})).await?;
     for format in ["wide", "json", "yaml"] {
         let text = plugin.run(&format!("domains alice -o {format}")).await?.succeeded();
         assert!(
