@@ -162,7 +162,7 @@ async fn crowd(site: &Site, pods: usize) -> Result<()> {
     .await
 }
 
-/// With its status and managed fields it has about 4 kB, as a small Pod in use does.
+/// The variables give it some of the bulk of a Pod in use.
 fn pod(namespace: &str, name: &str) -> Value {
     let variables: Value = (0..10)
         .map(|n| json!({"name": format!("SETTING_{n}"), "value": "x".repeat(100)}))
