@@ -43,14 +43,18 @@ impl Binary {
 /// Supplies what the user has not set up: Debian's linker, and a compiler that has the target.
 async fn prepare_for_arm64(cargo: &mut Command) -> Result<()> {
     const LINKER: &str = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER";
+    const FLAGS: &str = "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS";
+    const FEATURES: &str = "atomic_try_update,cfg_select,ptr_as_ref_unchecked";
     cargo.env(LINKER, env::var_os(LINKER).unwrap_or_else(|| "aarch64-linux-gnu-gcc".into()));
     let mut rustc = Command::new("rustc");
     let library = workspace::read(rustc.args(["--print=target-libdir", "--target", ARM64]))?;
     if !Path::new(library.trim()).exists() {
         let advice = || format!("run `rustup target add {ARM64}`");
         let rustc = Tool::Arm64Rustc.path().await.with_context(advice)?;
-        // It is one release older than our `rust-version`.
+        // It is one release older than our `rust-version`. kube-runtime's locks use library
+        // features that became stable only in ours.
         cargo.env("RUSTC", rustc).arg("--ignore-rust-version");
+        cargo.env("RUSTC_BOOTSTRAP", "1").env(FLAGS, format!("-Zcrate-attr=feature({FEATURES})"));
     }
     Ok(())
 }
