@@ -171,7 +171,10 @@ fn error_policy(domain: Arc<Guarded>, error: &Error, state: Arc<State>) -> Actio
             state.context.metrics().retrying(NAME, domain.name_any(), error);
             memory.report.write_failed(error);
         }
-        Error::Token(_) => tracing::error!(controller = NAME, "{error}"),
+        Error::Token(_) => {
+            state.context.metrics().failed(NAME);
+            tracing::error!(controller = NAME, "{error}");
+        }
     }
     Action::requeue(memory.retries.next_delay())
 }
