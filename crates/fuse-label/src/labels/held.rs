@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nodeward_core::{Cache, Context, Gauges, Node, Subject};
+use nodeward_core::{Cache, Context, Gauges, Node};
 use tokio::time::Instant;
 
-use super::{Ledger, key};
-use crate::NAME;
+use super::Ledger;
+use super::warning::warn;
 
 /// A deleted runtime's DaemonSet takes a moment to follow it.
 const GRACE: Duration = Duration::from_secs(10);
@@ -52,12 +52,7 @@ impl HeldLabels {
             "no runtime has the label {label}, but it stays on the nodes because {claimant} claims \
              it: delete that if it is left over"
         );
-        tracing::warn!(controller = NAME, label, "{note}");
-        let fleet = self.nodes.read();
-        if let Some(first) = fleet.values().find(|node| key::on(node).any(|key| key == label)) {
-            let subject = Subject::new(self.nodes.endpoint(), first.key(), &first.uid);
-            self.context.events().warning(&subject.topic(label), "FuseLabelHeld", &note);
-        }
+        warn(&self.context, &self.nodes, label, "FuseLabelHeld", &note);
         let help = "Nodes that keep a fuse label with no runtime, because something else claims it";
         self.context.metrics().gauges("nodeward_fuse_held_labels", help)
     }

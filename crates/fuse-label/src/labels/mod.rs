@@ -8,6 +8,7 @@ mod removal;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod warning;
 
 pub(crate) use claims::{Claimant, Claims};
 pub(crate) use ledger::Ledger;

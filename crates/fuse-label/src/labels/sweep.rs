@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use nodeward_core::{ApiError, Cache, Context, Counters, Node, Subject, text};
+use nodeward_core::{ApiError, Cache, Context, Counters, Node, text};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::claims::Claims;
 use super::held::HeldLabels;
+use super::warning::warn;
 use super::{Ledger, key, removal};
 use crate::{CleanupMode, NAME};
 
@@ -130,17 +131,13 @@ impl Sweeper {
 
     fn report(&self, label: &str, nodes: &[Arc<Node>]) {
         self.ledger().reported(label);
-        let carriers: Vec<_> =
-            nodes.iter().filter(|node| key::on(node).any(|key| key == label)).collect();
-        let Some(first) = carriers.first() else {
-            return;
-        };
-        let names = text::some_of(carriers.iter().map(|node| &node.name), 5);
-        let note = format!(
-            "nothing claims the label {label} on {names}; it stays because --fuse-cleanup is report"
-        );
-        tracing::warn!(controller = NAME, label, "{note}");
-        let subject = Subject::new(self.nodes.endpoint(), first.key(), &first.uid);
-        self.context.events().warning(&subject.topic(label), "OrphanFuseLabel", &note);
+        let carriers = nodes.iter().filter(|node| key::on(node).any(|key| key == label));
+        let names = text::some_of(carriers.map(|node| &node.name), 5);
+        if !names.is_empty() {
+            let note = format!(
+                "nothing claims the label {label} on {names}; it stays because --fuse-cleanup is report"
+            );
+            warn(&self.context, &self.nodes, label, "OrphanFuseLabel", &note);
+        }
     }
 }
