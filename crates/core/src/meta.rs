@@ -48,6 +48,11 @@ impl Meta {
     pub fn key(&self) -> Key {
         Key { namespace: self.namespace.clone(), name: self.name.clone() }
     }
+
+    /// The owner that manages the object.
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
 }
 
 /// An entry of `metadata.ownerReferences`.

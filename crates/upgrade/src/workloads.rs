@@ -1,7 +1,7 @@
 //! The Pods on a node, and the reasons that they give not to upgrade it.
 
 use jiff::{SignedDuration, Timestamp};
-use nodeward_core::{Meta, Node, Owner, Query, Selector, text};
+use nodeward_core::{Meta, Node, Query, Selector, text};
 use nodeward_rollout::{Drain, TASK_LABEL};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -84,17 +84,13 @@ impl Workload {
     /// upgrade. Without `own_namespace`, ours are known by their labels alone.
     pub(crate) fn must_leave(&self, own_namespace: Option<&str>) -> bool {
         let pod = &self.metadata;
-        let is_fixed = self
+        let is_fixed = pod
             .controller()
             .is_some_and(|owner| matches!(owner.kind.as_str(), "DaemonSet" | "Node"));
         let is_ours = own_namespace.is_none_or(|own| pod.namespace == own)
             && (pod.labels.contains_key(TASK_LABEL)
                 || pod.labels.get("app.kubernetes.io/name").is_some_and(|name| name == "nodeward"));
         !is_fixed && !is_ours
-    }
-
-    pub(crate) fn controller(&self) -> Option<&Owner> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller)
     }
 }
 
@@ -119,9 +115,12 @@ pub(crate) fn objection(
             )
         });
     };
-    let bare = named(|pod| pod.controller().is_none()).filter(|_| !drain.force).map(|names| {
-        format!("no controller would make {names} again (drain.force in the policy allows that)")
-    });
+    let bare =
+        named(|pod| pod.metadata.controller().is_none()).filter(|_| !drain.force).map(|names| {
+            format!(
+                "no controller would make {names} again (drain.force in the policy allows that)"
+            )
+        });
     let with_data = named(|pod| pod.spec.volumes.iter().any(|volume| volume.empty_dir.is_some()));
     let with_data = with_data.filter(|_| !drain.delete_empty_dir_data).map(|names| {
         format!("{names} would lose the data in an emptyDir (drain.deleteEmptyDirData in the policy allows that)")

@@ -153,7 +153,7 @@ fn start(state: &ContainerState) -> Option<&Time> {
 
 /// A `ReplicaSet` is named after its Deployment and the hash in its Pods' label.
 fn workload(pod: &Wire) -> Option<String> {
-    let owner = pod.controller()?;
+    let owner = pod.metadata.controller()?;
     let hash = pod.metadata.labels.get("pod-template-hash").filter(|_| owner.kind == "ReplicaSet");
     Some(match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
         Some(deployment) => format!("Deployment/{deployment}"),
@@ -162,7 +162,7 @@ fn workload(pod: &Wire) -> Option<String> {
 }
 
 fn drain_objection(pod: &Wire) -> Option<&'static str> {
-    match pod.controller().map(|owner| owner.kind.as_str()) {
+    match pod.metadata.controller().map(|owner| owner.kind.as_str()) {
         None => Some("no controller would make it again"),
         Some("DaemonSet") => Some("it belongs to a DaemonSet"),
         Some("Node") => Some("it is a static Pod"),

@@ -64,7 +64,7 @@ impl DaemonPod {
 
     pub(super) fn of(pod: &Wire) -> Option<Self> {
         let Wire { metadata, spec, status } = pod;
-        let target = match pod.controller() {
+        let target = match pod.metadata.controller() {
             Some(owner) if owner.kind == "DaemonSet" => Target::DaemonSet(owner.name.clone()),
             None if spec.volumes.iter().all(|it| it.persistent_volume_claim.is_none()) => {
                 Target::Label(spec.node_selector.keys().find(|it| key::is_fuse_key(it))?.clone())

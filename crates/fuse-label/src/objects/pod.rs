@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, PodCondition, PodStatus};
-use nodeward_core::{Meta, Owner, Query};
+use nodeward_core::{Meta, Query};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -136,10 +136,6 @@ pub(super) struct VolumeMount {
 }
 
 impl Wire {
-    pub(super) fn controller(&self) -> Option<&Owner> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller)
-    }
-
     pub(super) fn condition(&self, name: &str) -> Option<&PodCondition> {
         self.status.conditions.iter().flatten().find(|condition| condition.type_ == name)
     }

@@ -40,7 +40,7 @@ pub(super) struct Evicted {
 }
 
 fn origins(pod: &Workload) -> impl Iterator<Item = String> {
-    let controller = pod.controller().map(|owner| owner.uid.clone());
+    let controller = pod.metadata.controller().map(|owner| owner.uid.clone());
     controller.into_iter().chain([pod.metadata.key().to_string()])
 }
 
