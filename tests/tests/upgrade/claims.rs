@@ -215,3 +215,42 @@ async fn a_late_claim_waits_for_room_in_its_budget() -> Result<()> {
     assert_eq!(world.installs_of(&job), ["site-00"]);
     Ok(())
 }
+
+/// A Pod does not prove that its node still had a slot. A tighter policy stands in for a lost one.
+#[tokio::test]
+async fn a_check_from_before_a_restart_needs_room_in_its_budget() -> Result<()> {
+    let mut world = World::start(&[]).await?;
+    let names = ["site-00", "site-01"];
+    let spec = |name| NodeSpec::new(name).edge().label("group", "site").behavior(Behavior::Silent);
+    world.fleet.add(names.map(spec)).await?;
+    let policy =
+        |most: u8| json!({"soak": "0s", "topology": [{"label": "group", "maxUnavailable": most}]});
+    world.define("RolloutPolicy", "sites", policy(2)).await?;
+    world.runner.set_frozen(true);
+    // With a digest to learn first, both nodes would queue again anyway.
+    let digest = json!({"value": format!("sha256:{}", "a".repeat(64))});
+    let more = json!({"concurrency": 2, "imageDigestGatter": digest});
+    let job = world.plain_job("resumed", &names, &[("policy", "sites")], more).await?;
+    for name in names {
+        job.says(name, "checking the payload").await?;
+    }
+
+    world.launcher.kill();
+    world.define("RolloutPolicy", "sites", policy(1)).await?;
+    world.restart().await?;
+    eventually("the new process has looked at the job", async || {
+        let passes = world.launcher.metric(r#"nodeward_reconciles_total{controller="upgrade"}"#);
+        passes.await?.filter(|passes| *passes > 0).context("no pass yet")
+    })
+    .await?;
+    for name in names {
+        world.fleet.node(name)?.set(Behavior::Healthy).await?;
+    }
+    let installed = eventually("a node has the new agent", async || {
+        world.installs_of(&job).pop().context("none has")
+    })
+    .await?;
+    world.claimed(&installed, "settle").await?;
+    assert_eq!(world.installs_of(&job), [installed]);
+    job.tells("topology budget of group=site").await.map(drop)
+}

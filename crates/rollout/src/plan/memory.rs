@@ -52,7 +52,8 @@ pub(crate) struct Memory {
     pub(super) started: Vec<String>,
     /// The nodes with a slot, and since when their timeout has run, if it does, less [`Sight::lost_for`](super::Sight) then.
     pub(super) slots: HashMap<String, Option<Timestamp>>,
-    /// Those of them that we found at work and never admitted: a deposed leader's write can land late.
+    /// Those of them that we found at work and never admitted. A Pod can outlast its slot, and a
+    /// deposed leader's write can land late.
     pub(super) unadmitted: HashSet<String>,
     /// The nodes whose steps are under way.
     pub(super) busy: HashSet<String>,

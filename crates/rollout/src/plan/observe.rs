@@ -59,8 +59,10 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         let candidate = Candidate { node, impact, short_room: short_room(disk) };
         let is_at_work = matches!(progress, Progress::Working(_) | Progress::Untimed(_));
-        if is_at_work && self.memory.has_surveyed && !self.memory.has_slot(&name) {
-            self.memory.unadmitted.insert(name.clone());
+        if is_at_work && !self.memory.has_slot(&name) {
+            // Only a hold proves that the leader before us had room for the node.
+            let is_inherited = !self.memory.has_surveyed && self.inputs.task.is_held(node);
+            self.memory.unadmitted.extend((!is_inherited).then(|| name.clone()));
         }
         let (progress, steps) = match progress {
             Progress::Untimed(_) if impact == Impact::Beginning => {
