@@ -3,7 +3,7 @@ use std::sync::Arc;
 use kube::Client;
 use tokio::sync::OnceCell;
 
-use crate::{ApiError, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query};
+use crate::{ApiError, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query, Term};
 
 /// What all controllers of a process are told.
 #[derive(Clone, Debug)]
@@ -32,6 +32,7 @@ pub struct Context {
     events: Events,
     nodes: Arc<OnceCell<Cache<Node>>>,
     served: Arc<[Endpoint]>,
+    term: Option<Term>,
 }
 
 impl Context {
@@ -45,7 +46,14 @@ impl Context {
             events,
             nodes: Arc::default(),
             served: Arc::new([]),
+            term: None,
         }
+    }
+
+    /// Holds back every write of its controllers once `term` is over. Events are still sent.
+    #[must_use]
+    pub fn during(self, term: Term) -> Self {
+        Self { client: term.guard(self.client), term: Some(term), ..self }
     }
 
     /// The client.
@@ -82,6 +90,15 @@ impl Context {
     /// One of the running controller's [`Apis`](crate::Apis), if it is installed.
     pub fn served(&self, kind: Kind) -> Option<Endpoint> {
         self.served.iter().find(|endpoint| endpoint.kind() == kind).cloned()
+    }
+
+    /// The same settings, metrics and term, on another cluster.
+    pub(crate) fn with_client(&self, client: Client) -> Self {
+        let context = Self::new(client, self.settings().clone(), self.metrics.clone());
+        match &self.term {
+            Some(term) => context.during(term.clone()),
+            None => context,
+        }
     }
 
     pub(crate) fn serving(&self, served: &[Endpoint]) -> Self {

@@ -7,9 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{ApiError, Endpoint, Kind, Rule, Scope};
+use crate::{ApiError, Endpoint, Kind, Rule, Scope, Term};
 
 const NAME: &str = "nodeward";
 const LEASE_SECONDS: u8 = 15;
@@ -26,8 +27,8 @@ pub struct Election {
     annotations: BTreeMap<String, String>,
     /// The Lease as last seen, and when it was first seen so.
     seen: Option<(Lease, Instant)>,
-    /// When our last successful renewal was sent.
-    renewed: Instant,
+    /// When this process must stop acting as the leader.
+    term_end: watch::Sender<Instant>,
 }
 
 impl Election {
@@ -38,7 +39,7 @@ impl Election {
             identity,
             annotations: BTreeMap::new(),
             seen: None,
-            renewed: Instant::now(),
+            term_end: watch::Sender::new(Instant::now()),
         }
     }
 
@@ -71,11 +72,21 @@ impl Election {
         }
     }
 
+    /// The time in which this process leads, for [`Context::during`](crate::Context::during).
+    pub fn term(&self) -> Term {
+        Term::until(self.term_end.subscribe())
+    }
+
     /// Renews the Lease, and returns when this process must stop acting as the leader.
     pub async fn hold(&mut self) {
+        self.keep_renewing().await;
+        self.term_end.send_replace(Instant::now());
+    }
+
+    async fn keep_renewing(&mut self) {
         let mut pause = RENEW_INTERVAL;
         loop {
-            let deadline = self.renewed + RENEW_DEADLINE;
+            let deadline = *self.term_end.borrow();
             let renewal = async {
                 sleep(pause).await;
                 timeout(ATTEMPT_DEADLINE, self.claim()).await
@@ -125,7 +136,7 @@ impl Election {
             }
         };
         self.seen = Some((written, sent));
-        self.renewed = sent;
+        self.term_end.send_replace(sent + RENEW_DEADLINE);
         Ok(true)
     }
 

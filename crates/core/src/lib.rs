@@ -54,6 +54,7 @@ mod select;
 mod selector;
 mod supervise;
 pub mod task;
+mod term;
 pub mod text;
 
 pub use api::{ApiError, Endpoint, FIELD_MANAGER, Kind, Query};
@@ -75,3 +76,4 @@ pub use registry::{Registry, RegistryError};
 pub use select::{Excluded, Fence, Selection, Targets};
 pub use selector::{InvalidSelector, Selector};
 pub use supervise::{ControllerState, Health};
+pub use term::Term;

@@ -99,10 +99,7 @@ impl Registry {
         let mut running = JoinSet::new();
         for controller in &self.controllers {
             let context = match self.clients.get(controller.name()) {
-                Some(client) => {
-                    let (settings, metrics) = (context.settings(), context.metrics());
-                    Context::new(client.clone(), settings.clone(), metrics.clone())
-                }
+                Some(client) => context.with_client(client.clone()),
                 None => context.clone(),
             };
             running.spawn(supervise(controller.clone(), context, self.health()));

@@ -39,16 +39,11 @@ impl Leader {
             gauge.set(&[], leading);
             self.leading.store(leading, Ordering::Relaxed);
         };
-        let term = || {
-            registry.run(Context::new(
-                self.client.clone(),
-                self.settings.clone(),
-                self.metrics.clone(),
-            ))
-        };
+        let context =
+            || Context::new(self.client.clone(), self.settings.clone(), self.metrics.clone());
         let Some(election) = &mut self.election else {
             lead(true);
-            return term().await;
+            return registry.run(context()).await;
         };
         loop {
             lead(false);
@@ -56,10 +51,11 @@ impl Leader {
             election.win().await;
             tracing::info!("leading");
             lead(true);
+            let context = context().during(election.term());
             tokio::select! {
                 biased;
                 () = election.hold() => tracing::warn!("lost the Lease; the controllers have stopped"),
-                () = term() => return,
+                () = registry.run(context) => return,
             }
         }
     }

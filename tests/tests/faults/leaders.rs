@@ -64,7 +64,8 @@ impl Pair {
     async fn stays_deposed(&self) -> Result<()> {
         leads(&self.leader, false).await?;
         let is_lease = |request: &Exchange| request.path.contains("/leases/");
-        self.leader.proxy.next_requests(1, is_lease).await;
+        // A write that was on its way may reach the proxy after the first read, but not a second later.
+        self.leader.proxy.next_requests(2, is_lease).await;
         let before = writes(&self.leader);
         self.leader.proxy.next_requests(2, is_lease).await;
         ensure!(writes(&self.leader) == before, "the old leader works on");

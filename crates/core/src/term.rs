@@ -1,0 +1,71 @@
+//! Stops a leader's writes at the moment when its term ends.
+
+use std::future::pending;
+
+use http::{Method, Request};
+use kube::Client;
+use kube::client::Body;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+/// The time in which this process leads. [`Election::term`](crate::Election::term) gives it.
+#[derive(Clone, Debug)]
+pub struct Term {
+    end: watch::Receiver<Instant>,
+}
+
+impl Term {
+    pub(crate) fn until(end: watch::Receiver<Instant>) -> Self {
+        Self { end }
+    }
+
+    /// A client that reads the clock before each write. When a frozen process wakes, its
+    /// controllers may run before the election does.
+    pub(crate) fn guard(&self, client: Client) -> Client {
+        let (end, namespace) = (self.end.clone(), client.default_namespace().to_owned());
+        let guarded = tower::service_fn(move |request: Request<Body>| {
+            let (client, end) = (client.clone(), end.clone());
+            async move {
+                // No error, which a controller would log and count: it is about to be dropped.
+                if request.method() != Method::GET && Instant::now() >= *end.borrow() {
+                    pending::<()>().await;
+                }
+                client.send(request).await
+            }
+        });
+        Client::new(guarded, namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::time::Duration;
+
+    use http::Response;
+    use tokio::time::{advance, timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_reads_pass_once_the_term_is_over() {
+        const TERM: Duration = Duration::from_secs(10);
+        let server = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+        let end = watch::Sender::new(Instant::now() + TERM);
+        let client = Term::until(end.subscribe()).guard(Client::new(server, "default"));
+        let passes = async |method: Method| {
+            let request = Request::builder().method(method).body(Body::empty()).unwrap();
+            matches!(timeout(TERM, client.send(request)).await, Ok(Ok(_)))
+        };
+        assert!(passes(Method::POST).await);
+
+        advance(TERM).await;
+        for method in [Method::POST, Method::PUT, Method::PATCH, Method::DELETE] {
+            assert!(!passes(method).await);
+        }
+        assert!(passes(Method::GET).await);
+
+        end.send_replace(Instant::now() + TERM);
+        assert!(passes(Method::POST).await);
+    }
+}
