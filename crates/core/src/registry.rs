@@ -187,8 +187,9 @@ mod tests {
         let mut run = std::pin::pin!(registry.run(context));
         assert!(tokio::time::timeout(Duration::from_secs(10), &mut run).await.is_err());
 
-        // Restarts come after 0.25, 0.75, 1.75, 3.75 and 7.75 seconds.
-        assert_eq!(starts.map(|count| count.load(Ordering::Relaxed)), [1, 6, 6]);
+        // Restarts come after 0.25, 0.75, 1.75, 3.75, 7.75 and 15.75 seconds, or up to half as soon.
+        let starts = starts.map(|count| count.load(Ordering::Relaxed));
+        assert!(matches!(starts, [1, 6..=7, 6..=7]), "{starts:?}");
         let states = registry.health().states();
         assert_eq!(states["works"], ControllerState::Running);
         assert_eq!(states["fails"], ControllerState::Failing("out of luck".to_owned()));

@@ -22,18 +22,25 @@ impl Term {
     /// A client that reads the clock before each write. When a frozen process wakes, its
     /// controllers may run before the election does.
     pub(crate) fn guard(&self, client: Client) -> Client {
-        let (end, namespace) = (self.end.clone(), client.default_namespace().to_owned());
-        let guarded = tower::service_fn(move |request: Request<Body>| {
-            let (client, end) = (client.clone(), end.clone());
+        let (term, namespace) = (self.clone(), client.default_namespace().to_owned());
+        let guarded = tower::service_fn(move |mut request: Request<Body>| {
+            let (client, term) = (client.clone(), term.clone());
             async move {
-                // No error, which a controller would log and count: it is about to be dropped.
-                if request.method() != Method::GET && Instant::now() >= *end.borrow() {
-                    pending::<()>().await;
-                }
+                term.admit(request.method()).await;
+                // For the client below, which must ask again if it makes the request wait.
+                request.extensions_mut().insert(term);
                 client.send(request).await
             }
         });
         Client::new(guarded, namespace)
+    }
+
+    /// Never returns for a write after the term's end.
+    pub(crate) async fn admit(&self, method: &Method) {
+        // No error, which a controller would log and count: it is about to be dropped.
+        if method != Method::GET && Instant::now() >= *self.end.borrow() {
+            pending::<()>().await;
+        }
     }
 }
 

@@ -6,7 +6,8 @@ use std::{
     fs,
     net::Ipv4Addr,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
+    time::Instant,
 };
 
 use anyhow::Result;
@@ -39,6 +40,10 @@ pub struct Exchange {
     pub method: Method,
     /// Its path, without the query.
     pub path: String,
+    /// Its query, or nothing.
+    pub query: String,
+    /// When it arrived.
+    pub arrived: Instant,
     /// Its `Content-Type`, or nothing.
     pub content_type: String,
     /// Its body.
@@ -47,6 +52,22 @@ pub struct Exchange {
     pub fault: Option<WriteFault>,
     /// The API server's status code, once there is one.
     pub answer: Option<u16>,
+}
+
+impl Exchange {
+    /// Whether it opens a watch.
+    pub fn is_watch(&self) -> bool {
+        relay::is_watch(&self.query)
+    }
+}
+
+/// Where a refusal says how many seconds to wait.
+#[derive(Clone, Copy, Debug)]
+pub enum RetryAfter {
+    /// In the header `Retry-After`.
+    Header(u32),
+    /// In the body's `details.retryAfterSeconds`.
+    Details(u32),
 }
 
 /// What can happen to a write.
@@ -113,6 +134,21 @@ impl Proxy {
     /// Every open watch stays open, and delivers nothing more. Later ones work.
     pub fn stall_watches(&self) {
         self.relay.watches.send_replace(WatchFault::Stall);
+    }
+
+    /// Ends every open watch with no error, as a server does that shuts down.
+    pub fn end_watches(&self) {
+        self.relay.watches.send_replace(WatchFault::End);
+    }
+
+    /// While set, each new watch is accepted and ends at once, with no event and no error.
+    pub fn set_closing_watches(&self, is_closing: bool) {
+        self.relay.is_closing_watches.store(is_closing, Ordering::Relaxed);
+    }
+
+    /// Answers the next request whose path ends in `path` with `429 Too Many Requests`.
+    pub fn throttle_next(&self, path: &str, retry_after: RetryAfter) {
+        self.relay.throttles().insert(path.to_owned(), retry_after);
     }
 
     /// Every request so far, in the order of arrival.

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
+use tokio::time::Instant;
 
 use super::store::identify;
 use super::{Shared, lock};
@@ -17,6 +18,8 @@ use crate::{ApiError, Backoff};
 /// The server ends each watch after this long, so one that outlives it has silently stalled.
 const WATCH_SECONDS: u32 = 30;
 const STALLED_AFTER: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A watch that ends sooner than this has failed, even if the server names no error.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// How long a watch may stay silent about what a list has shown.
 const LONGEST_LAG: Duration = Duration::from_secs(3);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
@@ -98,7 +101,7 @@ impl<T: DeserializeOwned> Shared<T> {
     }
 
     async fn watch(&self, version: &mut u64) -> Result<(), ApiError> {
-        let from = version.to_string();
+        let (from, began) = (version.to_string(), Instant::now());
         self.is_overtaken.send_replace(false);
         let mut lines = pin!(self.endpoint.watch_raw(&self.query, &from, WATCH_SECONDS).await?);
         while let Some(line) = lines.try_next().await? {
@@ -126,6 +129,9 @@ impl<T: DeserializeOwned> Shared<T> {
                 }
             }
             self.is_overtaken.send_replace(false);
+        }
+        if began.elapsed() < SHORTEST_WATCH {
+            return Err(self.endpoint.error("watch", None, "it was closed at once".to_owned()));
         }
         Ok(())
     }

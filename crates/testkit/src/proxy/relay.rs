@@ -1,8 +1,11 @@
 //! What becomes of one request on its way through the proxy.
 
 use std::{
+    collections::BTreeMap,
     future::pending,
+    sync::atomic::{AtomicBool, Ordering},
     sync::{Arc, Mutex, MutexGuard},
+    time::Instant,
 };
 
 use anyhow::{Result, ensure};
@@ -15,7 +18,7 @@ use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Exchange, WriteFault};
+use super::{Exchange, RetryAfter, WriteFault};
 
 type Reply = StreamBody<BoxStream<'static, Result<Frame<Bytes>>>>;
 
@@ -23,12 +26,16 @@ type Reply = StreamBody<BoxStream<'static, Result<Frame<Bytes>>>>;
 pub(super) enum WatchFault {
     Expire,
     Stall,
+    End,
 }
 
 pub(super) struct Relay {
     upstream: Client,
     /// The share of writes that fail, and what picks them.
     dice: Mutex<Option<(f64, StdRng)>>,
+    /// By the end of a path.
+    throttles: Mutex<BTreeMap<String, RetryAfter>>,
+    pub(super) is_closing_watches: AtomicBool,
     pub(super) is_cut: watch::Sender<bool>,
     /// Each new value strikes the watches that are open at that moment.
     pub(super) watches: watch::Sender<WatchFault>,
@@ -40,6 +47,8 @@ impl Relay {
         Self {
             upstream,
             dice: Mutex::default(),
+            throttles: Mutex::default(),
+            is_closing_watches: AtomicBool::default(),
             is_cut: watch::Sender::default(),
             watches: watch::Sender::new(WatchFault::Expire),
             log: watch::Sender::default(),
@@ -66,12 +75,16 @@ impl Relay {
         let fault = (request.method() != Method::GET).then(|| self.draw()).flatten();
         let content_type = request.headers().get(header::CONTENT_TYPE);
         let content_type = content_type.map_or(Ok(""), |value| value.to_str())?;
+        let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
+        let faults = self.watches.subscribe();
         let mut place = 0;
         self.log.send_modify(|log| {
             place = log.len();
             log.push(Exchange {
                 method: request.method().clone(),
-                path: request.uri().path().to_owned(),
+                path: path.to_owned(),
+                query: query.to_owned(),
+                arrived: Instant::now(),
                 content_type: content_type.to_owned(),
                 body: request.body()[..].into(),
                 fault,
@@ -83,9 +96,14 @@ impl Relay {
             let reply = whole(line(&refusal(code, "the proxy refuses this write")));
             return Ok(Response::builder().status(code).body(reply)?);
         }
-        let query = request.uri().query().unwrap_or_default();
-        let is_watch = query.split('&').any(|pair| pair == "watch=true");
-        let faults = self.watches.subscribe();
+        let throttle = self.throttles().extract_if(.., |end, _| path.ends_with(end)).next();
+        if let Some((_, retry_after)) = throttle {
+            return too_many_requests(retry_after);
+        }
+        let is_watch = is_watch(query);
+        if is_watch && self.is_closing_watches.load(Ordering::Relaxed) {
+            return Ok(Response::new(whole(Bytes::new())));
+        }
         let response = self.upstream.send(request.map(Body::from)).await?;
         let (head, body) = response.into_parts();
         self.log.send_modify(|log| log[place].answer = Some(head.status.as_u16()));
@@ -114,6 +132,7 @@ impl Relay {
                         let status = match fault {
                             WatchFault::Expire => refusal(410, "too old resource version"),
                             WatchFault::Stall => pending().await,
+                            WatchFault::End => return Ok(None),
                         };
                         return Ok(Some((line(&json!({"type": "ERROR", "object": status})), None)));
                     }
@@ -142,9 +161,27 @@ impl Relay {
         fault.filter(|_| random.random_bool(*share))
     }
 
+    pub(super) fn throttles(&self) -> MutexGuard<'_, BTreeMap<String, RetryAfter>> {
+        self.throttles.lock().expect("no holder of the lock panics")
+    }
+
     fn dice(&self) -> MutexGuard<'_, Option<(f64, StdRng)>> {
         self.dice.lock().expect("no holder of the lock panics")
     }
+}
+
+pub(super) fn is_watch(query: &str) -> bool {
+    query.split('&').any(|pair| pair == "watch=true")
+}
+
+fn too_many_requests(retry_after: RetryAfter) -> Result<Response<Reply>> {
+    let mut response = Response::builder().status(429);
+    let mut status = refusal(429, "the proxy has too many requests");
+    match retry_after {
+        RetryAfter::Header(seconds) => response = response.header(header::RETRY_AFTER, seconds),
+        RetryAfter::Details(seconds) => status["details"] = json!({"retryAfterSeconds": seconds}),
+    }
+    Ok(response.body(whole(line(&status)))?)
 }
 
 fn refusal(code: u16, message: &str) -> Value {
