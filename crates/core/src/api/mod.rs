@@ -82,8 +82,18 @@ impl Endpoint {
     /// Lists, bypassing every cache. An item that is no `T` fails the list; see [`crate::Lenient`].
     pub async fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>, ApiError> {
         let mut items = Vec::new();
-        self.list_raw(query, |item| items.push(self.decode("list", item))).await?;
-        items.into_iter().collect()
+        self.for_each(query, |item| items.push(item)).await?;
+        Ok(items)
+    }
+
+    /// As [`list`](Self::list), but hands over each item as it is decoded, and holds no more than
+    /// [one page](Query::page_size). If it fails, `each` may have had some of the items.
+    pub async fn for_each<T: DeserializeOwned>(
+        &self,
+        query: &Query,
+        mut each: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        self.list_raw(query, |item| self.decode("list", item).map(&mut each)).await.map(drop)
     }
 
     /// Creates an object.
@@ -182,7 +192,7 @@ impl Endpoint {
     pub(crate) async fn list_raw(
         &self,
         query: &Query,
-        mut each: impl FnMut(&str),
+        mut each: impl FnMut(&str) -> Result<(), ApiError>,
     ) -> Result<String, ApiError> {
         #[derive(Deserialize)]
         struct Page<'a> {
@@ -193,7 +203,7 @@ impl Endpoint {
         let mut params = ListParams {
             label_selector: query.labels.clone(),
             field_selector: query.fields.clone(),
-            limit: Some(PAGE_SIZE),
+            limit: Some(query.page_size.unwrap_or(PAGE_SIZE)),
             ..ListParams::default()
         };
         loop {
@@ -205,7 +215,7 @@ impl Endpoint {
             };
             let text = self.send("list", built).await?;
             let page: Page = self.decode("list", &text)?;
-            page.items.iter().flatten().for_each(|item| each(item.get()));
+            page.items.iter().flatten().try_for_each(|item| each(item.get()))?;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(page.metadata.resource_version.unwrap_or_default());

@@ -4,6 +4,7 @@ pub struct Query {
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
     pub(super) metadata_only: bool,
+    pub(super) page_size: Option<u32>,
 }
 
 impl Query {
@@ -23,5 +24,13 @@ impl Query {
     #[must_use]
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// A list asks for this many items at a time, and at least one, instead of 200. A page is in
+    /// memory whole, so give a small number for a kind whose objects can be large.
+    #[must_use]
+    pub fn page_size(self, items: u32) -> Self {
+        // To the server, a limit of 0 means no limit.
+        Self { page_size: Some(items.max(1)), ..self }
     }
 }

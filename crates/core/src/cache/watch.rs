@@ -40,6 +40,7 @@ impl<T: DeserializeOwned> Shared<T> {
             let held =
                 identify(json).and_then(|(key, version)| lock(&self.store).held_at(&key, version));
             items.extend(held.or_else(|| self.decode(json)));
+            Ok(())
         };
         let version = self.endpoint.list_raw(&self.query, collect).await?;
         let version = version.parse().map_err(|_| {
