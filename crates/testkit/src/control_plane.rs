@@ -1,5 +1,7 @@
 //! Real etcd and kube-apiserver on loopback ports.
 
+mod etcd;
+
 use std::{
     fs,
     ops::Deref,
@@ -11,7 +13,9 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::{Cluster, Object, Process, Tool, free_port, output, pki::Authority, scratch::Scratch};
+use self::etcd::Etcd;
+pub use self::etcd::Snapshot;
+use crate::{Cluster, Object, Process, Tool, free_port, pki::Authority, scratch::Scratch};
 
 /// The options of a [`ControlPlane`].
 #[derive(Debug, Default)]
@@ -53,9 +57,8 @@ impl ControlPlaneBuilder {
         let url = format!("https://127.0.0.1:{port}");
         let admin = User::new(&authority, &url, dir, "admin", Some("system:masters")).await?;
 
-        let mut etcd = Command::new(Tool::Etcd.path().await?);
-        etcd.args(etcd_flags(etcd_port, free_port()?));
-        let mut others = vec![spawn(etcd, dir, "etcd")?];
+        let etcd = Etcd::start(dir, etcd_port, free_port()?).await?;
+        let mut others = Vec::new();
 
         let mut flags = api_server_flags("127.0.0.1", port, etcd_port);
         // Without a controller manager, nothing makes ServiceAccounts or lifts taints.
@@ -78,11 +81,11 @@ impl ControlPlaneBuilder {
         }
         Ok(ControlPlane {
             api_server,
+            etcd,
             _others: others,
             admin,
             authority,
             url,
-            etcd_port,
             flags,
             scratch,
         })
@@ -93,11 +96,11 @@ impl ControlPlaneBuilder {
 #[derive(Debug)]
 pub struct ControlPlane {
     api_server: Process,
+    etcd: Etcd,
     _others: Vec<Process>,
     admin: User,
     authority: Authority,
     url: String,
-    etcd_port: u16,
     flags: Vec<String>,
     // Last, so that it goes once nothing writes to it.
     scratch: Scratch,
@@ -153,11 +156,24 @@ impl ControlPlane {
         let (api_version, name) = (text("/apiVersion")?, text("/metadata/name")?);
         let [key, value] = [format!("/registry/{collection}/{name}"), object.to_string()]
             .map(|text| BASE64_STANDARD.encode(text));
-        let mut curl = tokio::process::Command::new("curl");
-        curl.args(["--fail", "--silent", "--show-error", "--noproxy", "*", "--data"]);
-        curl.arg(json!({"key": key, "value": value}).to_string());
-        output(curl.arg(format!("http://127.0.0.1:{}/v3/kv/put", self.etcd_port))).await?;
+        self.etcd.post("kv/put", &json!({"key": key, "value": value})).await?;
         Ok(self.object(api_version, text("/kind")?, name))
+    }
+
+    /// A backup of etcd as it is now, for [`restore_snapshot`](Self::restore_snapshot).
+    pub async fn snapshot(&self) -> Result<Snapshot> {
+        self.etcd.snapshot().await
+    }
+
+    /// Stops kube-apiserver and etcd, puts the data back, and starts both at the same addresses.
+    ///
+    /// With `bump`, etcd's revision ends up above any that it has had, and all earlier ones are
+    /// compacted, as after `etcdutl snapshot restore --bump-revision --mark-compacted`. Either way,
+    /// each object has the resourceVersion that it had in the snapshot.
+    pub async fn restore_snapshot(&mut self, snapshot: &Snapshot, bump: bool) -> Result<()> {
+        self.stop_api_server();
+        self.etcd.restore(snapshot, bump).await?;
+        self.restart_api_server().await
     }
 
     /// Kills kube-apiserver. etcd keeps the data.

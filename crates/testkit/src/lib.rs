@@ -35,7 +35,7 @@ mod tools;
 mod wait;
 
 pub use cluster::{Cluster, documents};
-pub use control_plane::{ControlPlane, ControlPlaneBuilder, User};
+pub use control_plane::{ControlPlane, ControlPlaneBuilder, Snapshot, User};
 pub use fleet::{Behavior, Fleet, NodeSpec, Pull};
 pub use image::Image;
 pub use object::Object;

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod lists;
+mod restore;
 
 use std::path::Path;
 

@@ -1,4 +1,5 @@
 //! The cache's data. Lists, watch events and our own writes arrive in any order; the newest wins.
+//! A list is the truth for everything up to its revision, even if a restore has made an object older.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -228,7 +229,8 @@ impl<T> Store<T> {
         let mut changes: Vec<_> =
             vanished.into_iter().filter_map(|key| self.deleted(key, version)).collect();
         for item in items.into_values() {
-            if self.objects.entry(&item.key).is_none_or(|entry| entry.version < item.version) {
+            let held = self.objects.entry(&item.key).map(|entry| entry.version);
+            if held.is_none_or(|held| held != item.version && held <= version) {
                 changes.push(self.put(item));
             }
         }
@@ -236,20 +238,23 @@ impl<T> Store<T> {
         changes
     }
 
-    /// Forgets every version, for a server whose storage was restored from a backup.
-    pub(super) fn rewind_if_ahead_of(&mut self, version: u64, complete_to_before_listing: u64) {
-        if version < complete_to_before_listing {
-            self.complete_to = 0;
-            let entries = Arc::make_mut(&mut self.objects)
-                .by_namespace
-                .values_mut()
-                .flat_map(BTreeMap::values_mut);
-            entries.for_each(|entry| entry.version = 0);
-        }
+    /// The watch has nothing more to say up to this version.
+    pub(super) fn bookmarked(&mut self, version: u64) {
+        self.complete_to = self.complete_to.max(version);
     }
 
-    pub(super) fn complete_to(&self) -> u64 {
-        self.complete_to
+    /// The highest version that the server has shown. A list that starts now cannot be below it,
+    /// unless the server's storage has been restored.
+    pub(super) fn newest(&self) -> u64 {
+        let entries = self.objects.by_namespace.values().flat_map(BTreeMap::values);
+        entries.map(|entry| entry.version).fold(self.complete_to, u64::max)
+    }
+
+    /// For a server whose revision has gone back, and which gives out the same versions again.
+    pub(super) fn forget_versions(&mut self) {
+        self.complete_to = 0;
+        let namespaces = Arc::make_mut(&mut self.objects).by_namespace.values_mut();
+        namespaces.flat_map(BTreeMap::values_mut).for_each(|entry| entry.version = 0);
     }
 
     fn put(&mut self, Observed { key, version, object }: Observed<T>) -> Change<T> {
@@ -309,8 +314,22 @@ mod tests {
     fn a_server_restored_from_a_backup_is_believed() {
         let mut store = Store::default();
         store.listed(vec![seen("a", 90), seen("b", 91)], 100);
-        store.rewind_if_ahead_of(10, store.complete_to());
+        store.record(seen("ours", 105));
+        assert_eq!(store.newest(), 105);
+        store.forget_versions();
+        assert!(store.held_at(&key("a"), 90).is_none());
         store.listed(vec![seen("a", 4)], 10);
         assert_eq!(contents(&store), [4]);
+    }
+
+    #[test]
+    fn a_list_with_a_bumped_revision_brings_back_older_objects() {
+        let mut store = Store::default();
+        store.listed(vec![seen("a", 90), seen("same", 3)], 100);
+        store.record(seen("ours", 105));
+        let changes = store.listed(vec![seen("a", 4), seen("ours", 5), seen("same", 3)], 1000);
+        assert_eq!(changes.len(), 2);
+        assert!(store.record(seen("a", 106)).is_none(), "a late answer from before the restore");
+        assert_eq!(contents(&store), [4, 5, 3]);
     }
 }

@@ -1,23 +1,26 @@
 //! The list-and-watch loop behind a cache.
 
+use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
-use super::store::identify;
+use super::store::{Observed, identify};
 use super::{Shared, lock};
 use crate::{ApiError, Backoff};
 
 /// The server ends each watch after this long, so one that outlives it has silently stalled.
 const WATCH_SECONDS: u32 = 30;
 const STALLED_AFTER: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// Only a watch that has lasted its time, by a clock that may be a little off, is resumed with no list.
+const FULL_WATCH: Range<Duration> = Duration::from_secs(WATCH_SECONDS as u64 - 1)..STALLED_AFTER;
 /// A watch that ends sooner than this has failed, even if the server names no error.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 /// How long a watch may stay silent about what a list has shown.
@@ -34,7 +37,30 @@ struct Event<'a> {
 impl<T: DeserializeOwned> Shared<T> {
     /// Replaces the store's content, and returns the version to watch from.
     pub(super) async fn list(&self) -> Result<u64, ApiError> {
-        let complete_to = lock(&self.store).complete_to();
+        let newest = lock(&self.store).newest();
+        let (mut items, mut version) = self.read_all().await?;
+        if version < newest {
+            tracing::warn!(
+                kind = self.endpoint.kind().name,
+                "the API server's revision has gone back from {newest} to {version}; listing afresh"
+            );
+            lock(&self.store).forget_versions();
+            // It waits for a revision that is now in the future.
+            self.abandon_watch();
+            // The first list reused our copies, and an equal version no longer means an equal object.
+            (items, version) = self.read_all().await?;
+        }
+        self.update(|store| {
+            let news = store.listed(items, version);
+            if !news.is_empty() {
+                self.is_overtaken.send_replace(true);
+            }
+            news
+        });
+        Ok(version)
+    }
+
+    async fn read_all(&self) -> Result<(Vec<Observed<T>>, u64), ApiError> {
         let mut items = Vec::new();
         let collect = |json: &str| {
             let held =
@@ -46,24 +72,20 @@ impl<T: DeserializeOwned> Shared<T> {
         let version = version.parse().map_err(|_| {
             self.endpoint.error("list", None, "the resourceVersion is not a number".to_owned())
         })?;
-        self.update(|store| {
-            store.rewind_if_ahead_of(version, complete_to);
-            let news = store.listed(items, version);
-            if !news.is_empty() {
-                self.is_overtaken.send_replace(true);
-            }
-            news
-        });
-        Ok(version)
+        Ok((items, version))
     }
 
     pub(super) async fn expect_watch_to_catch_up(&self) {
         let mut is_overtaken = self.is_overtaken.subscribe();
         let caught_up = is_overtaken.wait_for(|is_overtaken| !is_overtaken);
         if tokio::time::timeout(LONGEST_LAG, caught_up).await.is_err() {
-            self.lose_sight(&self.stall());
-            self.stalled.notify_one();
+            self.abandon_watch();
         }
+    }
+
+    fn abandon_watch(&self) {
+        self.lose_sight(&self.stall());
+        self.stalled.notify_one();
     }
 
     fn stall(&self) -> ApiError {
@@ -73,23 +95,31 @@ impl<T: DeserializeOwned> Shared<T> {
     pub(super) async fn follow(self: Arc<Self>, mut version: u64) {
         let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
         loop {
+            let began = Instant::now();
             let ended = tokio::select! {
                 ended = self.watch(&mut version) => ended,
                 _ = tokio::time::timeout(STALLED_AFTER, self.stalled.notified()) => Err(self.stall()),
             };
-            let Err(mut error) = ended else {
-                backoff.reset();
-                continue;
-            };
-            // Whatever broke the watch, a list says what is true now.
+            match ended {
+                Ok(()) if FULL_WATCH.contains(&began.elapsed()) => {
+                    backoff.reset();
+                    continue;
+                }
+                // The server may have shut down for a restore. It would then accept a watch from a
+                // revision that it has not reached, and stay silent.
+                Ok(()) => {}
+                Err(error) => self.lose_sight(&error),
+            }
+            // Whatever ended the watch, a list says what is true now.
             version = loop {
-                self.lose_sight(&error);
                 tokio::time::sleep(backoff.next_delay()).await;
                 match self.list().await {
                     Ok(version) => break version,
-                    Err(next) => error = next,
+                    Err(error) => self.lose_sight(&error),
                 }
             };
+            // The list has answered any request to abandon the old watch.
+            self.stalled.notified().now_or_never();
             lock(&self.in_sight_since).get_or_insert_with(Timestamp::now);
         }
     }
@@ -123,7 +153,10 @@ impl<T: DeserializeOwned> Shared<T> {
                     *version = at;
                     self.update(|store| store.deleted(key, at));
                 }
-                "BOOKMARK" => *version = identify(json).map_or(*version, |(_, at)| at),
+                "BOOKMARK" => {
+                    *version = identify(json).map_or(*version, |(_, at)| at);
+                    lock(&self.store).bookmarked(*version);
+                }
                 _ => {
                     let status: kube::core::Status = self.endpoint.decode("watch", json)?;
                     return Err(self.endpoint.error("watch", Some(status.code), status.message));
