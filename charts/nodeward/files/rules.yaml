@@ -53,6 +53,15 @@ domain-status:
 election:
 - apiGroups:
   - coordination.k8s.io
+  resourceNames:
+  - nodeward
+  resources:
+  - leases
+  scope: Cluster
+  verbs:
+  - list
+- apiGroups:
+  - coordination.k8s.io
   resources:
   - leases
   scope: OwnNamespace
@@ -66,6 +75,18 @@ election:
   - leases
   scope: OwnNamespace
   verbs:
+  - get
+  - update
+- apiGroups:
+  - coordination.k8s.io
+  namespace: kube-system
+  resourceNames:
+  - nodeward-controllers
+  resources:
+  - leases
+  scope: Namespace
+  verbs:
+  - create
   - get
   - update
 fuse-label:

@@ -1,5 +1,6 @@
 //! The connection, and what can be learnt of the controller that runs there.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
 
@@ -8,7 +9,9 @@ use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
-use nodeward_core::{Endpoint, Fence, InvalidSelector, Kind, Metrics, Node, Query, Selector, text};
+use nodeward_core::{
+    Endpoint, Fence, Holder, InvalidSelector, Kind, Metrics, Node, Query, Selector, text,
+};
 use nodeward_rollout::tidy_list;
 
 const FENCE_ANNOTATION: &str = "nodeward.dev/eligible-nodes";
@@ -136,12 +139,15 @@ impl Cluster {
 
     /// The controller's `--eligible-nodes`, which its leader puts on the Lease. What the user has
     /// `given` may not contradict a running controller: the job would reach nodes outside its plan.
-    pub(crate) async fn fence(&self, given: Option<&Fence>) -> Result<Option<Fence>> {
-        let lease = self.leases().await.into_iter().max_by_key(renewed);
-        let announced = lease.as_ref().and_then(announced_fence);
+    pub(crate) async fn fence(
+        &self,
+        controller: &str,
+        given: Option<&Fence>,
+    ) -> Result<Option<Fence>> {
+        let (announced, is_running) = announced_fence(&self.leases().await, controller).unzip();
         if let (Some(given), Some(announced)) = (given, &announced) {
             ensure!(
-                given.to_string() == announced.to_string() || !lease.as_ref().is_some_and(is_held),
+                given.to_string() == announced.to_string() || is_running == Some(false),
                 "the controller runs with --eligible-nodes \"{announced}\", and a job cannot change that: \
                  leave the flag out, and choose nodes with -l"
             );
@@ -164,17 +170,58 @@ impl Cluster {
     }
 }
 
-fn announced_fence(lease: &Lease) -> Option<Fence> {
-    let annotations = lease.metadata.annotations.as_ref()?;
-    annotations.get(FENCE_ANNOTATION)?.parse().ok()
+/// The fence of the process that runs `controller`, and whether it still does. With no such
+/// process, the fence that was announced last.
+fn announced_fence(leases: &[Lease], controller: &str) -> Option<(Fence, bool)> {
+    let fence_in = |annotations: &BTreeMap<String, String>| -> Option<Fence> {
+        annotations.get(FENCE_ANNOTATION)?.parse().ok()
+    };
+    let holders = leases.iter().flat_map(|lease| Holder::all_of(lease).into_values());
+    let of_holders = holders.filter(|holder| holder.runs(controller)).filter_map(|holder| {
+        Some((holder.renewed, fence_in(&holder.annotations)?, is_fresh(holder.renewed)))
+    });
+    let of_leases = leases.iter().filter_map(|lease| {
+        Some((renewed(lease), fence_in(lease.metadata.annotations.as_ref()?)?, false))
+    });
+    let best = of_holders.chain(of_leases).max_by_key(|(time, _, is_running)| (*is_running, *time));
+    best.map(|(_, fence, is_running)| (fence, is_running))
 }
 
 fn is_held(lease: &Lease) -> bool {
     let holder = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
-    holder.is_some_and(|holder| !holder.is_empty())
-        && renewed(lease).is_some_and(|time| Timestamp::now().duration_since(time) < LEASE_IS_STALE)
+    holder.is_some_and(|holder| !holder.is_empty()) && is_fresh(renewed(lease))
+}
+
+fn is_fresh(renewed: Option<Timestamp>) -> bool {
+    renewed.is_some_and(|time| Timestamp::now().duration_since(time) < LEASE_IS_STALE)
 }
 
 fn renewed(lease: &Lease) -> Option<Timestamp> {
     Some(lease.spec.as_ref()?.renew_time.as_ref()?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_controller_has_the_fence_of_the_process_that_runs_it() {
+        let holder = |controller: &str, fence: &str| {
+            let annotations = json!({FENCE_ANNOTATION: fence});
+            json!({"namespace": "n", "renewed": Timestamp::now(), "controllers": [controller], "annotations": annotations})
+        };
+        let holders = json!({"format": 1, "holders": {"a": holder("prepull", "a"), "b": holder("upgrade", "b")}});
+        let fence = |named: &str, controller| {
+            let annotations =
+                json!({FENCE_ANNOTATION: "last", "nodeward.dev/holders": holders.to_string()});
+            let lease = json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": named}});
+            let found = announced_fence(&[serde_json::from_value(lease).unwrap()], controller);
+            found.map(|(fence, is_running)| (fence.to_string(), is_running)).unwrap()
+        };
+        assert_eq!(fence("b", "prepull"), ("a".to_owned(), true));
+        assert_eq!(fence("b", "upgrade"), ("b".to_owned(), true));
+        assert_eq!(fence("", "upgrade"), ("last".to_owned(), false));
+    }
 }

@@ -1,9 +1,12 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::Client;
 use tokio::sync::OnceCell;
 
-use crate::{ApiError, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query, Term};
+use crate::{ApiError, Backoff, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query, Term};
+
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
 /// What all controllers of a process are told.
 #[derive(Clone, Debug)]
@@ -98,6 +101,22 @@ impl Context {
         match &self.term {
             Some(term) => context.during(term.clone()),
             None => context,
+        }
+    }
+
+    /// Waits while another process runs this controller.
+    pub(crate) async fn wait_for_turn(&self, controller: &str) {
+        let Some(term) = self.term.as_ref().filter(|term| !term.includes(controller)) else {
+            return;
+        };
+        term.wait_until_it_includes(controller).await;
+        // The Node cache is older than this turn, and may lack the predecessor's last claims.
+        let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
+        while let Some(nodes) = self.nodes.get()
+            && let Err(error) = nodes.refresh().await
+        {
+            tracing::warn!(controller, "{error}; retrying");
+            tokio::time::sleep(backoff.next_delay()).await;
         }
     }
 

@@ -65,7 +65,7 @@ pub use client::connect;
 pub use context::{Context, Settings};
 pub use controller::{Apis, BoxError, Controller};
 pub use events::{Events, Subject};
-pub use lease::Election;
+pub use lease::{Election, Holder, Standby, Standbys};
 pub use meta::{Key, Lenient, Meta, Owner};
 pub use metrics::{Counters, Gauges, Metrics};
 pub use node::{Fleet, Node, ReadyCondition, Taint};

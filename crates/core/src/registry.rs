@@ -95,6 +95,7 @@ impl Registry {
 
     /// Runs every controller until this future is dropped. One whose CRDs are absent waits for
     /// them. One that fails or panics is restarted with backoff, and the others carry on.
+    /// One that the context's [term](Context::during) leaves to another process waits for its turn.
     pub async fn run(&self, context: Context) {
         let mut running = JoinSet::new();
         for controller in &self.controllers {
@@ -102,7 +103,11 @@ impl Registry {
                 Some(client) => context.with_client(client.clone()),
                 None => context.clone(),
             };
-            running.spawn(supervise(controller.clone(), context, self.health()));
+            let (controller, health) = (controller.clone(), self.health());
+            running.spawn(async move {
+                context.wait_for_turn(controller.name()).await;
+                supervise(controller, context, health).await;
+            });
         }
         running.join_all().await;
     }

@@ -8,15 +8,34 @@ use kube::client::Body;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::Standbys;
+
 /// The time in which this process leads. [`Election::term`](crate::Election::term) gives it.
 #[derive(Clone, Debug)]
 pub struct Term {
     end: watch::Receiver<Instant>,
+    /// The controllers that it does not include yet.
+    standbys: watch::Receiver<Standbys>,
 }
 
 impl Term {
     pub(crate) fn until(end: watch::Receiver<Instant>) -> Self {
-        Self { end }
+        Self { end, standbys: watch::Sender::default().subscribe() }
+    }
+
+    pub(crate) fn except(self, standbys: watch::Receiver<Standbys>) -> Self {
+        Self { standbys, ..self }
+    }
+
+    pub(crate) fn includes(&self, controller: &str) -> bool {
+        !self.standbys.borrow().contains_key(controller)
+    }
+
+    pub(crate) async fn wait_until_it_includes(&self, controller: &str) {
+        let mut standbys = self.standbys.clone();
+        if standbys.wait_for(|standbys| !standbys.contains_key(controller)).await.is_err() {
+            pending::<()>().await;
+        }
     }
 
     /// A client that reads the clock before each write. When a frozen process wakes, its

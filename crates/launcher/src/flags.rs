@@ -34,7 +34,7 @@ pub(crate) struct Flags {
     #[arg(long, env = "NODEWARD_NODE_NAME", value_name = "NAME")]
     pub(crate) node_name: Option<String>,
 
-    /// Work only while holding the Lease `nodeward`, so that replicas take turns
+    /// Run a controller only while no other process in the cluster does, by way of Leases
     #[arg(
         long, env = "NODEWARD_LEADER_ELECT", value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1,
         default_value = "true", default_missing_value = "true", value_parser = BoolishValueParser::new(),

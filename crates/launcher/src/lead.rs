@@ -1,14 +1,36 @@
-//! Runs the controllers while, and only while, this process leads.
+//! Runs each controller while, and only while, this process leads it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use kube::Client;
-use nodeward_core::{Context, Election, Metrics, Registry, Settings};
+use nodeward_core::{Context, Controller, Election, Metrics, Registry, Settings, Standbys};
+use tokio::sync::watch;
 
 /// Leaves time to exit within five seconds of SIGTERM when the API server does not answer.
 const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
+
+/// The controllers that `--eligible-nodes` limits.
+const FENCED: [&str; 2] = ["prepull", "upgrade"];
+
+/// A live view of what this process leads.
+#[derive(Clone)]
+pub(crate) struct Leadership {
+    leading: Arc<AtomicBool>,
+    standbys: Option<watch::Receiver<Standbys>>,
+}
+
+impl Leadership {
+    /// Whether it runs any controller.
+    pub(crate) fn is_leading(&self) -> bool {
+        self.leading.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn standbys(&self) -> Standbys {
+        self.standbys.as_ref().map(|standbys| standbys.borrow().clone()).unwrap_or_default()
+    }
+}
 
 pub(crate) struct Leader {
     client: Client,
@@ -19,17 +41,29 @@ pub(crate) struct Leader {
 }
 
 impl Leader {
-    pub(crate) fn new(client: Client, settings: Settings, metrics: Metrics, elect: bool) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        settings: Settings,
+        metrics: Metrics,
+        registry: &Registry,
+        elect: bool,
+    ) -> Self {
         let election = elect.then(|| {
+            let names = || registry.controllers().map(Controller::name);
+            let election =
+                Election::new(&client, &settings.namespace, identity()).for_controllers(names());
+            if !names().any(|name| FENCED.contains(&name)) {
+                return election;
+            }
             // For the plugin, whose plans must use the same fence.
-            Election::new(&client, &settings.namespace, identity())
-                .announcing("nodeward.dev/eligible-nodes", settings.eligible_nodes.to_string())
+            election.announcing("nodeward.dev/eligible-nodes", settings.eligible_nodes.to_string())
         });
         Self { client, settings, metrics, election, leading: Arc::new(AtomicBool::new(!elect)) }
     }
 
-    pub(crate) fn is_leading(&self) -> Arc<AtomicBool> {
-        self.leading.clone()
+    pub(crate) fn leadership(&self) -> Leadership {
+        let standbys = self.election.as_ref().map(Election::standbys);
+        Leadership { leading: self.leading.clone(), standbys }
     }
 
     /// A leader that loses the Lease drops its controllers and caches, and stands again.

@@ -60,6 +60,8 @@ async fn rights_follow_the_enabled_controllers_and_the_listed_namespaces() -> Re
         "cannot create secrets in shop",
         "cannot delete nodes",
         "cannot update leases.coordination.k8s.io in kube-system",
+        "cannot create leases.coordination.k8s.io in kube-system",
+        "cannot list leases.coordination.k8s.io",
         "cannot create nodeupgradejobs.operations.kubeedge.io",
     ];
     check(&cluster, &listed, &claims).await?;

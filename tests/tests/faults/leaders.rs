@@ -8,7 +8,7 @@ use rand::RngExt;
 use crate::round::Round;
 use crate::world::{Replica, World, is_work};
 
-/// A standby reads the Lease once a second. Its reads are counted rather than seconds, so that a
+/// A standby reads the cluster's Lease once a second. Its reads are counted rather than seconds, so that a
 /// busy machine cannot fail the test; `cargo xtask bench` has the times.
 const READS_AFTER_A_LOSS: usize = 18;
 const READS_AFTER_SIGTERM: usize = 2;
@@ -48,7 +48,7 @@ impl Pair {
         leads(&self.standby, true).await?;
         let since = self.standby.proxy.exchanges().split_off(before);
         let is_read = |request: &&Exchange| request.method == "GET";
-        let reads = since.iter().take_while(is_read).count();
+        let reads = since.iter().take_while(is_read).filter(|read| is_lease(read)).count();
         ensure!(reads <= most_reads, "it read the Lease {reads} times");
         Ok(())
     }
@@ -63,7 +63,6 @@ impl Pair {
     /// Checks that the old leader, back in touch, starts nothing.
     async fn stays_deposed(&self) -> Result<()> {
         leads(&self.leader, false).await?;
-        let is_lease = |request: &Exchange| request.path.contains("/leases/");
         // A write that was on its way may reach the proxy after the first read, but not a second later.
         self.leader.proxy.next_requests(2, is_lease).await;
         let before = writes(&self.leader);
@@ -130,6 +129,10 @@ async fn cut_off(world: &mut World) -> Result<()> {
 async fn leads(replica: &Replica, wanted: bool) -> Result<()> {
     let launcher = &replica.launcher;
     launcher.wait_for_metric("nodeward_leader", Some(wanted.into())).await
+}
+
+fn is_lease(request: &Exchange) -> bool {
+    request.path.ends_with("/leases/nodeward-controllers")
 }
 
 fn writes(replica: &Replica) -> usize {

@@ -1,6 +1,7 @@
 //! What all controllers rely on when the API server is busy or restored, or when they are installed twice.
 
 mod backoff;
+mod installations;
 mod lists;
 mod restore;
 

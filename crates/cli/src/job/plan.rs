@@ -64,7 +64,8 @@ impl Plan {
     ) -> Result<Self> {
         let terms = Terms::parse(&job.fields(&shape)).map_err(Error::msg)?;
         let fleet: Fleet = cluster.nodes(None).await?.into_iter().collect();
-        let known_fence = cluster.fence(flag.eligible_nodes.as_ref()).await?;
+        let controller = if shape.name == UPGRADE.name { "upgrade" } else { "prepull" };
+        let known_fence = cluster.fence(controller, flag.eligible_nodes.as_ref()).await?;
         let fence = known_fence.clone().unwrap_or_default();
         let planner = Planner { cluster, job, terms: &terms, policy, fleet: &fleet, fence: &fence };
         let (preview, safeguards) = if shape.name == UPGRADE.name {
