@@ -48,6 +48,12 @@ controllers:
     # The key of the kubeconfig in that Secret.
     kubeconfigKey: "kubeconfig"
 
+history:
+  # How long the record of a job is kept after the job is deleted.
+  retention: "90d"
+  # Most records of deleted jobs that each controller keeps.
+  limit: 1000
+
 taskPods:
   # Most task Pods at one time, over all jobs.
   max: 500

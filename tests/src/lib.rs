@@ -33,3 +33,11 @@ pub fn binary(name: &str) -> Result<PathBuf> {
     ensure!(path.is_file(), "{} is missing: run `cargo build --workspace` first", path.display());
     Ok(path)
 }
+
+/// Installs the CRDs that every kind of job uses.
+pub async fn apply_shared_crds(cluster: &nodeward_testkit::Cluster) -> anyhow::Result<()> {
+    for crd in nodeward_rollout::crd::shared() {
+        cluster.apply(&serde_json::json!(crd)).await?;
+    }
+    Ok(())
+}

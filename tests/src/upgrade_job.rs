@@ -28,7 +28,7 @@ impl UpgradeJob {
     /// Creates the policy that [`NO_CANARY`](Self::NO_CANARY) names, and its CRD.
     pub async fn define_no_canary(cluster: &Cluster) -> Result<()> {
         if cluster.list("nodeward.dev/v1alpha1", "RolloutPolicy", "").await.is_err() {
-            cluster.apply(&json!(nodeward_rollout::crd::rollout_policy())).await?;
+            crate::apply_shared_crds(cluster).await?;
         }
         let policy = json!({
             "apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy",

@@ -228,11 +228,40 @@ prepull:
 - apiGroups:
   - nodeward.dev
   resources:
+  - noderolloutslices
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - delete
+- apiGroups:
+  - nodeward.dev
+  resources:
+  - noderollouts
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - nodeward.dev
+  resources:
   - rolloutpolicies
   scope: Cluster
   verbs:
   - list
   - watch
+- apiGroups:
+  - nodeward.dev
+  resources:
+  - noderollouts/status
+  scope: Cluster
+  verbs:
+  - update
 - apiGroups:
   - operations.kubeedge.io
   resources:
@@ -247,6 +276,7 @@ prepull:
   - imageprepulljobs
   scope: Cluster
   verbs:
+  - get
   - list
   - watch
   - patch
@@ -257,6 +287,7 @@ prepull:
   scope: Cluster
   verbs:
   - update
+  - patch
 - apiGroups:
   - ""
   resources:
@@ -308,6 +339,28 @@ upgrade:
 - apiGroups:
   - nodeward.dev
   resources:
+  - noderolloutslices
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - create
+  - update
+  - delete
+- apiGroups:
+  - nodeward.dev
+  resources:
+  - noderollouts
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - nodeward.dev
+  resources:
   - rolloutpolicies
   - upgradeprofiles
   scope: Cluster
@@ -315,11 +368,19 @@ upgrade:
   - list
   - watch
 - apiGroups:
+  - nodeward.dev
+  resources:
+  - noderollouts/status
+  scope: Cluster
+  verbs:
+  - update
+- apiGroups:
   - operations.kubeedge.io
   resources:
   - nodeupgradejobs
   scope: Cluster
   verbs:
+  - get
   - list
   - watch
   - patch
@@ -330,6 +391,7 @@ upgrade:
   scope: Cluster
   verbs:
   - update
+  - patch
 - apiGroups:
   - policy
   resources:

@@ -49,6 +49,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
     {{- $_ := set $flags "task-pods" (toJson (omit $.Values.taskPods "max")) }}
     {{- with $.Values.image.pullSecrets }}{{ $_ = set $flags "runner-pull-secrets" (join "," .) }}{{ end }}
     {{- $_ = set $flags "max-task-pods" (int $.Values.taskPods.max | toString) }}
+    {{- /* `helm upgrade --reuse-values` from release 0.1 brings no history. */}}
+    {{- range $name, $value := $.Values.history }}
+      {{- $_ = set $flags (print "history-" $name) (ternary $value (int $value | toString) (kindIs "string" $value)) }}
+    {{- end }}
     {{- $_ = set $flags "runner-image" (include "nodeward.image" $) }}
   {{- end }}
   {{- if and .prepull.enabled .prepull.secretNamespaces }}

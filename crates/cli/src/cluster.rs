@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use nodeward_core::{
@@ -129,6 +131,13 @@ impl Cluster {
         self.discover(kind).await?.with_context(|| {
             format!("the cluster has no CRD for {}: install the chart, or see `kubectl nodeward crds --help`", kind.name)
         })
+    }
+
+    /// The name that the API server knows the user by, if it tells.
+    pub(crate) async fn user(&self) -> Option<String> {
+        let reviews = kube::Api::<SelfSubjectReview>::all(self.client.clone());
+        let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+        review.ok()?.status?.user_info?.username
     }
 
     pub(crate) async fn nodes(&self, selector: Option<&Selector>) -> Result<Vec<Node>> {

@@ -112,7 +112,7 @@ impl Node {
     /// A patch that lifts its cordon, unless it has changed since it was read.
     pub fn uncordon(&self) -> Patch<Value> {
         let (old, new) = (json!({"spec": {}}), json!({"spec": {"unschedulable": false}}));
-        patch::guarded(&self.resource_version, &old, &new)
+        patch::conditional(&self.resource_version, &old, &new)
     }
 
     /// Its key in a [`Fleet`].

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use nodeward_api::{Cause, Reason};
+
 use crate::{Fleet, InvalidSelector, Node, Selector};
 
 /// The nodes that jobs may touch at all. The default admits KubeEdge's edge nodes.
@@ -64,8 +66,8 @@ pub struct Selection {
 pub struct Excluded {
     /// The node's name.
     pub name: String,
-    /// Why, for the operator.
-    pub reason: String,
+    /// Why.
+    pub reason: Reason,
 }
 
 impl Targets {
@@ -75,15 +77,15 @@ impl Targets {
         match self {
             Self::Named(names) => {
                 for name in names {
-                    let reason = match fleet.get(name) {
+                    let cause = match fleet.get(name) {
                         Some(node) if fence.admits(node) => {
                             selection.nodes.push(node.clone());
                             continue;
                         }
-                        Some(_) => format!("the node does not match --eligible-nodes ({fence})"),
-                        None => "the node was not found".to_owned(),
+                        Some(_) => Cause::Ineligible { selector: fence.to_string() },
+                        None => Cause::NotFound,
                     };
-                    selection.refused.push(Excluded { name: name.clone(), reason });
+                    selection.refused.push(Excluded { name: name.clone(), reason: cause.into() });
                 }
             }
             Self::Matching(selector) => {

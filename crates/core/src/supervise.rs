@@ -26,7 +26,7 @@ const RECOVERED_AFTER: Duration = Duration::from_secs(60);
 pub enum ControllerState {
     /// It is looking for its CRDs and checking its permissions.
     Starting,
-    /// None of these CRDs is installed.
+    /// It needs CRDs that are not installed, among them these.
     WaitingForCrd(String),
     /// It is at work.
     Running,
@@ -114,25 +114,28 @@ async fn run_while_apis_stay(
     reporter: &mut Reporter,
 ) -> Result<(), BoxError> {
     let apis = controller.apis();
-    let kinds = [apis.any_of.as_slice(), &apis.optional].concat();
+    let kinds = apis.kinds();
     let served = discover_all(context.client(), &kinds).await?;
     let changed = until_changed(context, &kinds, &served);
 
-    if !apis.any_of.is_empty()
-        && !served.iter().any(|endpoint| apis.any_of.contains(&endpoint.kind()))
-    {
-        let names = apis.any_of.iter().map(|kind| format!("{}.{}", kind.plural, kind.group));
-        reporter.report(&ControllerState::WaitingForCrd(text::some_of(names, 2)));
-        changed.await;
-        return Ok(());
+    let missing = apis.missing(|kind| served.iter().any(|endpoint| endpoint.kind() == *kind));
+    if missing.is_empty() {
+        let namespace = &context.settings().namespace;
+        check_permissions(context.client(), namespace, &controller.rules()).await?;
+        reporter.report(&ControllerState::Running);
+    } else {
+        let names = missing.iter().map(|kind| format!("{}.{}", kind.plural, kind.group));
+        reporter.report(&ControllerState::WaitingForCrd(text::some_of(names, 3)));
     }
-
-    check_permissions(context.client(), &context.settings().namespace, &controller.rules()).await?;
-    reporter.report(&ControllerState::Running);
     let (controller, context) = (controller.clone(), context.serving(&served));
     // A task of its own, so that a panic arrives here as an error.
-    let mut running =
-        AbortOnDropHandle::new(tokio::spawn(async move { controller.run(context).await }));
+    let mut running = AbortOnDropHandle::new(tokio::spawn(async move {
+        if missing.is_empty() {
+            controller.run(context).await
+        } else {
+            run_without_apis(&*controller, &context).await
+        }
+    }));
     tokio::select! {
         ended = &mut running => Err(ended?.err().unwrap_or_else(|| "it stopped without a reason".into())),
         () = changed => {
@@ -141,6 +144,17 @@ async fn run_while_apis_stay(
             drop(running.await);
             Ok(())
         }
+    }
+}
+
+/// A failure here is no failure of the controller: whoever lacks its CRDs may well lack its rights.
+async fn run_without_apis(controller: &dyn Controller, context: &Context) -> Result<(), BoxError> {
+    let mut backoff = Backoff::up_to(LONGEST_RESTART_DELAY);
+    loop {
+        if let Err(error) = controller.run_without_apis(context.clone()).await {
+            tracing::debug!(controller = controller.name(), "{error}");
+        }
+        sleep(backoff.next_delay()).await;
     }
 }
 

@@ -196,7 +196,7 @@ async fn follow_absent_domains(
         lock(&state.memories).retain(|name, _| exists(name));
         strays.update(&state.membership.outside(exists));
         let is_failing = lock(&state.watch_failed).is_some_and(|at| at.elapsed() < WATCH_RECOVERY);
-        connected.set(&[], !is_failing && nodes.in_sight_since().is_some());
+        connected.set(&[], !is_failing && nodes.watching_since().is_some());
         sleep(Duration::from_secs(1)).await;
     }
 }

@@ -64,7 +64,7 @@ pub(crate) fn status_patch(
     if let Some(tokens) = tokens {
         new["status"]["deployTokenStatuses"] = json!(tokens);
     }
-    patch::guarded(domain.metadata.resource_version.as_deref().unwrap_or_default(), &old, &new)
+    patch::conditional(domain.metadata.resource_version.as_deref().unwrap_or_default(), &old, &new)
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ struct Wait {
     began: Instant,
     length: Duration,
     /// Since when the watch had been working when the wait began.
-    in_sight_since: Option<Timestamp>,
+    watching_since: Option<Timestamp>,
 }
 
 impl Standby {
@@ -74,10 +74,10 @@ impl Standby {
     /// was away, Kuscia could not renew.
     async fn confirm_silence(&mut self, wait: Wait) {
         let is_listed = self.lease.refresh().await.is_ok();
-        let sight = self.lease.in_sight_since();
+        let sight = self.lease.watching_since();
         let changes = self.changes.take();
         if changes.is_empty() {
-            let is_certain = is_listed && sight.is_some() && sight == wait.in_sight_since;
+            let is_certain = is_listed && sight.is_some() && sight == wait.watching_since;
             self.wait_for((!is_certain).then_some(wait.length));
         }
         self.take_in(changes);
@@ -90,8 +90,8 @@ impl Standby {
     }
 
     fn wait_for(&mut self, length: Option<Duration>) {
-        let (began, in_sight_since) = (Instant::now(), self.lease.in_sight_since());
-        self.wait = length.map(|length| Wait { began, length, in_sight_since });
+        let (began, watching_since) = (Instant::now(), self.lease.watching_since());
+        self.wait = length.map(|length| Wait { began, length, watching_since });
         self.gauge.set(&[], length.is_some());
         let news = match (self.is_on.send_replace(length.is_some()), length) {
             (false, Some(_)) => "standing by: Kuscia is renewing its Lease",

@@ -1,4 +1,4 @@
-//! The controller: the rollout engine for jobs, and beside it the keeper of standing ones.
+//! The controller: the rollout engine for jobs, and beside it the follow-ups of standing ones.
 
 use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Rule, async_trait};
 use nodeward_rollout::{
@@ -6,7 +6,7 @@ use nodeward_rollout::{
 };
 
 use crate::secret::{self, Secrets};
-use crate::standing::{self, Keeper};
+use crate::standing::{self, FollowUps};
 use crate::{Prepull, SHAPE};
 
 /// Runs `ImagePrePullJob`s.
@@ -57,13 +57,13 @@ impl Controller for PrepullController {
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
         let engine = Engine::start(&context, self.jobs(&context), self.options.clone()).await?;
-        let keeper = Keeper {
+        let follow_ups = FollowUps {
             jobs: engine.jobs(),
             policies: engine.policies(),
             nodes: context.nodes().await?,
             context,
         };
-        tokio::join!(engine.run(), keeper.run());
+        tokio::join!(engine.run(), follow_ups.run());
         Ok(())
     }
 

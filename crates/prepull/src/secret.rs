@@ -89,13 +89,13 @@ impl Secrets {
             return Ok(());
         };
         // A job that has begun has results to keep, and goes on once its Secret is mended.
-        let problem = if has_begun(job) { Problem::Hold } else { Problem::Invalid };
+        let problem = if job.is_accepted() { Problem::Hold } else { Problem::Invalid };
         let logins = logins_for(&secret, source, images).map_err(problem)?;
         let created = self.copies.create(job, &copy_name(&job.meta.uid), &logins).await;
         created.map_err(|error| refusal(source, &error))
     }
 
-    /// `None` if the Secret has gone, and the job has its copy.
+    /// `None` if the Secret has gone, and the job has its copy, without which it does not begin.
     async fn read(&self, job: &Job, source: &Key) -> Result<Option<Secret>, Problem> {
         if !self.allowed.contains(&source.namespace) {
             return Err(invalid(
@@ -106,7 +106,7 @@ impl Secrets {
         let secrets = self.anywhere.within(&source.namespace);
         let secret = secrets.get(&source.name).await.map_err(|error| refusal(source, &error))?;
         let created = job.meta.creation_timestamp;
-        if secret.is_some() || has_begun(job) {
+        if secret.is_some() || job.is_accepted() {
             Ok(secret)
         } else if created.is_some_and(|created| Timestamp::now() < created + TIME_TO_APPEAR) {
             Err(Problem::Hold(format!("waiting for the Secret {source}")))
@@ -123,12 +123,6 @@ impl Secrets {
     fn passwords(&self) -> MutexGuard<'_, HashMap<String, Passwords>> {
         nodeward_core::lock(&self.passwords)
     }
-}
-
-/// A job begins only once it has its copy.
-fn has_begun(job: &Job) -> bool {
-    job.status(&SHAPE).is_ok_and(|status| !status.nodes().is_empty())
-        && job.accepted_fields().is_some()
 }
 
 fn invalid(source: &Key, what: &str) -> Problem {

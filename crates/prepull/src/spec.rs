@@ -5,8 +5,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use nodeward_core::task::Stage;
 use nodeward_core::{Key, Kind, text};
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, CheckItem, DiskGuard, Fields, IMAGES_SIZE_ANNOTATION, Job, Layout,
-    Shape, crd, parse_fields, tidy_list,
+    ALLOW_LOW_DISK_ANNOTATION, CheckItem, Fields, IMAGES_SIZE_ANNOTATION, Job, Layout, Shape,
+    SizeHint, crd, parse_fields, tidy_list,
 };
 use oci_spec::distribution::Reference;
 use schemars::JsonSchema;
@@ -108,7 +108,7 @@ pub(crate) fn pull_policy(job: &Job) -> Result<Option<&'static str>, String> {
     job.annotation(PULL_POLICY_ANNOTATION).map(known).transpose()
 }
 
-pub(crate) fn disk_guard(job: &Job) -> Result<Option<DiskGuard>, String> {
+pub(crate) fn size_hint(job: &Job) -> Result<Option<SizeHint>, String> {
     // A bare number is more likely meant in some larger unit than in bytes.
     let size = |text: &str| {
         let size = text.parse::<ByteSize>().ok().filter(|_| text.ends_with(char::is_alphabetic));
@@ -116,16 +116,15 @@ pub(crate) fn disk_guard(job: &Job) -> Result<Option<DiskGuard>, String> {
     };
     let parse = |given: &str| {
         let guard = match given.strip_suffix('+') {
-            Some(least) => size(least).map(DiskGuard::LeastSize),
-            None => size(given).map(DiskGuard::KnownSize),
+            Some(least) => size(least).map(SizeHint::LeastSize),
+            None => size(given).map(SizeHint::KnownSize),
         };
         guard.ok_or_else(|| {
             let given = text::clip(given, 40);
             format!("the annotation {IMAGES_SIZE_ANNOTATION} is {given:?}, and must be a size such as 1200Mi")
         })
     };
-    let guard =
-        job.annotation(IMAGES_SIZE_ANNOTATION).map_or(Ok(DiskGuard::LeastSize(0)), parse)?;
+    let guard = job.annotation(IMAGES_SIZE_ANNOTATION).map_or(Ok(SizeHint::LeastSize(0)), parse)?;
     Ok((!job.switch(ALLOW_LOW_DISK_ANNOTATION)?).then_some(guard))
 }
 

@@ -123,9 +123,10 @@ impl Controller for Probes {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     if std::env::args().any(|argument| argument == "--crds") {
-        let crds =
-            [crd::job::<Probe>(&SHAPE, "Runs a command on a set of nodes."), crd::rollout_policy()];
-        println!("{}", crds.map(|crd| serde_json::json!(crd).to_string()).join("\n---\n"));
+        let own = crd::job::<Probe>(&SHAPE, "Runs a command on a set of nodes.");
+        for crd in crd::shared().into_iter().chain([own]) {
+            println!("---\n{}", serde_json::json!(crd));
+        }
         return Ok(());
     }
     let metrics = Metrics::default();

@@ -1,51 +1,52 @@
-//! The spec that a job runs by, kept in an annotation, since upstream's CRDs let anyone edit a
-//! spec and prune any status field of ours.
+//! The spec that a job runs by. Upstream's CRDs let anyone edit a job, so its own spec may differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Fields, Job, Terms};
+use crate::spec::{Fields, Terms};
 
-pub(crate) const ANNOTATION: &str = "nodeward.dev/accepted";
-const FORMAT_VERSION: u32 = 1;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Accepted {
-    version: u32,
-    /// A copy of the job's YAML carries the annotation along, and is a new job.
-    uid: String,
     /// Of every field, to notice edits.
-    digests: BTreeMap<String, String>,
+    pub(crate) digests: BTreeMap<String, String>,
     /// The fields that are read again after a restart.
     pub(crate) fields: Fields,
 }
 
 impl Accepted {
-    pub(crate) fn of_valid_spec(job: &Job, current: &Fields) -> Self {
-        let mut fields = current.clone();
-        // The status lists the names, and there may be thousands.
+    pub(crate) fn of_valid_spec(current: &Fields) -> Self {
+        let mut fields = without_credentials(current.clone());
+        // The slices list the names, and there may be thousands.
         fields.remove("nodeNames");
-        // KubeEdge's one field for a credential. We never use it, and a copy would outlive its removal.
-        if let Some(Value::Object(api)) =
-            fields.get_mut("imageDigestGatter").and_then(|digests| digests.get_mut("registryAPI"))
-        {
-            api.remove("token");
-        }
-        Self { fields, ..Self::of_refused_spec(job, current) }
+        Self { fields, ..Self::of_refused_spec(current) }
     }
 
     /// Keeps no value: a refused spec may be huge, or hold a token.
-    pub(crate) fn of_refused_spec(job: &Job, current: &Fields) -> Self {
+    pub(crate) fn of_refused_spec(current: &Fields) -> Self {
         let digests = current.iter().map(|(name, value)| (name.clone(), digest(value))).collect();
-        Self { version: FORMAT_VERSION, uid: job.meta.uid.clone(), digests, fields: Fields::new() }
+        Self { digests, fields: Fields::new() }
     }
 
-    pub(crate) fn stored_in(job: &Job) -> Option<Self> {
-        let accepted: Self = serde_json::from_str(job.annotations.get(ANNOTATION)?).ok()?;
-        (accepted.version == FORMAT_VERSION && accepted.uid == job.meta.uid).then_some(accepted)
+    /// Those of the `current` fields that still have these digests.
+    pub(crate) fn of_unedited(current: &Fields, digests: BTreeMap<String, String>) -> Self {
+        let mut unedited = current.clone();
+        unedited.retain(|name, value| digests.get(name) == Some(&digest(value)));
+        Self { digests, ..Self::of_valid_spec(&unedited) }
+    }
+
+    pub(crate) fn of_record(spec: &NodeRolloutSpec, status: &NodeRolloutStatus) -> Self {
+        let mut accepted = Self { digests: spec.digests.clone(), fields: spec.fields.clone() };
+        status.tuned.iter().for_each(|tuned| accepted.tune(tuned));
+        accepted
+    }
+
+    /// The tunable fields, if they are no longer those of `spec`.
+    pub(crate) fn tuned_since(&self, spec: &NodeRolloutSpec) -> Option<Fields> {
+        let tunable = |name: &&str| Some(((*name).to_owned(), self.fields.get(*name)?.clone()));
+        (self.fields != spec.fields).then(|| Terms::TUNABLE.iter().filter_map(tunable).collect())
     }
 
     /// Takes over each tunable field that has a valid new value.
@@ -81,8 +82,18 @@ impl Accepted {
     }
 }
 
+/// Drops KubeEdge's one field for a credential. We never use it, and a copy would outlive its removal.
+pub(crate) fn without_credentials(mut fields: Fields) -> Fields {
+    if let Some(Value::Object(api)) =
+        fields.get_mut("imageDigestGatter").and_then(|digests| digests.get_mut("registryAPI"))
+    {
+        api.remove("token");
+    }
+    fields
+}
+
 fn problem_with(name: &str, current: &Fields) -> Option<String> {
-    Terms::parse_tunables(&Fields::from_iter([(name.to_owned(), current.get(name)?.clone())])).err()
+    Terms::parse_accepted(&Fields::from_iter([(name.to_owned(), current.get(name)?.clone())])).err()
 }
 
 fn digest(value: &Value) -> String {
@@ -98,29 +109,21 @@ mod tests {
 
     use super::*;
 
-    const VERSION_1: &str = r#"{"version":1,"uid":"u","digests":{"concurrency":"d4735e3a265e","images":"0eb5b8d6f81b","nodeNames":"0eb5b8d6f81b"},"fields":{"concurrency":2,"images":["a"]}}"#;
-
-    fn job(uid: &str) -> Job {
-        serde_json::from_str(
-            &json!({"metadata": {"uid": uid, "annotations": {ANNOTATION: VERSION_1}}}).to_string(),
-        )
-        .unwrap()
-    }
-
     fn fields(value: &Value) -> Fields {
         value.as_object().unwrap().clone()
     }
 
     #[test]
-    fn version_1_opens_for_its_own_job_only() {
-        let spec = fields(&json!({"concurrency": 2, "images": ["a"], "nodeNames": ["a"]}));
-        assert_eq!(Accepted::stored_in(&job("u")), Some(Accepted::of_valid_spec(&job("u"), &spec)));
-        assert_eq!(Accepted::stored_in(&job("copy")), None);
+    fn digests_are_those_that_release_0_1_stored() {
+        let accepted =
+            Accepted::of_valid_spec(&fields(&json!({"concurrency": 2, "images": ["a"]})));
+        assert_eq!(Vec::from_iter(accepted.digests.values()), ["d4735e3a265e", "0eb5b8d6f81b"]);
     }
 
     #[test]
     fn valid_tunables_take_effect_and_other_edits_are_named() {
-        let mut accepted = Accepted::stored_in(&job("u")).unwrap();
+        let spec = fields(&json!({"concurrency": 2, "images": ["a"], "nodeNames": ["a"]}));
+        let mut accepted = Accepted::of_valid_spec(&spec);
         let edited = fields(
             &json!({"timeoutSeconds": 9, "failureTolerate": "lots", "images": ["b"], "nodeNames": ["a"]}),
         );

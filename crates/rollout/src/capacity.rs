@@ -1,6 +1,6 @@
 //! The limit on nodes in flight across all jobs, shared out in turns.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
@@ -16,6 +16,15 @@ pub(crate) struct Ledger {
     limit: usize,
     held: HashMap<String, usize>,
     queue: VecDeque<String>,
+    /// For each job whose work can take a node down, of whatever kind: the nodes with a slot.
+    disrupted: HashMap<String, HashSet<String>>,
+}
+
+impl Ledger {
+    /// Whether a job of any kind is doing work on the node that can take it down.
+    pub(crate) fn is_disrupted(&self, node: &str) -> bool {
+        self.disrupted.values().any(|nodes| nodes.contains(node))
+    }
 }
 
 /// One job's view of the ledger.
@@ -42,8 +51,10 @@ impl Share {
 }
 
 /// What a job holds after a pass.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Demand {
+    /// Those of its nodes with a slot that count against other jobs' topology budgets.
+    pub(crate) disrupted: HashSet<String>,
     pub(crate) held: usize,
     pub(crate) took_a_turn: bool,
     pub(crate) wants_more: bool,
@@ -65,6 +76,7 @@ impl Capacity {
             limit: limit.get(),
             held: HashMap::new(),
             queue: VecDeque::new(),
+            disrupted: HashMap::new(),
         })))
     }
 
@@ -72,7 +84,7 @@ impl Capacity {
         Account { capacity: self.clone(), job_uid: job_uid.to_owned() }
     }
 
-    /// Fires when a job that waits for its turn may have it.
+    /// Fires when a job that waits for its turn, or for room in a budget, may have it.
     pub(crate) fn subscribe(&self) -> watch::Receiver<Ledger> {
         self.0.subscribe()
     }
@@ -86,17 +98,23 @@ pub(crate) struct Account {
 
 impl Account {
     /// Runs a planning pass under the ledger's lock, so that two engines cannot take the same room.
-    pub(crate) fn draw(&self, pass: impl FnOnce(Share) -> Demand) {
+    pub(crate) fn draw(&self, pass: impl FnOnce(Share, &Ledger) -> Demand) {
         self.capacity.0.send_if_modified(|ledger| {
             let before = (
                 ledger.held.remove(&self.job_uid).unwrap_or(0),
                 ledger.queue.iter().position(|uid| *uid == self.job_uid),
             );
-            let demand = pass(Share {
+            let disrupted = ledger.disrupted.remove(&self.job_uid).unwrap_or_default();
+            let share = Share {
                 room: ledger.limit.saturating_sub(ledger.held.values().sum()),
                 ahead: before.1.unwrap_or(ledger.queue.len()),
                 contenders: ledger.queue.len() + usize::from(before.1.is_none()),
-            });
+            };
+            let demand = pass(share, ledger);
+            let has_freed_budget = !disrupted.is_subset(&demand.disrupted);
+            if !demand.disrupted.is_empty() {
+                ledger.disrupted.insert(self.job_uid.clone(), demand.disrupted);
+            }
             if demand.held > 0 {
                 ledger.held.insert(self.job_uid.clone(), demand.held);
             }
@@ -108,14 +126,14 @@ impl Account {
             let moved = demand.held != before.0
                 || demand.took_a_turn
                 || (before.1.is_some() && !keeps_its_place);
-            moved && !ledger.queue.is_empty()
+            has_freed_budget || moved && !ledger.queue.is_empty()
         });
     }
 }
 
 impl Drop for Account {
     fn drop(&mut self) {
-        self.draw(|_| Demand::default());
+        self.draw(|_, _| Demand::default());
     }
 }
 
@@ -126,9 +144,10 @@ mod tests {
     /// A job that holds `held` and wants `wanted` more; returns what it got.
     fn ask(account: &Account, held: usize, wanted: usize) -> usize {
         let mut got = 0;
-        account.draw(|share| {
+        account.draw(|share, _| {
             got = share.allowance(held).min(wanted);
-            Demand { held: held + got, took_a_turn: got > 0, wants_more: got < wanted }
+            let (took_a_turn, wants_more) = (got > 0, got < wanted);
+            Demand { held: held + got, took_a_turn, wants_more, ..Demand::default() }
         });
         got
     }
@@ -144,5 +163,24 @@ mod tests {
         assert_eq!(ask(&small, 0, 1), 1);
         drop(small);
         assert_eq!(ask(&large, 9, 4989), 1);
+    }
+
+    #[test]
+    fn a_job_sees_the_nodes_that_any_other_disrupts_and_hears_when_one_is_free() {
+        let capacity = Capacity::default();
+        let (upgrade, reboot) = (capacity.account("upgrade"), capacity.account("reboot"));
+        let sees = |account: &Account, own: &[&str]| {
+            let mut is_seen = false;
+            account.draw(|_, ledger| {
+                is_seen = ledger.is_disrupted("a");
+                let disrupted = own.iter().map(|node| (*node).to_owned()).collect();
+                Demand { disrupted, ..Demand::default() }
+            });
+            is_seen
+        };
+        assert!(!sees(&upgrade, &["a"]) && !sees(&upgrade, &["a"]) && sees(&reboot, &[]));
+        let changes = capacity.subscribe();
+        drop(upgrade);
+        assert!(changes.has_changed().unwrap() && !sees(&reboot, &[]));
     }
 }

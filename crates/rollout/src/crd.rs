@@ -1,12 +1,19 @@
 //! CRDs, generated from the types that read them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use nodeward_api::crd::{self, Names, column};
+use nodeward_api::{policy, schema};
 use nodeward_core::Kind;
-use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use crate::{Layout, POLICY_KIND, Shape, policy, status};
+use crate::shape::{Layout, POLICY_KIND, Shape};
+use crate::status;
+
+/// The CRDs that every kind of job uses: `NodeRollout`, `NodeRolloutSlice` and `RolloutPolicy`.
+pub fn shared() -> Vec<CustomResourceDefinition> {
+    crd::records().into_iter().chain([rollout_policy()]).collect()
+}
 
 /// The CRD of `RolloutPolicy`.
 pub fn rollout_policy() -> CustomResourceDefinition {
@@ -15,7 +22,7 @@ pub fn rollout_policy() -> CustomResourceDefinition {
 
 /// The CRD of a cluster-scoped kind that has a spec and no status.
 pub fn settings<Spec: JsonSchema>(kind: Kind, description: &str) -> CustomResourceDefinition {
-    let schema = json!({"type": "object", "description": description, "required": ["spec"], "properties": {"spec": schema_of::<Spec>()}});
+    let schema = crd::with_spec::<Spec>(description);
     definition(kind, &json!({"schema": {"openAPIV3Schema": schema}}))
 }
 
@@ -23,7 +30,7 @@ pub fn settings<Spec: JsonSchema>(kind: Kind, description: &str) -> CustomResour
 ///
 /// All versions share one schema, so that a write through one loses nothing of another.
 pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceDefinition {
-    let mut spec = schema_of::<Own>();
+    let mut spec = schema::of::<Own>();
     // As in upstream's CRDs, an absent field stays absent: a default would read as an edit after a switch.
     for field in
         spec["properties"].as_object_mut().into_iter().flat_map(|fields| fields.values_mut())
@@ -36,7 +43,7 @@ pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceD
     if let Some(template) = shape.template {
         spec = json!({"type": "object", "properties": {template: spec}});
     }
-    let mut status = schema_of::<status::Stored>();
+    let mut status = schema::of::<status::Stored>();
     let (job_fields, node_fields): (&[&str], &[&str]) = match shape.layout {
         Layout::Versions => (&["status"], &["imageStatus"]),
         Layout::Images => {
@@ -45,7 +52,6 @@ pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceD
     };
     remove_properties(&mut status["properties"]["nodeStatus"]["items"], node_fields);
     remove_properties(&mut status, job_fields);
-    let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
     definition(
         shape.kind,
         &json!({
@@ -60,25 +66,8 @@ pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceD
     )
 }
 
-pub(crate) fn label_selector(_: &mut SchemaGenerator) -> Schema {
-    let texts = json!({"type": "array", "items": {"type": "string"}});
-    let operator = json!({"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]});
-    json_schema!({
-        "type": "object",
-        "x-kubernetes-map-type": "atomic",
-        "properties": {
-            "matchLabels": {"type": "object", "additionalProperties": {"type": "string"}},
-            "matchExpressions": {"type": "array", "items": {
-                "type": "object",
-                "required": ["key", "operator"],
-                "properties": {"key": {"type": "string"}, "operator": operator, "values": texts},
-            }},
-        },
-    })
-}
-
 fn common_fields() -> [(&'static str, Value); 5] {
-    let mut selector = label_selector(&mut SchemaGenerator::default()).to_value();
+    let mut selector = schema::label_selector(&mut SchemaGenerator::default()).to_value();
     selector["description"] =
         json!("Selects the nodes when the job starts. Set this or nodeNames.");
     let count = |description| json!({"type": "integer", "minimum": 0, "maximum": u32::MAX, "description": description});
@@ -107,16 +96,6 @@ fn common_fields() -> [(&'static str, Value); 5] {
     ]
 }
 
-fn schema_of<T: JsonSchema>() -> Value {
-    let settings = SchemaSettings::openapi3().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.remove("title");
-    schema.into()
-}
-
 fn remove_properties(schema: &mut Value, names: &[&str]) {
     if let Some(properties) = schema["properties"].as_object_mut() {
         properties.retain(|name, _| !names.contains(&name.as_str()));
@@ -124,21 +103,6 @@ fn remove_properties(schema: &mut Value, names: &[&str]) {
 }
 
 fn definition(kind: Kind, version: &Value) -> CustomResourceDefinition {
-    let versions = kind.versions.iter().map(|name| {
-        let mut version = version.clone();
-        version["name"] = json!(name);
-        version["served"] = json!(true);
-        version["storage"] = json!(*name == kind.versions[0]);
-        version
-    });
-    let definition = json!({
-        "metadata": {"name": format!("{}.{}", kind.plural, kind.group)},
-        "spec": {
-            "group": kind.group,
-            "scope": "Cluster",
-            "names": {"kind": kind.name, "plural": kind.plural, "singular": kind.name.to_lowercase(), "categories": ["nodeward"]},
-            "versions": versions.collect::<Vec<_>>(),
-        },
-    });
-    serde_json::from_value(definition).expect("a derived schema is a valid JSONSchemaProps")
+    let Kind { group, versions, name, plural } = kind;
+    crd::definition(Names { group, versions, kind: name, plural }, version)
 }

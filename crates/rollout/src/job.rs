@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
-use nodeward_core::patch;
-use nodeward_core::task::JobStatus;
-use nodeward_core::{Lenient, Meta};
+use nodeward_api::{Requester, StatusWrite};
+use nodeward_core::task::JobState;
+use nodeward_core::{FIELD_MANAGER, Meta, Query, patch, text};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::accepted::Accepted;
-use crate::findings::StatusWrite;
-use crate::{Fields, Shape, status};
+use crate::annotations::{ACCEPTED_ANNOTATION, REQUESTED_BY_ANNOTATION};
+use crate::shape::Shape;
+use crate::spec::Fields;
+use crate::status::{self, Room, Summary};
 
-/// Names the job's `RolloutPolicy`.
-pub const POLICY_ANNOTATION: &str = "nodeward.dev/policy";
-/// While `"true"`, no further node starts.
-pub const PAUSED_ANNOTATION: &str = "nodeward.dev/paused";
+/// Room for a user's name, or a field manager's.
+const LONGEST_NAME: usize = 253;
 
-/// A job of any kind. It decodes from the API's JSON whatever its spec and status hold.
+/// A job of any kind. It decodes from the API's JSON whatever its spec and status hold, and
+/// keeps only a summary of the status, which can be over a megabyte.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "Wire")]
 pub struct Job {
@@ -35,10 +35,15 @@ pub struct Job {
     /// Who else has written its status.
     pub(crate) other_writers: Vec<StatusWrite>,
     /// The size of everything but the status.
-    pub(crate) bytes_without_status: usize,
-    // Text until needed: most jobs are finished, and a status can be over a megabyte.
+    bytes_without_status: usize,
+    /// The error completes "in its status".
+    pub(crate) summary: Result<Summary, String>,
+    /// The first field manager that wrote its spec.
+    author: String,
+    /// All of its metadata, until it has finished. A write of the status must send that along.
+    pub(crate) metadata: Option<Box<RawValue>>,
+    // Text until needed: most jobs are finished.
     spec: Option<Box<RawValue>>,
-    status: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -64,6 +69,8 @@ struct FieldsEntry {
     manager: String,
     subresource: String,
     time: Timestamp,
+    #[serde(rename = "fieldsV1")]
+    fields: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
 impl TryFrom<Wire> for Job {
@@ -73,26 +80,37 @@ impl TryFrom<Wire> for Job {
         let MoreMeta { mut annotations, managed_fields } = serde_json::from_str(metadata.get())?;
         let is_annotated = !annotations.is_empty();
         annotations.retain(|key, _| key.starts_with("nodeward.dev/"));
+        let authors = managed_fields.iter().filter(|entry| entry.fields.contains_key("f:spec"));
+        let author = authors.min_by_key(|entry| entry.time).map(|entry| entry.manager.clone());
         let others = managed_fields
             .into_iter()
-            .filter(|entry| entry.subresource == "status" && entry.manager != "nodeward");
+            .filter(|entry| entry.subresource == "status" && entry.manager != FIELD_MANAGER);
+        let other_writers: Vec<_> =
+            others.map(|FieldsEntry { manager, time, .. }| StatusWrite { manager, time }).collect();
+        let summary = status::summarize(status.as_deref(), other_writers.is_empty());
+        let is_finished = summary.as_ref().is_ok_and(|summary| summary.state.is_finished());
         Ok(Self {
             meta: serde_json::from_str(metadata.get())?,
             annotations,
             is_annotated,
             api_version,
-            other_writers: others
-                .map(|FieldsEntry { manager, time, .. }| StatusWrite { manager, time })
-                .collect(),
+            other_writers,
+            summary,
+            author: author.unwrap_or_default(),
             bytes_without_status: metadata.get().len()
                 + spec.as_ref().map_or(0, |spec| spec.get().len()),
+            metadata: (!is_finished).then_some(metadata),
             spec,
-            status,
         })
     }
 }
 
 impl Job {
+    /// Lists jobs, in pages that stay small although a job can have 1.5 MiB.
+    pub fn query() -> Query {
+        Query::default().page_size(8)
+    }
+
     /// The fields of its spec, as they are now.
     pub fn fields(&self, shape: &Shape) -> Fields {
         let spec = self.spec.as_ref().and_then(|spec| serde_json::from_str(spec.get()).ok());
@@ -108,19 +126,28 @@ impl Job {
         }
     }
 
-    /// Its stored status, from whichever of KubeEdge's shapes it holds. The error completes "in its status".
-    pub fn status(&self, shape: &Shape) -> Result<JobStatus, String> {
-        let stored: Lenient<status::Stored> =
-            serde_json::from_str(self.status_text()).map_err(|error| error.to_string())?;
-        let stored = stored.0?;
-        // A job that no controller has seen has no status at all.
-        if self.status.is_some() && stored.is_erased() {
-            return Err(
-                "`phase` is missing, as after a write through v1alpha1, so it may have run before"
-                    .to_owned(),
-            );
+    /// Whether its status says that it has ended.
+    pub fn is_finished(&self) -> bool {
+        self.summary.as_ref().is_ok_and(|summary| summary.state.is_finished())
+    }
+
+    /// Whether its status says that its nodes are chosen, or cannot be read.
+    pub fn has_begun(&self) -> bool {
+        !self.summary.as_ref().is_ok_and(|summary| summary.state == JobState::New)
+    }
+
+    /// Whether nodeward has begun it, rather than another controller.
+    pub fn is_accepted(&self) -> bool {
+        self.has_begun() && self.annotations.contains_key(ACCEPTED_ANNOTATION)
+    }
+
+    pub(crate) fn requester(&self) -> Requester {
+        let user = self.annotation(REQUESTED_BY_ANNOTATION).unwrap_or_default();
+        Requester {
+            user: text::clip(user, LONGEST_NAME),
+            manager: text::clip(&self.author, LONGEST_NAME),
+            time: self.meta.creation_timestamp,
         }
-        Ok(status::decode(stored, shape))
     }
 
     /// An annotation without the spaces around it; `None` if it is absent or empty.
@@ -136,7 +163,7 @@ impl Job {
         let old = if self.is_annotated { json!({"annotations": {}}) } else { json!({}) };
         let new = json!({"annotations": Value::from_iter(annotations)});
         let version = &self.meta.resource_version;
-        patch::guarded(version, &json!({"metadata": old}), &json!({"metadata": new}))
+        patch::conditional(version, &json!({"metadata": old}), &json!({"metadata": new}))
     }
 
     /// An annotation that is on or off. The error is for a value that is neither.
@@ -146,17 +173,9 @@ impl Job {
             None | Some("false" | "no" | "off" | "0") => Ok(false),
             Some(other) => Err(format!(
                 "the annotation {key} is {:?}, and must be \"true\" or \"false\"",
-                nodeward_core::text::clip(other, 40)
+                text::clip(other, 40)
             )),
         }
-    }
-
-    /// The fields that it was started with, whatever has been edited since, and without `nodeNames`.
-    /// `None` if it has not started, or its spec was refused.
-    pub fn accepted_fields(&self) -> Option<Fields> {
-        Accepted::stored_in(self)
-            .map(|accepted| accepted.fields)
-            .filter(|fields| !fields.is_empty())
     }
 
     /// For an object that is to be deleted with the job.
@@ -171,11 +190,12 @@ impl Job {
         }
     }
 
-    pub(crate) fn has_newer_shape(&self) -> bool {
-        !self.api_version.ends_with("/v1alpha1")
+    /// What its spec and metadata leave for its status.
+    pub(crate) fn room(&self, shape: Shape) -> Room {
+        Room::new(shape, self.has_newer_shape(), self.bytes_without_status)
     }
 
-    pub(crate) fn status_text(&self) -> &str {
-        self.status.as_ref().map_or("{}", |status| status.get())
+    pub(crate) fn has_newer_shape(&self) -> bool {
+        !self.api_version.ends_with("/v1alpha1")
     }
 }

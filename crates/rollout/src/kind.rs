@@ -1,59 +1,11 @@
 //! What a kind of job tells the engine about itself.
 
-use nodeward_core::task::{NodeTask, Stage};
-use nodeward_core::{ApiError, Apis, Kind, Rule, Scope};
+use nodeward_core::{ApiError, Node};
 
-use crate::{Fields, Job, POLICY_KIND, Task};
-
-/// Where a job keeps its per-node status. Both are KubeEdge's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// One list, `nodeStatus`, with each node's versions, as `NodeUpgradeJob` has it.
-    Versions,
-    /// `nodeStatus` for v1alpha2 and `status` for v1alpha1, with a result for each image, as
-    /// `ImagePrePullJob` has it.
-    Images,
-}
-
-/// A kind of job as the API has it. Jobs are cluster-scoped.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    /// The controller's name, also in task Pods' names, labels and addresses.
-    pub name: &'static str,
-    /// The job's kind. A version named `v1alpha1` has KubeEdge's older status, any other its newer.
-    pub kind: Kind,
-    /// The field of `spec` that holds the job's fields, if not `spec` itself.
-    pub template: Option<&'static str>,
-    /// Where the per-node status is.
-    pub layout: Layout,
-    /// The stages, as [`NodeTask::stages`] gives them.
-    pub stages: &'static [Stage],
-}
-
-impl Shape {
-    /// The CRDs that the engine uses for this kind.
-    pub fn apis(&self) -> Apis {
-        Apis::any_of([self.kind]).and_optionally([POLICY_KIND])
-    }
-
-    /// The permissions that the engine needs for this kind.
-    pub fn rules(&self) -> Vec<Rule> {
-        vec![
-            Rule::new(self.kind, &["list", "watch", "patch"]),
-            Rule::new(self.kind, &["update"]).subresource("status"),
-            Rule::new(POLICY_KIND, &["list", "watch"]),
-            Rule::new(Kind::POD, &["list", "watch", "create", "delete"])
-                .within(Scope::OwnNamespace),
-        ]
-    }
-}
-
-/// So that a job whose spec gives no task still has a status with stages.
-impl NodeTask for Shape {
-    fn stages(&self) -> &'static [Stage] {
-        self.stages
-    }
-}
+use crate::job::Job;
+use crate::shape::Shape;
+use crate::spec::Fields;
+use crate::task::Task;
 
 /// Why a job cannot go on. The text becomes its reason.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -83,6 +35,12 @@ pub trait JobKind: Send + Sync + 'static {
     /// safe to cancel.
     async fn changed(&self) {
         std::future::pending::<()>().await;
+    }
+
+    /// For a job that had begun before it got a record: the [permits](crate::Observation::permits) of
+    /// the change that it has under way on this node. Asked once.
+    fn permits_in_force(&self, _job: &Job, _node: &Node) -> Vec<String> {
+        Vec::new()
     }
 
     /// Makes what the job's Pods need. Runs before its nodes are chosen, and again after a restart or a hold.

@@ -16,33 +16,42 @@
 //! ```
 
 mod accepted;
+mod annotations;
 mod capacity;
 pub mod crd;
 mod engine;
-mod findings;
 mod hold;
 mod job;
 mod kind;
 mod logins;
+mod mark;
 mod plan;
 mod pod;
 mod pod_template;
 mod policy;
+mod record;
+pub mod render;
+mod shape;
 mod spec;
 mod status;
 mod task;
 pub mod uninstall;
 
+pub use annotations::{
+    ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION, PAUSED_ANNOTATION,
+    POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION,
+};
 pub use capacity::Capacity;
-pub use engine::{Engine, Options};
-pub use findings::Findings;
-pub use hold::{ALLOW_OLD_ANNOTATION, Hold};
-pub use job::{Job, PAUSED_ANNOTATION, POLICY_ANNOTATION};
-pub use kind::{JobKind, Layout, Problem, Shape};
+pub use engine::{Backing, Backings, Engine, History, Options};
+pub use hold::first_hold;
+pub use job::Job;
+pub use kind::{JobKind, Problem};
 pub use logins::{Copies, Logins, RunnerLogin, UnusableLogins};
-pub use plan::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION, Preview, preview};
-pub use pod::{Container, ContainerState, JOB_UID_LABEL, TASK_LABEL, TaskPod};
+pub use plan::{Preview, preview};
+pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings};
-pub use policy::{Drain, POLICY_KIND, Policies, Policy, Standing, parse_duration};
-pub use spec::{CheckItem, Fields, MOST_NODES, Terms, Tolerance, parse_fields, tidy_list};
-pub use task::{AtNode, Digest, Disk, DiskGuard, Impact, Limit, Observation, Progress, Step, Task};
+pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
+pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
+pub use shape::{Layout, POLICY_KIND, ROLLOUT_KIND, SLICE_KIND, Shape};
+pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
+pub use task::{AtNode, Digest, Disk, Impact, Limit, Observation, Progress, SizeHint, Step, Task};

@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use nodeward_api::JOB_UID_LABEL;
 use nodeward_core::redact;
 use nodeward_core::task::Address;
 use serde::Deserialize;
 
-/// On each task Pod: the UID of its job.
-pub const JOB_UID_LABEL: &str = "nodeward.dev/job-uid";
-/// On each task Pod: the name of its controller.
-pub const TASK_LABEL: &str = "nodeward.dev/task";
 pub(crate) const ADDRESS_ANNOTATION: &str = "nodeward.dev/address";
 pub(crate) const STAGE_ANNOTATION: &str = "nodeward.dev/stage";
 pub(crate) const ATTEMPT_ANNOTATION: &str = "nodeward.dev/attempt";

@@ -7,12 +7,12 @@ use k8s_openapi::api::core::v1::{
     LocalObjectReference, Pod, PodSpec, ResourceRequirements, Toleration,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use nodeward_api::{JOB_UID_LABEL, TASK_LABEL};
 use nodeward_core::task::Address;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use crate::pod::{ADDRESS_ANNOTATION, ATTEMPT_ANNOTATION, MEMO_ANNOTATION, STAGE_ANNOTATION};
-use crate::{JOB_UID_LABEL, TASK_LABEL};
 
 /// A sidecar would keep a task Pod from ending, and needs an image and a network of its own.
 const DEFAULT_LABELS: [(&str, &str); 4] = [

@@ -1,13 +1,16 @@
 //! What one node needs next. A task sees the cluster only through [`AtNode`], and has no clock and no client.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{Cause, Findings, Item};
 use nodeward_core::Node;
-use nodeward_core::task::{Item, NodeStatus, NodeTask, Outcome, Stage};
+use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use serde_json::Value;
 
-use crate::{Findings, NewPod, Policy, TaskPod};
+use crate::pod::TaskPod;
+use crate::pod_template::NewPod;
+use crate::policy::Policy;
 
 /// One job's work on a node.
 ///
@@ -38,8 +41,14 @@ pub trait Task: NodeTask + Send + Sync + 'static {
     }
 
     /// `Some` if the work must not fill a node's disk. Its observations then say [`Disk`].
-    fn disk_guard(&self) -> Option<DiskGuard> {
+    fn size_hint(&self) -> Option<SizeHint> {
         None
+    }
+
+    /// Whether the job's `labelSelector` counts for as long as the job runs. Nodes then enter it
+    /// when they come to match, and those that have not started leave when they cease to.
+    fn follows_selector(&self) -> bool {
+        false
     }
 
     /// Whether any job's work of this kind still holds the node, even after its time is up.
@@ -60,6 +69,8 @@ pub struct AtNode<'a> {
     pub status: &'a NodeStatus,
     /// Whether the API server has that status, so that the Pods which it came from may go.
     pub is_stored: bool,
+    /// Whether the API server has the permits of that status.
+    pub are_permits_stored: bool,
     /// Whether the node has a slot.
     pub has_slot: bool,
     /// Whether the job has halted. A node that then says it is ready or parked counts as not started.
@@ -80,17 +91,24 @@ impl<'a> AtNode<'a> {
         status: &'a NodeStatus,
         now: Timestamp,
     ) -> Self {
+        static NO_FINDINGS: LazyLock<Findings> = LazyLock::new(Findings::default);
         Self {
             node,
             pods,
             status,
             is_stored: false,
+            are_permits_stored: false,
             has_slot: true,
             is_halted: false,
             policy: Some(Policy::none()),
-            findings: Findings::NONE,
+            findings: &NO_FINDINGS,
             now,
         }
+    }
+
+    /// Whether the stored record allows this change to the host.
+    pub fn has_permits(&self, permits: &[String]) -> bool {
+        self.are_permits_stored && self.status.permits == permits
     }
 
     /// The Pod of a stage's latest attempt.
@@ -153,7 +171,7 @@ pub struct Digest {
 
 /// What a job that must fill no disk knows of its work's size, in bytes, before any node has shown it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DiskGuard {
+pub enum SizeHint {
     /// Nodes with little room need not wait for another to show the size.
     KnownSize(u64),
     /// A node with less room is refused. Other nodes with little room wait for the size.
@@ -194,6 +212,11 @@ pub enum Disk {
 pub struct Observation {
     /// Where the node is.
     pub progress: Progress,
+    /// The kind of cause. The text of `progress` then gives only the details.
+    pub cause: Option<Cause>,
+    /// Digests of the change that the task is about to begin. It may take that step once
+    /// [`AtNode::has_permits`], so that whoever carries out the change can check it against the record.
+    pub permits: Vec<String>,
     /// The stages seen to have ended, in order, each with its failure if it had one. Repeats are harmless.
     pub stages: Vec<(Stage, Option<String>)>,
     /// The version that the node had, and the one that it has.
@@ -217,6 +240,8 @@ impl From<Progress> for Observation {
     fn from(progress: Progress) -> Self {
         Self {
             progress,
+            cause: None,
+            permits: Vec::new(),
             stages: Vec::new(),
             versions: None,
             steps: Vec::new(),
@@ -242,6 +267,12 @@ impl Observation {
     pub fn failed(mut self, stage: Stage, reason: impl Into<String>) -> Self {
         self.stages.push((stage, Some(reason.into())));
         self
+    }
+
+    /// This is why the node waits, or has ended.
+    #[must_use]
+    pub fn because(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     /// The node went from one version to the other.

@@ -3,12 +3,13 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::Patch;
+use nodeward_api::TASK_LABEL;
 use nodeward_core::{ApiError, Context, Kind, Meta, Query};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{Job, PAUSED_ANNOTATION, Shape, TASK_LABEL};
+use crate::{Job, PAUSED_ANNOTATION, Shape};
 
 const DELETES_AT_ONCE: usize = 32;
 
@@ -17,8 +18,8 @@ pub async fn pause_jobs(context: &Context, shape: &Shape) -> Result<Vec<Job>, Ap
     let Some(endpoint) = shape.kind.discover(context.client()).await? else {
         return Ok(Vec::new());
     };
-    let mut jobs: Vec<Job> = endpoint.list(&Query::default()).await?;
-    jobs.retain(|job| job.status(shape).is_ok_and(|status| !status.state().is_finished()));
+    let mut jobs: Vec<Job> = endpoint.list(&Job::query()).await?;
+    jobs.retain(|job| job.summary.is_ok() && !job.is_finished());
     let pause = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_ANNOTATION: "true"}}}));
     for job in jobs.iter().filter(|job| job.switch(PAUSED_ANNOTATION) != Ok(true)) {
         let (controller, job) = (shape.name, job.meta.name.as_str());

@@ -1,17 +1,19 @@
 //! The controller: the rollout engine for jobs, and beside it the reconciler of claims.
 
+use nodeward_api::TASK_LABEL;
 use nodeward_core::{
-    ApiError, Apis, BoxError, Cache, Changes, Context, Controller, Kind, Query, Rule, async_trait,
-    text,
+    ApiError, Apis, BoxError, Cache, Changes, Context, Controller, Kind, Node, Query, Rule,
+    async_trait, text,
 };
 use nodeward_rollout::{
-    Copies, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
+    Backings, Copies, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, TaskPod,
+    uninstall,
 };
 use tokio::sync::{Mutex, watch};
 
-use crate::claim::{self, News, Reconciler, Store, Unsaved};
+use crate::claim::{self, Claim, ClaimEvents, Deletions, Reconciler, Store, Unsaved};
 use crate::profile::{self, Custom, Profiles};
-use crate::task::Surroundings;
+use crate::task::Environment;
 use crate::version::Minor;
 use crate::{PROFILE_ANNOTATION, PayloadRules, SHAPE, Upgrade};
 
@@ -37,6 +39,30 @@ impl UpgradeController {
 
     fn runner_login(&self, context: &Context) -> RunnerLogin {
         RunnerLogin::new(context, SHAPE, &self.options, &self.runner_image)
+    }
+
+    async fn claims(
+        &self,
+        context: &Context,
+        pods: Cache<TaskPod>,
+        backings: Backings,
+        unsaved: Unsaved,
+    ) -> Result<Reconciler, ApiError> {
+        Ok(Reconciler {
+            store: Store {
+                nodes: context.nodes().await?,
+                events: ClaimEvents::new(context),
+                unsaved,
+            },
+            backings,
+            pods,
+            deletions: Deletions::default(),
+            rules: self.rules.clone(),
+            pod_settings: self.options.pods.clone(),
+            runner_image: self.runner_image.clone(),
+            runner_login: self.runner_login(context),
+            context: context.clone(),
+        })
     }
 }
 
@@ -72,7 +98,7 @@ impl Controller for UpgradeController {
         let api_server = watch::Sender::new(api_server_version(context.client()).await?);
         let unsaved = Unsaved::default();
         let jobs = Jobs {
-            surroundings: Surroundings {
+            environment: Environment {
                 runner_image: self.runner_image.clone(),
                 rules: self.rules.clone(),
                 api_server: api_server.subscribe(),
@@ -85,21 +111,24 @@ impl Controller for UpgradeController {
             profiles,
         };
         let engine = Engine::start(&context, jobs, self.options.clone()).await?;
-        let claims = Reconciler {
-            store: Store {
-                nodes: context.nodes().await?,
-                news: News::new(&context, engine.jobs().endpoint()),
-                unsaved,
-            },
-            jobs: engine.jobs(),
-            pods: engine.pods(),
-            rules: self.rules.clone(),
-            pod_settings: self.options.pods.clone(),
-            runner_image: self.runner_image.clone(),
-            runner_login: self.runner_login(&context),
-            context,
-        };
-        tokio::join!(engine.run(), claims.run());
+        let claims = self.claims(&context, engine.pods(), engine.backings(), unsaved).await?;
+        tokio::join!(engine.run(), claim::schedule::run(claims));
+        Ok(())
+    }
+
+    /// No record backs a claim then, so each is only settled.
+    async fn run_without_apis(&self, context: Context) -> Result<(), BoxError> {
+        let nodes = context.nodes().await?;
+        let mut changes = nodes.subscribe();
+        while !nodes.read().values().any(|node| claim::is_claimed(node)) {
+            changes.next().await;
+        }
+        drop(changes);
+        let own_pods = context.endpoint(Kind::POD).within(&context.settings().namespace);
+        let ours = Query::default().labels(format!("{TASK_LABEL}={}", SHAPE.name));
+        let (pods, backings) = (Cache::start(own_pods, ours).await?, Backings::default());
+        claim::schedule::run(self.claims(&context, pods, backings, Unsaved::default()).await?)
+            .await;
         Ok(())
     }
 
@@ -119,7 +148,7 @@ impl Controller for UpgradeController {
 }
 
 struct Jobs {
-    surroundings: Surroundings,
+    environment: Environment,
     runner_login: RunnerLogin,
     client: kube::Client,
     api_server: watch::Sender<Minor>,
@@ -136,7 +165,7 @@ impl JobKind for Jobs {
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Upgrade, Problem> {
         let profiles = self.profiles.as_ref().map(Cache::read).unwrap_or_default();
         let profiles = Profiles::choose(job.annotation(PROFILE_ANNOTATION), &profiles);
-        let mut upgrade = Upgrade::parse(job, fields, profiles, &self.surroundings)?;
+        let mut upgrade = Upgrade::parse(job, fields, profiles, &self.environment)?;
         upgrade.runner_login = self.runner_login.copy_name(&job.meta.uid);
         Ok(upgrade)
     }
@@ -145,8 +174,13 @@ impl JobKind for Jobs {
         let profiles = async { Some(self.profile_changes.as_ref()?.lock().await.next().await) };
         tokio::select! {
             Some(_) = profiles => {}
-            () = self.surroundings.unsaved.changed() => {}
+            () = self.environment.unsaved.changed() => {}
         }
+    }
+
+    fn permits_in_force(&self, job: &Job, node: &Node) -> Vec<String> {
+        let claim = Claim::on(node).ok().flatten().filter(|claim| claim.job_uid == job.meta.uid);
+        claim.map(|claim| claim.permits()).unwrap_or_default()
     }
 
     async fn prepare(&self, job: &Job, upgrade: &Upgrade) -> Result<(), Problem> {

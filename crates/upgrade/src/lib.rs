@@ -19,9 +19,9 @@
 mod claim;
 mod confirm;
 mod controller;
-mod guards;
 mod payload;
 mod pods;
+mod preconditions;
 mod profile;
 mod spec;
 mod task;
@@ -30,11 +30,11 @@ mod workloads;
 
 pub use confirm::Confirmed;
 pub use controller::UpgradeController;
-pub use guards::{
-    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
-};
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
 pub use payload::PayloadRules;
+pub use preconditions::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+};
 pub use profile::PROFILE_ANNOTATION;
 pub use spec::{SHAPE, crds};
 pub use task::Upgrade;

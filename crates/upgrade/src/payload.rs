@@ -145,7 +145,7 @@ impl Payload {
         checked: Option<&str>,
     ) -> Result<String, String> {
         let checked =
-            digest("the digest in nodeward.dev/findings", checked.filter(|_| !self.is_pinned()))?;
+            digest("the digest in the job's record", checked.filter(|_| !self.is_pinned()))?;
         match self
             .digest_by_architecture
             .get(architecture)

@@ -1,12 +1,13 @@
 //! The Pods on a node, and the reasons that they give not to upgrade it.
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::TASK_LABEL;
 use nodeward_core::{Meta, Node, Query, Selector, text};
-use nodeward_rollout::{Drain, TASK_LABEL};
+use nodeward_rollout::Drain;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::{ALLOW_UNDRAINED_ANNOTATION, guards};
+use crate::{ALLOW_UNDRAINED_ANNOTATION, preconditions};
 
 /// What an upgrade reads of a Pod. It decodes from the API's JSON.
 #[derive(Clone, Debug, Deserialize)]
@@ -57,6 +58,12 @@ impl From<&Drain> for DrainRules {
 }
 
 impl DrainRules {
+    /// For a digest that a record stores, so it must stay the same from release to release.
+    pub(crate) fn terms(&self) -> serde_json::Value {
+        let spare = self.spare.as_ref().map(ToString::to_string);
+        serde_json::json!([self.force, self.delete_empty_dir_data, spare])
+    }
+
     pub(crate) fn spares(&self, pod: &Workload) -> bool {
         self.spare.as_ref().is_some_and(|spare| spare.matches(&pod.metadata.labels))
     }
@@ -111,7 +118,7 @@ pub(crate) fn objection(
             format!(
                 "{}, and this one runs {names}: name a RolloutPolicy that has drain, or annotate the \
                  job with {ALLOW_UNDRAINED_ANNOTATION}=true",
-                guards::why_drain(node)
+                preconditions::why_drain(node)
             )
         });
     };

@@ -23,10 +23,20 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
     let cluster = ControlPlane::start().await?;
     let install = async |values| chart::install(cluster.kubeconfig(), &with_image(&values)).await;
     install(json!({})).await?;
-    assert_eq!(kinds(&cluster).await?, json!(["RolloutPolicy", "UpgradeProfile"]));
+    assert_eq!(
+        kinds(&cluster).await?,
+        json!(["NodeRollout", "NodeRolloutSlice", "RolloutPolicy", "UpgradeProfile"])
+    );
 
     install(json!({"platform": "kubernetes", "leaderElection": false})).await?;
-    let all = json!(["ImagePrePullJob", "NodeUpgradeJob", "RolloutPolicy", "UpgradeProfile"]);
+    let all = json!([
+        "ImagePrePullJob",
+        "NodeRollout",
+        "NodeRolloutSlice",
+        "NodeUpgradeJob",
+        "RolloutPolicy",
+        "UpgradeProfile"
+    ]);
     assert_eq!(kinds(&cluster).await?, all);
     let policy = json!({
         "apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy",

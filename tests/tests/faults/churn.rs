@@ -91,7 +91,7 @@ async fn pods_are_deleted(world: &mut World, replica: &Replica) -> Result<()> {
     round.verify(world).await
 }
 
-/// The jobs go with their CRDs. Nodes in mid-upgrade are settled once the CRDs are back.
+/// The jobs go with their CRDs. Nodes in mid-upgrade are settled without them.
 async fn the_crds_go_and_return(world: &mut World, replica: &Replica) -> Result<()> {
     let lost = Round::start(world, "orphaned").await?;
     replica.work(world.random.random_range(20..40)).await?;
@@ -105,6 +105,15 @@ async fn the_crds_go_and_return(world: &mut World, replica: &Replica) -> Result<
     }
     replica.launcher.wait_for_log("waiting for a CRD").await?;
     world.runner.set_frozen(false);
+    eventually("no node is claimed", async || {
+        let nodes = world.list("v1", "Node", "").await?;
+        let is_claimed = |node: &&Value| {
+            node["metadata"]["annotations"]["nodeward.dev/upgrade-claim"].is_string()
+        };
+        ensure!(nodes.iter().find(is_claimed).is_none());
+        Ok(())
+    })
+    .await?;
     for crd in crds() {
         world.apply(&crd).await?;
     }

@@ -34,8 +34,8 @@ impl World {
         let seed = env::var("NODEWARD_SEED").map_or(Ok(1), |seed| seed.parse());
         let random = StdRng::seed_from_u64(seed.context("NODEWARD_SEED is no number")?);
         cluster.create_namespace(Launcher::NAMESPACE).await?;
-        let policy_crd = json!(nodeward_rollout::crd::rollout_policy());
-        for manifest in crds().chain([policy_crd, policy(), secret()]) {
+        nodeward_tests::apply_shared_crds(&cluster).await?;
+        for manifest in crds().chain([policy(), secret()]) {
             cluster.apply(&manifest).await?;
         }
         let fleet = Fleet::start(&cluster);
@@ -106,9 +106,9 @@ pub(crate) fn spawn(proxy: &Proxy, flags: &[&str]) -> Result<Launcher> {
     Launcher::spawn(proxy.kubeconfig(), &[&usual, flags].concat())
 }
 
-/// Whether it is a write to a job, a Pod, a Node or a Secret.
+/// Whether it is a write to a job, a record, a Pod, a Node or a Secret.
 pub(crate) fn is_work(request: &Exchange) -> bool {
-    let groups = ["/api/v1/", "/apis/operations.kubeedge.io/"];
+    let groups = ["/api/v1/", "/apis/operations.kubeedge.io/", "/apis/nodeward.dev/"];
     request.method != "GET" && groups.iter().any(|group| request.path.starts_with(group))
 }
 

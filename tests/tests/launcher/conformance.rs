@@ -15,6 +15,7 @@ async fn each_of_the_four_kinds_reaches_its_final_state() -> Result<()> {
     for crds in ["kubeedge/crds/head-16cd8548", "fluid/crds", "kuscia/crds"] {
         cluster.apply_path(upstream.join(crds)).await?;
     }
+    nodeward_tests::apply_shared_crds(&cluster).await?;
     let fleet = Fleet::start(&cluster);
     Runner::install(&fleet);
     let labels = [

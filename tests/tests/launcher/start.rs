@@ -59,6 +59,7 @@ async fn each_way_that_a_start_fails_is_one_line_with_a_remedy() -> Result<()> {
     // A controller that lacks a permission fails alone.
     cluster.create_namespace(Launcher::NAMESPACE).await?;
     cluster.apply(&json!(nodeward_prepull::crds()[0])).await?;
+    nodeward_tests::apply_shared_crds(&cluster).await?;
     Account::new(&cluster, "few", &[]).await?;
     let launcher =
         Launcher::spawn(cluster.user("few").await?.kubeconfig(), &["--leader-elect=false"])?;
@@ -93,6 +94,10 @@ async fn controllers_start_when_their_crds_arrive() -> Result<()> {
     }
     let spec = json!({"imagePrePullTemplate": {"images": ["app:1"], "nodeNames": ["node"]}});
     let job = cluster.apply(&json!({"apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob", "metadata": {"name": "late"}, "spec": spec})).await?;
+    let missing =
+        "prepull: waiting for a CRD: noderollouts.nodeward.dev, noderolloutslices.nodeward.dev\n";
+    until_readyz(&launcher, 200, missing).await?;
+    nodeward_tests::apply_shared_crds(&cluster).await?;
     job.wait_for_event("Completed").await?;
     until_readyz(&launcher, 200, "fuse-label: running\nprepull: running\n").await?;
     let (_, metrics) = launcher.get("/metrics").await?;

@@ -20,9 +20,8 @@ async fn nothing_is_passed_over_in_silence() -> Result<()> {
         let fields = &mut version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
         fields.as_object_mut().and_then(|fields| fields.remove("requireConfirmation"));
     }
-    for crd in
-        [older, json!(nodeward_prepull::crds()[0]), json!(nodeward_rollout::crd::rollout_policy())]
-    {
+    nodeward_tests::apply_shared_crds(&cluster).await?;
+    for crd in [older, json!(nodeward_prepull::crds()[0])] {
         cluster.apply(&crd).await?;
     }
     let _launcher = Launcher::start(&cluster, &[]).await?;

@@ -21,13 +21,11 @@ async fn a_bad_job_says_what_is_wrong_and_stops_no_other() -> Result<()> {
     world.add("typed", &[Healthy, Healthy]).await?;
 
     let many = |count: usize| (0..count).map(|number| format!("n{number}")).collect::<Value>();
-    let long_names: Value = (0..6000).map(|number| format!("{number:0100}")).collect();
     let cases = [
         (json!({"images": "app:1"}), "images does not have the expected form"),
         (json!({"images": [" "]}), "images is empty"),
         (json!({"images": many(257)}), "the limit is 256"),
-        (json!({"nodeNames": many(10_001)}), "the limit is 10000"),
-        (json!({"nodeNames": long_names}), "would not fit"),
+        (json!({"nodeNames": many(50_001)}), "the limit is 50000"),
         (json!({"labelSelector": null}), "set nodeNames or labelSelector"),
         (json!({"nodeNames": ["a"], "labelSelector": {}}), "both set"),
         (

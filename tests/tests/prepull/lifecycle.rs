@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use nodeward_testkit::Behavior::{Healthy, Silent, Slow};
 use nodeward_testkit::{Pull, eventually};
 use serde_json::json;
@@ -17,7 +17,7 @@ async fn edits_deletions_and_restarts_lose_nothing() -> Result<()> {
         Box::pin(an_edit_takes_effect_or_is_reported(&world)),
         Box::pin(a_deleted_job_stops(&world)),
         Box::pin(a_deleted_pod_is_made_again(&world)),
-        Box::pin(no_node_starts_while_the_status_is_refused(&world)),
+        Box::pin(a_job_goes_on_while_only_its_status_is_refused(&world)),
     )?;
     Box::pin(a_new_process_carries_on(&mut world)).await
 }
@@ -43,7 +43,7 @@ async fn an_edit_takes_effect_or_is_reported(world: &World) -> Result<()> {
     job.wait_until("the note is gone", |job| job["status"] == done).await.map(drop)
 }
 
-async fn no_node_starts_while_the_status_is_refused(world: &World) -> Result<()> {
+async fn a_job_goes_on_while_only_its_status_is_refused(world: &World) -> Result<()> {
     const REFUSAL: &str = "frozen for an audit";
     world.add("unheard", &[Slow(Duration::from_hours(1)), Healthy]).await?;
     let job = world.job("unheard", json!({})).await?;
@@ -60,16 +60,13 @@ async fn no_node_starts_while_the_status_is_refused(world: &World) -> Result<()>
     job.wait_for_event("StatusRefused").await?;
 
     world.fleet.set("unheard-0", Healthy).await?;
-    eventually("the first node has ended", async || job.runs()[0].ended.context("it runs")).await?;
-    let refusals = || world.launcher.log().matches(REFUSAL).count();
-    let before = refusals();
-    eventually("its result has been refused", async || {
-        ensure!(refusals() >= before + 2);
+    let selector = format!("nodeward.dev/job-uid={}", job.uid);
+    eventually("its record is complete", async || {
+        let records = world.list("nodeward.dev/v1alpha1", "NodeRollout", &selector).await?;
+        ensure!(records[0]["status"]["phase"] == "Completed");
         Ok(())
     })
     .await?;
-    assert_eq!(job.runs().len(), 1);
-
     for rule in rules {
         rule.delete().await?;
     }

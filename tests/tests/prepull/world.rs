@@ -28,7 +28,7 @@ impl World {
     }
 
     pub(crate) async fn on(cluster: ControlPlane, flags: &[&'static str]) -> Result<Self> {
-        cluster.apply(&json!(nodeward_rollout::crd::rollout_policy())).await?;
+        nodeward_tests::apply_shared_crds(&cluster).await?;
         let flags = [&["--controllers=prepull", "--leader-elect=false"], flags].concat();
         Ok(Self {
             launcher: Launcher::start(&cluster, &flags).await?,

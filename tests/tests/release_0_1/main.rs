@@ -59,7 +59,7 @@ async fn its_jobs_stay_finished_or_go_on_where_they_were() -> Result<()> {
 }
 
 async fn restore(cluster: &ControlPlane, fleet: &Fleet) -> Result<()> {
-    let policy = vec![nodeward_rollout::crd::rollout_policy()];
+    let policy = nodeward_rollout::crd::shared();
     let crds = [nodeward_prepull::crds(), nodeward_upgrade::crds(), policy].concat();
     for crd in &crds {
         cluster.apply(&json!(crd)).await?;

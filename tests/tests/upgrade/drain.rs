@@ -36,7 +36,7 @@ async fn pod(world: &World, name: &str, node: &str, metadata: Value) -> Result<O
 }
 
 /// A node with a Pod and a budget that forbids its eviction, all called `name`.
-async fn guarded(world: &World, name: &str) -> Result<(Object, Object)> {
+async fn conditional(world: &World, name: &str) -> Result<(Object, Object)> {
     world.add(&[name]).await?;
     let pod = world.pod(name, name, json!({})).await?;
     let budget = world.budget(name).await?;
@@ -63,7 +63,7 @@ async fn is_untouched(pod: &Object) -> Result<bool> {
 }
 
 async fn a_budget_holds_the_drain_until_it_is_lifted(world: &World) -> Result<()> {
-    let (web, budget) = guarded(world, "web").await?;
+    let (web, budget) = conditional(world, "web").await?;
     let free = pod(world, "free", "web", json!({})).await?;
     let node_uid = world.object("v1", "Node", "web").get().await?["metadata"]["uid"].take();
     let mirror = json!({
@@ -97,7 +97,7 @@ async fn a_budget_holds_the_drain_until_it_is_lifted(world: &World) -> Result<()
 }
 
 async fn a_budget_that_stays_fails_the_node(world: &World) -> Result<()> {
-    let (pod, _) = guarded(world, "database").await?;
+    let (pod, _) = conditional(world, "database").await?;
     let job = drain(world, "database", "brief", json!({})).await?;
     job.fails().await?;
     let causes = ["nothing was changed", "not done within 3s", &blocked("database")];
@@ -107,7 +107,7 @@ async fn a_budget_that_stays_fails_the_node(world: &World) -> Result<()> {
 }
 
 async fn a_deleted_job_lifts_its_cordon(world: &World) -> Result<()> {
-    let (pod, _) = guarded(world, "queue").await?;
+    let (pod, _) = conditional(world, "queue").await?;
     let job = drain(world, "queue", "patient", json!({})).await?;
     job.says("queue", &blocked("queue")).await?;
     job.delete().await?;
@@ -167,7 +167,7 @@ async fn spared_stuck_and_returning_pods_do_not_hold_the_drain(world: &World) ->
 }
 
 async fn a_pod_that_comes_while_the_cordon_is_lifted_is_evicted(world: &World) -> Result<()> {
-    let (_, budget) = guarded(world, "lifted").await?;
+    let (_, budget) = conditional(world, "lifted").await?;
     let first = pod(world, "returning", "lifted", json!({})).await?;
     let job = drain(world, "lifted", "patient", json!({})).await?;
     first.wait_until_gone().await?;

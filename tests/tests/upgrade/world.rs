@@ -44,6 +44,7 @@ impl World {
         cluster: ControlPlane,
         flags: &[&'static str],
     ) -> Result<Self> {
+        nodeward_tests::apply_shared_crds(&cluster).await?;
         let fleet = Fleet::start(&cluster);
         let usual = [
             "--controllers=upgrade",
@@ -162,7 +163,7 @@ impl World {
     pub(crate) fn installs_of(&self, job: &UpgradeJob) -> Vec<String> {
         let installs = self.runner.installs().into_iter();
         installs
-            .filter(|install| install.transaction == job.uid())
+            .filter(|install| install.transaction.starts_with(job.uid()))
             .map(|install| install.node)
             .collect()
     }

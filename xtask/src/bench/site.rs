@@ -127,7 +127,7 @@ pub(super) fn node_name(number: usize) -> String {
 
 async fn install_crds(cluster: &ControlPlane) -> Result<()> {
     let ours = [
-        vec![nodeward_rollout::crd::rollout_policy()],
+        nodeward_rollout::crd::shared(),
         nodeward_prepull::crds(),
         nodeward_upgrade::crds(),
         nodeward_fuse_label::crds(),

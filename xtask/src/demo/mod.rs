@@ -41,7 +41,7 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
     println!("Starting etcd and kube-apiserver on loopback.");
     let cluster = ControlPlane::start().await?;
     let crds = [
-        vec![nodeward_rollout::crd::rollout_policy()],
+        nodeward_rollout::crd::shared(),
         nodeward_prepull::crds(),
         nodeward_upgrade::crds(),
         nodeward_fuse_label::crds(),

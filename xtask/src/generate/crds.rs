@@ -7,7 +7,7 @@ use super::markdown::{choices, table};
 
 pub(super) fn all() -> Result<Vec<Value>> {
     let mut crds = [nodeward_prepull::crds(), nodeward_upgrade::crds()].concat();
-    crds.push(nodeward_rollout::crd::rollout_policy());
+    crds.extend(nodeward_rollout::crd::shared());
     Ok(crds.iter().map(serde_json::to_value).collect::<Result<_, _>>()?)
 }
 

@@ -25,12 +25,9 @@ enum Platform {
 
 impl Crds {
     pub(super) fn run(self) -> Result<()> {
-        let mut crds = [
-            vec![nodeward_rollout::crd::rollout_policy()],
-            nodeward_prepull::crds(),
-            nodeward_upgrade::crds(),
-        ]
-        .concat();
+        let mut crds =
+            [nodeward_rollout::crd::shared(), nodeward_prepull::crds(), nodeward_upgrade::crds()]
+                .concat();
         if self.platform == Platform::Kubeedge {
             crds.retain(|crd| SHAPES.iter().all(|shape| shape.kind.group != crd.spec.group));
         }

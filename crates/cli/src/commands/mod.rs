@@ -5,6 +5,7 @@ mod crds;
 mod domains;
 mod fleet;
 mod fuses;
+mod history;
 mod plan;
 mod prepull;
 mod retry;
@@ -31,6 +32,9 @@ pub(crate) enum Command {
     Status(status::Status),
     /// Show a job's progress until it ends, and fail if it leaves nodes behind
     Watch(status::Watch),
+    /// List past and present rollouts, or what happened to one node and who asked for it
+    #[command(after_help = history::EXAMPLES)]
+    History(history::History),
     /// Start no more nodes; those under way finish
     Pause(steer::Steer),
     /// Carry on after a pause, or run an old job that is held
@@ -61,6 +65,7 @@ impl Command {
             Self::Plan(command) => command.run(connection).await,
             Self::Status(command) => command.run(connection).await,
             Self::Watch(command) => command.run(connection).await,
+            Self::History(command) => command.run(connection).await,
             Self::Pause(command) => command.set_paused(connection, true).await,
             Self::Resume(command) => command.set_paused(connection, false).await,
             Self::Confirm(command) => command.run(connection).await,

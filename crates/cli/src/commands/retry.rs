@@ -3,7 +3,7 @@ use std::collections::HashSet;
 use anyhow::{Result, ensure};
 use nodeward_core::task::Outcome;
 use nodeward_core::text;
-use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, POLICY_ANNOTATION};
+use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, POLICY_ANNOTATION, render};
 use nodeward_upgrade::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
     PROFILE_ANNOTATION,
@@ -38,7 +38,8 @@ impl Retry {
         submission.check()?;
         let cluster = connection.open().await?;
         let found = self.job.find(&cluster).await?;
-        let (status, name) = (found.status()?, &found.job.meta.name);
+        let record = found.record(&cluster).await?;
+        let (status, name) = (&record.nodes, &found.job.meta.name);
         ensure!(
             status.state().is_finished(),
             "{name} has not ended; see `kubectl nodeward status {name}`"
@@ -46,7 +47,10 @@ impl Retry {
         ensure!(
             !status.nodes().is_empty(),
             "{name} failed before it chose its nodes, so make a new job: {}",
-            status.reason()
+            text::some_of(
+                render::remarks(&record.spec, &record.status).iter().map(|it| &it.text),
+                3
+            )
         );
 
         let left = status.nodes().iter().filter(|node| {
@@ -69,7 +73,7 @@ impl Retry {
             shape: found.shape,
             stem: format!("{stem}-retry"),
             annotations: found.job.annotations.clone(),
-            fields: found.job.fields(&found.shape),
+            fields: record.fields().unwrap_or_default(),
         };
         draft.fields.remove("labelSelector");
         draft.set("nodeNames", nodes);
@@ -77,7 +81,8 @@ impl Retry {
             draft.annotations.retain(|key, _| INHERITED.contains(&key.as_str()));
             return self.consent.plan_ask_and_submit(connection, &draft).await;
         }
-        draft.annotations = nodeward_prepull::inherited_annotations(&found.job, [&found.job]);
+        draft.annotations =
+            nodeward_prepull::inherited_annotations(&found.job, [&record.status.findings]);
         if policy_of(&cluster, &draft.job()?).await?.standing().is_some() {
             submission.stream().say(
                 "Its policy makes the retry a standing job too: delete it once it has ended.",

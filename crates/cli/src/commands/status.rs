@@ -1,9 +1,10 @@
 use anyhow::Result;
 use jiff::Timestamp;
+use nodeward_rollout::Records;
 use serde::Serialize;
 
-use crate::cluster::Connection;
-use crate::job::{Found, JobName, Summary, WaitFlags, follow, policy_of};
+use crate::cluster::{Cluster, Connection};
+use crate::job::{Found, JobName, Summary, WaitFlags, follow, policy_of, record_error, unreadable};
 use crate::show::{Page, Stream, Tone, View, ViewFlag};
 
 #[derive(Debug, clap::Args)]
@@ -19,23 +20,16 @@ impl Status {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
         let Some(name) = &self.job else {
-            let mut jobs = Vec::new();
-            for Found { shape, job, .. } in Found::all(&cluster).await? {
-                match Summary::of(shape, &job, None, Timestamp::now()) {
-                    Ok(summary) => jobs.push(summary),
-                    Err(error) => Stream::Err.say(Tone::Doubtful.on(error.to_string()))?,
-                }
-            }
-            return self.view.print(&Jobs(jobs));
+            return self.view.print(&Jobs::of(&cluster).await?);
         };
-        let Found { shape, job, .. } = name.find(&cluster).await?;
+        let found = name.find(&cluster).await?;
         // Only the time left needs it, and the job's reason tells of a missing one.
-        let policy = policy_of(&cluster, &job).await.ok();
-        let mut summary = Summary::of(shape, &job, policy.as_ref(), Timestamp::now())?;
-        if !summary.status.state().is_finished() && cluster.lacks_a_leader().await {
-            summary.reasons.push(
-                "no controller holds the Lease nodeward: check that one is running".to_owned(),
-            );
+        let policy = policy_of(&cluster, &found.job).await.ok();
+        let record = found.record(&cluster).await?;
+        let mut summary =
+            Summary::of(found.shape, &found.job, &record, policy.as_ref(), Timestamp::now());
+        if !record.state().is_finished() && cluster.lacks_a_leader().await {
+            summary.add_reason("no controller holds the Lease nodeward: check that one is running");
         }
         self.view.print(&summary)
     }
@@ -43,6 +37,26 @@ impl Status {
 
 #[derive(Serialize)]
 struct Jobs(Vec<Summary>);
+
+impl Jobs {
+    async fn of(cluster: &Cluster) -> Result<Self> {
+        let all = Found::all(cluster).await?;
+        let jobs: Vec<_> = all.iter().map(|found| (found.shape, &found.job)).collect();
+        let records = Records::new(&cluster.client).overview(&jobs).await.map_err(record_error)?;
+        let mut summaries = Vec::new();
+        for ((shape, job), record) in jobs.into_iter().zip(records) {
+            match record {
+                Ok(record) => {
+                    summaries.push(Summary::of(shape, job, &record, None, Timestamp::now()))
+                }
+                Err(error) => {
+                    Stream::Err.say(Tone::Doubtful.on(unreadable(job, error).to_string()))?
+                }
+            }
+        }
+        Ok(Self(summaries))
+    }
+}
 
 impl View for Jobs {
     fn draw(&self, page: &mut Page, most: usize) {

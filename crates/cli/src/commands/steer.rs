@@ -1,15 +1,17 @@
 //! `pause`, `resume` and `confirm`: each sets an annotation.
 
 use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
+use nodeward_api::Wait;
 use nodeward_core::task::JobStatus;
 use nodeward_core::{Selector, text};
-use nodeward_rollout::{ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION};
+use nodeward_rollout::{ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION, first_hold};
 use nodeward_upgrade::Confirmed;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Connection, narrowing_selector, node_names};
-use crate::job::{DryRun, DryRunFlag, Found, JobName, hold_of, refusal, writer};
+use crate::job::{DryRun, DryRunFlag, FIELD_MANAGER, Found, JobName, UPGRADE, refusal, writer};
 use crate::show::Stream;
 
 /// A busy job's status writes can each cost a confirmation one attempt.
@@ -27,30 +29,30 @@ pub(crate) struct Steer {
 impl Steer {
     pub(super) async fn set_paused(self, connection: &Connection, paused: bool) -> Result<()> {
         let cluster = connection.open().await?;
-        let (found, _) = self.find_unfinished(&cluster).await?;
+        let found = self.find_unfinished(&cluster).await?;
         let mut metadata = json!({ "uid": found.job.meta.uid, "annotations": { PAUSED_ANNOTATION: paused.then_some("true") } });
-        if !paused && hold_of(&found.shape, &found.job).is_some_and(|hold| hold.until.is_none()) {
+        if !paused && is_forgotten(&cluster, &found).await? {
             metadata["annotations"][ALLOW_OLD_ANNOTATION] = json!("true");
         }
         self.patch(&cluster, &found, metadata).await.map_err(refusal)?;
         self.announce(&found, if paused { "paused" } else { "resumed" })
     }
 
-    async fn find_unfinished(&self, cluster: &Cluster) -> Result<(Found, JobStatus)> {
+    async fn find_unfinished(&self, cluster: &Cluster) -> Result<Found> {
         let found = self.job.find(cluster).await?;
-        let (status, name) = (found.status()?, &found.job.meta.name);
+        let name = &found.job.meta.name;
         ensure!(
-            !status.state().is_finished(),
+            !found.job.is_finished(),
             "{name} has ended; `kubectl nodeward retry {name}` takes up the nodes that it left"
         );
-        Ok((found, status))
+        Ok(found)
     }
 
     async fn patch(&self, cluster: &Cluster, found: &Found, metadata: Value) -> kube::Result<()> {
         if self.dry_run.mode == DryRun::Client {
             return Ok(());
         }
-        let mut params = PatchParams::apply("kubectl-nodeward");
+        let mut params = PatchParams::apply(FIELD_MANAGER);
         params.dry_run = self.dry_run.mode == DryRun::Server;
         let patch = Patch::Merge(json!({ "metadata": metadata }));
         writer(cluster, &found.endpoint)
@@ -62,6 +64,17 @@ impl Steer {
     fn announce(&self, found: &Found, what: &str) -> Result<()> {
         Ok(Stream::Out.say(format!("{found} {what}{}", self.dry_run.mode.suffix()))?)
     }
+}
+
+async fn is_forgotten(cluster: &Cluster, found: &Found) -> Result<bool> {
+    if found.shape.name != UPGRADE.name {
+        return Ok(false);
+    }
+    let record = found.record(cluster).await?;
+    // No controller may have seen it yet.
+    let is_unseen = record.status.conditions.is_empty();
+    Ok(record.status.findings.is_forgotten
+        || is_unseen && first_hold(&found.job, Timestamp::now()) == Some(Wait::Forgotten))
 }
 
 #[derive(Debug, clap::Args)]
@@ -93,14 +106,15 @@ impl Confirm {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
         for _ in 0..ATTEMPTS {
-            let (found, status) = self.steer.find_unfinished(&cluster).await?;
-            let (meta, fields) = (&found.job.meta, found.job.fields(&found.shape));
+            let found = self.steer.find_unfinished(&cluster).await?;
+            let (meta, record) = (&found.job.meta, found.record(&cluster).await?);
+            let fields = record.fields().unwrap_or_else(|| found.job.fields(&found.shape));
             ensure!(
                 fields.get("requireConfirmation") == Some(&Value::Bool(true)),
                 "{} asks for no confirmation",
                 meta.name
             );
-            let nodes = self.which.among(&cluster, &status).await?;
+            let nodes = self.which.among(&cluster, &record.nodes).await?;
             let mut confirmed =
                 Confirmed::parse(found.job.annotation(Confirmed::ANNOTATION).unwrap_or_default());
             for node in &nodes {

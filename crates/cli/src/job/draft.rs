@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use nodeward_core::Selector;
 use nodeward_rollout::{
-    CheckItem, Fields, Job, POLICY_ANNOTATION, Shape, Terms, Tolerance, parse_duration,
+    CheckItem, Fields, Job, POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, Shape, Terms, Tolerance,
+    parse_duration,
 };
 use serde_json::{Value, json};
 
@@ -213,7 +214,10 @@ impl Submission {
 
     async fn create(&self, cluster: &Cluster, draft: &Draft, name: &str) -> Result<Found> {
         let endpoint = cluster.require(draft.shape.kind).await?;
-        let manifest = draft.manifest(name, endpoint.version());
+        let mut manifest = draft.manifest(name, endpoint.version());
+        if let Some(user) = cluster.user().await {
+            manifest["metadata"]["annotations"][REQUESTED_BY_ANNOTATION] = json!(user);
+        }
         let created = create_strictly(cluster, &endpoint, &manifest, self.dry_run()).await?;
         self.announce(&full_name(&draft.shape, name), &created)?;
         Ok(Found { shape: draft.shape, endpoint, job: serde_json::from_value(created)? })

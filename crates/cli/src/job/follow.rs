@@ -2,26 +2,28 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::task::Outcome;
-use nodeward_core::{Cache, Query, text};
-use nodeward_rollout::{Job, Tolerance, parse_duration};
-use tokio::time::{Instant, sleep};
+use nodeward_core::{ApiError, Cache, Query, text};
+use nodeward_rollout::{Job, ROLLOUT_KIND, Record, Tolerance, parse_duration, record_name};
+use serde::de::IgnoredAny;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::draft::share;
 use super::groups::{cause, group_statuses};
-use super::{Found, Summary, outcome, policy_of};
+use super::{Found, Summary, outcome, policy_of, read_record, record_error};
 use crate::cluster::Cluster;
 use crate::row;
 use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
 
 /// Keeps the times on display current.
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
+/// Reading a large record may take one part of the time in this many.
+const PAUSE_PER_READ: u32 = 10;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub(crate) struct WaitFlags {
@@ -72,7 +74,7 @@ pub(crate) async fn follow(
             None => std::future::pending().await,
         }
     };
-    let (job, summary) = tokio::select! {
+    let (record, summary) = tokio::select! {
         ended = until_it_ends(cluster, found, stream) => ended?,
         () = give_up => bail!("{name} has not ended in {}, and carries on", brief(limit.timeout.unwrap_or_default())),
         _ = tokio::signal::ctrl_c() => bail!("{name} carries on; to hold it, run: kubectl nodeward pause {name}"),
@@ -80,37 +82,57 @@ pub(crate) async fn follow(
     let mut page = Page::on(stream);
     summary.draw(&mut page, ViewFlag::BRIEF);
     page.print()?;
-    outcome::judge(&found.shape, &job, &summary.status, limit.min_done)
+    outcome::judge(name, &record, limit.min_done)
 }
 
 async fn until_it_ends(
     cluster: &Cluster,
     found: &Found,
     stream: Stream,
-) -> Result<(Arc<Job>, Summary)> {
+) -> Result<(Record, Summary)> {
     let meta = &found.job.meta;
-    let named = Query::default().fields(format!("metadata.name={}", meta.name));
-    let jobs = Cache::<Job>::start(found.endpoint.clone(), named).await?;
-    let mut changes = jobs.subscribe();
+    let named = |name: &str| Query::default().fields(format!("metadata.name={name}"));
+    let jobs = Cache::<Job>::start(found.endpoint.clone(), named(&meta.name)).await?;
+    let its_record = named(&record_name(found.shape.name, &meta.name, &meta.uid)).metadata_only();
+    let records = Cache::<IgnoredAny>::start(cluster.require(ROLLOUT_KIND).await?, its_record);
+    let (mut changes, mut news) =
+        (jobs.subscribe(), records.await.map_err(record_error)?.subscribe());
     let policy = policy_of(cluster, &found.job).await.ok();
-    let mut display = Display::on(stream);
+    let (mut display, mut record) = (Display::on(stream), found.record(cluster).await?);
+    let (mut is_stale, mut read_at) = (true, Instant::now());
     loop {
         let job = jobs.read().get(&meta.name).filter(|job| job.meta.uid == meta.uid).cloned();
         let job = job.with_context(|| format!("{} was deleted", meta.name))?;
-        let mut summary = Summary::of(found.shape, &job, policy.as_ref(), Timestamp::now())?;
-        if summary.status.state().is_finished() {
+        let mut is_away = jobs.watching_since().is_none();
+        if is_stale && (read_at <= Instant::now() || job.is_finished()) {
+            let began = Instant::now();
+            match read_record(cluster, found, &job).await {
+                Ok(fresh) => (record, is_stale) = (fresh, false),
+                Err(error) if error.downcast_ref().is_some_and(ApiError::is_transient) => {
+                    is_away = true
+                }
+                Err(error) => return Err(error),
+            }
+            read_at = Instant::now() + began.elapsed() * PAUSE_PER_READ;
+        }
+        let mut summary =
+            Summary::of(found.shape, &job, &record, policy.as_ref(), Timestamp::now());
+        // The job ends after its record, and a script may read it next.
+        if job.is_finished() && !is_stale {
             display.close()?;
-            return Ok((job, summary));
+            return Ok((record, summary));
         }
-        if jobs.in_sight_since().is_none() {
-            summary
-                .reasons
-                .push("this may be out of date: the API server does not answer".to_owned());
+        if is_away {
+            summary.add_reason("this may be out of date: the API server does not answer");
         }
-        display.show_failures(&summary)?;
-        display.show_progress(&summary)?;
+        if !record.state().is_finished() {
+            display.show_failures(&record)?;
+            display.show_progress(&summary)?;
+        }
         tokio::select! {
-            _ = changes.next() => {}
+            _ = changes.next() => is_stale = true,
+            _ = news.next() => is_stale = true,
+            () = sleep_until(read_at), if is_stale && !is_away => {}
             () = sleep(REDRAW_INTERVAL) => {}
         }
     }
@@ -145,9 +167,9 @@ impl Display {
     }
 
     /// Tells of each failed node once, and does not repeat the cause just given.
-    fn show_failures(&mut self, summary: &Summary) -> io::Result<()> {
-        let failed = summary
-            .status
+    fn show_failures(&mut self, record: &Record) -> io::Result<()> {
+        let failed = record
+            .nodes
             .nodes()
             .iter()
             .filter(|node| node.outcome().is_some_and(Outcome::is_failure));

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 use nodeward_core::text;
+use nodeward_rollout::render;
 use serde::Serialize;
 
 use crate::row;
@@ -32,8 +33,8 @@ const STATES: [(&str, Tone); 9] = [
     ("unchanged", Tone::Good),
 ];
 
-pub(super) fn state_of(node: &NodeStatus) -> &'static str {
-    match node.state {
+pub(crate) fn state_name(state: NodeState) -> &'static str {
+    match state {
         NodeState::Pending => "pending",
         NodeState::Running => "running",
         NodeState::Ended(Outcome::Succeeded) => "succeeded",
@@ -47,12 +48,12 @@ pub(super) fn state_of(node: &NodeStatus) -> &'static str {
 
 /// Takes each node as its state, name and reason. Within a state, the largest group comes first.
 pub(super) fn group<'a>(
-    nodes: impl IntoIterator<Item = (&'static str, &'a str, &'a str)>,
+    nodes: impl IntoIterator<Item = (&'static str, &'a str, String)>,
 ) -> Vec<Group> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for (state, name, reason) in nodes {
-        let place = *places.entry((state, cause(name, reason))).or_insert_with(|| {
-            groups.push(Group { state, reason: reason.to_owned(), nodes: Vec::new() });
+        let place = *places.entry((state, cause(name, &reason))).or_insert_with(|| {
+            groups.push(Group { state, reason, nodes: Vec::new() });
             groups.len() - 1
         });
         groups[place].nodes.push(name.to_owned());
@@ -62,13 +63,17 @@ pub(super) fn group<'a>(
 }
 
 pub(super) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>) -> Vec<Group> {
-    group(nodes.into_iter().map(|node| (state_of(node), node.name.as_str(), reason_of(node))))
+    group(
+        nodes.into_iter().map(|node| (state_name(node.state), node.name.as_str(), reason_of(node))),
+    )
 }
 
 /// Upstream's controller leaves the node's own reason empty, and puts it in the failed action.
-fn reason_of(node: &NodeStatus) -> &str {
+fn reason_of(node: &NodeStatus) -> String {
     let failure = node.actions.iter().find_map(|action| action.failure.as_deref());
-    failure.filter(|_| node.reason.is_empty()).unwrap_or(&node.reason)
+    failure
+        .filter(|_| node.reason.is_empty())
+        .map_or_else(|| render::reason(&node.reason), str::to_owned)
 }
 
 /// A reason's first line, without what differs from node to node. The lines after it are a log.
@@ -110,7 +115,7 @@ mod tests {
 
     fn sizes(reasons: &[&str]) -> Vec<usize> {
         let nodes = ["a", "b", "c"].into_iter().zip(reasons);
-        group(nodes.map(|(name, reason)| ("failed", name, *reason)))
+        group(nodes.map(|(name, reason)| ("failed", name, (*reason).to_owned())))
             .iter()
             .map(|group| group.nodes.len())
             .collect()

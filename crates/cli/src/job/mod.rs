@@ -14,19 +14,18 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
-use nodeward_core::task::JobStatus;
-use nodeward_core::{Endpoint, Kind, Query};
-use nodeward_rollout::{Hold, Job, Shape};
+use nodeward_core::{ApiError, Endpoint, Kind};
+use nodeward_rollout::{Job, ReadError, Record, Records, Shape};
 
 use crate::cluster::{Cluster, object_name};
 use crate::show::Stream;
 pub(crate) use draft::{Draft, JobFlags, Submission};
 pub(crate) use follow::{WaitFlags, follow};
+pub(crate) use groups::state_name;
 pub(crate) use outcome::LeftBehind;
 pub(crate) use plan::{FenceFlag, Plan, policy_of};
-pub(crate) use summary::Summary;
-pub(crate) use write::{DryRun, DryRunFlag, create_strictly, refusal, writer};
+pub(crate) use summary::{Summary, describe_work};
+pub(crate) use write::{DryRun, DryRunFlag, FIELD_MANAGER, create_strictly, refusal, writer};
 
 pub(crate) const PREPULL: Shape = nodeward_prepull::SHAPE;
 pub(crate) const UPGRADE: Shape = nodeward_upgrade::SHAPE;
@@ -102,7 +101,7 @@ impl Found {
             let Some(endpoint) = cluster.discover(shape.kind).await? else {
                 continue;
             };
-            match endpoint.list(&Query::default()).await {
+            match endpoint.list(&Job::query()).await {
                 Ok(jobs) => lists.push(jobs.into_iter().map(move |job| Self {
                     shape,
                     endpoint: endpoint.clone(),
@@ -122,8 +121,8 @@ impl Found {
         Ok(all)
     }
 
-    pub(crate) fn status(&self) -> Result<JobStatus> {
-        read_status(&self.shape, &self.job)
+    pub(crate) async fn record(&self, cluster: &Cluster) -> Result<Record> {
+        read_record(cluster, self, &self.job).await
     }
 }
 
@@ -134,17 +133,29 @@ impl fmt::Display for Found {
     }
 }
 
-/// What keeps an upgrade from changing hosts now.
-pub(crate) fn hold_of(shape: &Shape, job: &Job) -> Option<Hold> {
-    let status = job.status(shape).ok().filter(|_| shape.name == UPGRADE.name)?;
-    Hold::of(job, &status, Timestamp::now())
-}
-
 fn full_name(shape: &Shape, name: &str) -> String {
     format!("{}.{}/{name}", shape.kind.name.to_lowercase(), shape.kind.group)
 }
 
-fn read_status(shape: &Shape, job: &Job) -> Result<JobStatus> {
-    job.status(shape)
-        .map_err(|cause| anyhow::anyhow!("cannot read the status of {}: {cause}", job.meta.name))
+/// `job` is the one that was `found`, as it is now.
+async fn read_record(cluster: &Cluster, found: &Found, job: &Job) -> Result<Record> {
+    let record = Records::new(&cluster.client).of_job(&found.endpoint, &found.shape, job).await;
+    record.map_err(|error| unreadable(job, error))
+}
+
+pub(crate) fn unreadable(job: &Job, error: ReadError) -> anyhow::Error {
+    match error {
+        ReadError::Api(error) => record_error(error),
+        other => anyhow::anyhow!("cannot read the status of {}: {other}", job.meta.name),
+    }
+}
+
+/// A role that was written for release 0.1 has no word on records.
+pub(crate) fn record_error(error: ApiError) -> anyhow::Error {
+    if !error.is_forbidden() || !error.resource.starts_with("noderollout") {
+        return error.into();
+    }
+    anyhow::anyhow!(
+        "{error}: ask for get, list and watch on noderollouts and noderolloutslices of nodeward.dev"
+    )
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use nodeward_core::task::{JobState, JobStatus};
+use nodeward_api::{Counts, Phase};
 use nodeward_core::text;
-use nodeward_rollout::{Job, Shape, Tolerance};
+use nodeward_rollout::{Record, Tolerance};
 
 /// The job completed, and too few of its nodes have the change.
 #[derive(Debug)]
@@ -25,21 +25,15 @@ impl std::error::Error for LeftBehind {}
 
 /// The default tolerance only keeps a job going. One that the job sets is its author's word that
 /// so many failures are fine.
-pub(super) fn judge(
-    shape: &Shape,
-    job: &Job,
-    status: &JobStatus,
-    min_done: Option<Tolerance>,
-) -> Result<()> {
-    let (name, tally, all) = (&job.meta.name, status.tally(), status.nodes().len());
-    ensure!(status.state() == JobState::Completed, "{name} failed");
-    let fields = job.accepted_fields().unwrap_or_else(|| job.fields(shape));
+pub(super) fn judge(name: &str, record: &Record, min_done: Option<Tolerance>) -> Result<()> {
+    let Counts { total: all, succeeded: done, failed, .. } = record.status.counts;
+    ensure!(record.status.phase == Phase::Completed, "{name} failed");
+    let fields = record.fields().unwrap_or_default();
     let stated = fields.get("failureTolerate").and_then(|given| given.as_str());
     let accepts_failures = stated.is_some_and(|given| !given.trim().is_empty());
-    let done = tally.succeeded + tally.unchanged;
     let is_enough = match min_done {
         Some(least) => least.is_reached(done, all),
-        None => done + if accepts_failures { tally.failures() } else { 0 } == all,
+        None => done + if accepts_failures { failed } else { 0 } == all,
     };
     ensure!(
         is_enough,

@@ -3,7 +3,9 @@
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nodeward_core::{Excluded, Fence, Fleet, text};
-use nodeward_rollout::{Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms};
+use nodeward_rollout::{
+    Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms, render,
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -74,8 +76,10 @@ impl Plan {
             planner.prepull().await?
         };
 
-        let mut facts =
-            vec![("Work:", describe_work(&shape, job)), ("Cluster:", cluster.server.clone())];
+        let mut facts = vec![
+            ("Work:", describe_work(shape.kind.name, &job.fields(&shape))),
+            ("Cluster:", cluster.server.clone()),
+        ];
         if let Some(name) = job.annotation(POLICY_ANNOTATION) {
             let soak = (!policy.soak().is_zero())
                 .then(|| format!("a soak of {} after each wave", brief(policy.soak())));
@@ -166,14 +170,14 @@ fn left_out(preview: &Preview, outside: &str) -> Vec<Group> {
         ("unchanged", &preview.unchanged),
     ];
     let excluded = lists.into_iter().flat_map(|(state, nodes)| {
-        nodes.iter().map(move |node| (state, node.name.as_str(), node.reason.as_str()))
+        nodes.iter().map(move |node| (state, node.name.as_str(), render::reason(&node.reason)))
     });
     let mut groups = group(excluded);
     for group in groups.iter_mut().filter(|group| group.state == "waiting") {
         group.reason.push_str("; it joins a wave if that changes");
     }
     groups.extend(group(
-        preview.fenced_out.iter().map(|name| ("ineligible", name.as_str(), outside)),
+        preview.fenced_out.iter().map(|name| ("ineligible", name.as_str(), outside.to_owned())),
     ));
     groups
 }

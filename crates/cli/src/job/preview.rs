@@ -3,15 +3,16 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::Timestamp;
+use nodeward_api::{NodeRolloutSpec, Owner};
 use nodeward_core::{Fence, Fleet, Kind};
 use nodeward_prepull::Prepull;
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, Copies, DiskGuard, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview,
-    Task, Terms, preview,
+    ALLOW_LOW_DISK_ANNOTATION, Copies, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview, SizeHint,
+    Task, Terms, first_hold, preview, render,
 };
 use nodeward_upgrade::{Upgrade, Workload};
 
-use super::{PREPULL, UPGRADE, hold_of, refusal};
+use super::{PREPULL, UPGRADE, refusal};
 use crate::cluster::Cluster;
 
 /// Labelled lines for the top of a plan.
@@ -31,8 +32,13 @@ impl Planner<'_> {
     pub(super) async fn upgrade(&self) -> Result<(Preview, Facts)> {
         let server = self.cluster.client.apiserver_version().await.map_err(refusal)?;
         let mut upgrade = Upgrade::for_preview(self.job, &server.git_version)?;
-        let mut facts =
-            Vec::from_iter(hold_of(&UPGRADE, self.job).map(|hold| ("Held:", hold.reason)));
+        let (kind, name) = (UPGRADE.kind.name.to_owned(), self.job.meta.name.clone());
+        let spec = NodeRolloutSpec {
+            owner: Owner { kind, name, ..Owner::default() },
+            ..NodeRolloutSpec::default()
+        };
+        let hold = first_hold(self.job, Timestamp::now());
+        let mut facts = Vec::from_iter(hold.map(|wait| ("Held:", render::wait(&wait, &spec))));
         let selected = self.terms.targets.select(self.fleet, self.fence).nodes;
         if selected.iter().any(|node| upgrade.depends_on_workloads(node, self.policy)) {
             match self.cluster.endpoint(Kind::POD).list(&Workload::query(None)).await {
@@ -71,10 +77,10 @@ impl Planner<'_> {
                  {ALLOW_LOW_DISK_ANNOTATION}"
             )
         };
-        let disks = match prepull.disk_guard() {
+        let disks = match prepull.size_hint() {
             None => "not checked, so a pull may have Pods evicted".to_owned(),
-            Some(DiskGuard::KnownSize(size)) => refused(&ByteSize(size).to_string()),
-            Some(DiskGuard::LeastSize(_)) => format!(
+            Some(SizeHint::KnownSize(size)) => refused(&ByteSize(size).to_string()),
+            Some(SizeHint::LeastSize(_)) => format!(
                 "{}. Nodes with room show the size first, unless {IMAGES_SIZE_ANNOTATION} gives it",
                 refused("the images")
             ),

@@ -1,15 +1,17 @@
 //! Where a job stands.
 
-use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use nodeward_core::task::{JobState, JobStatus, NodeState, NodeStatus, Outcome};
+use nodeward_api::Wait;
+use nodeward_core::task::{JobState, NodeState, NodeStatus, Outcome};
 use nodeward_core::text;
-use nodeward_rollout::{Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policy, Shape, Terms};
+use nodeward_rollout::{
+    Fields, Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policy, Record, Shape, Terms, render,
+};
 use serde::Serialize;
 
 use super::estimate::Course;
 use super::groups::{Group, group_statuses};
-use super::{UPGRADE, hold_of, read_status};
+use super::{PREPULL, UPGRADE};
 use crate::row;
 use crate::show::{Cell, Page, Tone, View, age, brief};
 
@@ -32,14 +34,20 @@ pub(crate) struct Summary {
     wave: Option<String>,
     seconds_left: Option<i64>,
     /// Why it failed, and what it waits for.
-    pub(crate) reasons: Vec<String>,
+    pub(super) reasons: Vec<String>,
+    /// For each reason, when it ends.
+    #[serde(skip)]
+    ends: Vec<Option<Timestamp>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     groups: Vec<Group>,
     #[serde(skip)]
     shape: Shape,
     #[serde(skip)]
     work: String,
     #[serde(skip)]
-    pub(crate) status: JobStatus,
+    state: JobState,
+    #[serde(skip)]
+    all_counts: nodeward_api::Counts,
 }
 
 /// By KubeEdge's phases of a node.
@@ -65,30 +73,27 @@ impl Summary {
     pub(crate) fn of(
         shape: Shape,
         job: &Job,
+        record: &Record,
         policy: Option<&Policy>,
         now: Timestamp,
-    ) -> Result<Self> {
-        let status = read_status(&shape, job)?;
-        let (tally, state) = (status.tally(), status.state());
-        let (wave, mut reasons) = take_apart(status.reason());
-        let created = job.meta.creation_timestamp;
-        if state == JobState::New
-            && reasons.is_empty()
-            && created.is_some_and(|time| now.duration_since(time) > FIRST_STATUS_DUE)
-        {
-            reasons.push(format!("no controller has taken it up: check that nodeward runs, with {} among its --controllers", shape.name));
-        }
+    ) -> Self {
+        let (counts, state, created) =
+            (record.status.counts, record.state(), job.meta.creation_timestamp);
+        let remarks = render::remarks(&record.spec, &record.status).into_iter();
+        let (reasons, ends) = remarks.map(|remark| (remark.text, remark.until)).unzip();
         let paused = !state.is_finished() && job.switch(PAUSED_ANNOTATION).unwrap_or(false);
-        let is_open_ended = |reason: &String| {
-            reason.contains("waiting") && !reason.contains("soak") && !reason.contains("topology")
+        let keeps_its_pace = |wait: &Wait| {
+            matches!(
+                wait,
+                Wait::Soak { .. } | Wait::Budget { .. } | Wait::Size { .. } | Wait::Disks { .. }
+            )
         };
-        let is_moving = state == JobState::Running
-            && !paused
-            && hold_of(&shape, job).is_none()
-            && !reasons.iter().any(is_open_ended);
+        let is_moving =
+            state == JobState::Running && !paused && record.status.waits.iter().all(keeps_its_pace);
         let course =
-            policy.filter(|_| is_moving).and_then(|policy| course(shape, job, &status, policy));
-        Ok(Self {
+            policy.filter(|_| is_moving).and_then(|policy| course(shape, job, record, policy));
+        let fields = record.fields().unwrap_or_else(|| job.fields(&shape));
+        let mut summary = Self {
             kind: shape.kind.name,
             name: job.meta.name.clone(),
             phase: state.phase(),
@@ -96,27 +101,42 @@ impl Summary {
             policy: job.annotation(POLICY_ANNOTATION).map(str::to_owned),
             created,
             counts: Counts {
-                total: status.nodes().len(),
-                successful: tally.succeeded + tally.unchanged,
-                failure: tally.failed + tally.refused,
-                unknown: tally.timed_out + tally.absent,
-                in_progress: tally.running,
-                pending: tally.pending,
+                total: counts.total,
+                successful: counts.succeeded,
+                failure: counts.failed.saturating_sub(counts.timed_out),
+                unknown: counts.timed_out + counts.offline,
+                in_progress: counts.running,
+                pending: counts.pending,
             },
-            wave,
+            wave: record.status.wave.map(|wave| format!("{} of {}", wave.number, wave.of)),
             seconds_left: course
                 .and_then(|course| course.time_left(now))
                 .map(|left| left.as_secs()),
             reasons,
-            groups: group_statuses(status.nodes()),
-            work: describe_work(&shape, job),
+            ends,
+            groups: group_statuses(record.nodes.nodes()),
+            work: describe_work(shape.kind.name, &fields),
             shape,
-            status,
-        })
+            state,
+            all_counts: counts,
+        };
+        let is_overdue = created.is_some_and(|time| now.duration_since(time) > FIRST_STATUS_DUE);
+        if state == JobState::New && summary.reasons.is_empty() && is_overdue {
+            summary.add_reason(format!(
+                "no controller has taken it up: check that nodeward runs, with {} among its --controllers",
+                shape.name
+            ));
+        }
+        summary
+    }
+
+    pub(crate) fn add_reason(&mut self, reason: impl Into<String>) {
+        self.reasons.push(reason.into());
+        self.ends.push(None);
     }
 
     pub(crate) fn phase(&self) -> Cell {
-        match self.status.state() {
+        match self.state {
             JobState::Completed => Tone::Good.on(self.phase),
             JobState::Failed => Tone::Bad.on(self.phase),
             JobState::Halted => Tone::Bad.on("Halting"),
@@ -127,16 +147,16 @@ impl Summary {
 
     /// Such as `12 succeeded, 1 failed, 5 running`.
     pub(super) fn tally(&self) -> String {
-        let tally = self.status.tally();
+        let all = self.all_counts;
         let counts = [
-            (tally.succeeded, "succeeded"),
-            (tally.unchanged, "unchanged"),
-            (tally.failed, "failed"),
-            (tally.refused, "refused"),
-            (tally.timed_out, "timed out"),
-            (tally.absent, "offline"),
-            (tally.running, "running"),
-            (tally.pending, "pending"),
+            (all.succeeded.saturating_sub(all.unchanged), "succeeded"),
+            (all.unchanged, "unchanged"),
+            (all.failed.saturating_sub(all.refused + all.timed_out), "failed"),
+            (all.refused, "refused"),
+            (all.timed_out, "timed out"),
+            (all.offline, "offline"),
+            (all.running, "running"),
+            (all.pending, "pending"),
         ];
         let parts: Vec<_> = counts
             .iter()
@@ -155,10 +175,9 @@ impl Summary {
             .map(|seconds| format!("about {} left", brief(SignedDuration::from_secs(seconds))))
     }
 
-    /// The reasons, each with how far off the time at its end is.
+    /// The reasons, each with how far off its end is.
     pub(super) fn reasons_from_now(&self) -> impl Iterator<Item = String> {
-        self.reasons.iter().map(|reason| {
-            let time = reason.rsplit(' ').next().and_then(|word| word.parse::<Timestamp>().ok());
+        self.reasons.iter().zip(&self.ends).map(|(reason, time)| {
             match time
                 .map(|time| time.duration_since(Timestamp::now()))
                 .filter(SignedDuration::is_positive)
@@ -175,7 +194,7 @@ impl Summary {
     /// Its row under the [`HEADINGS`](Self::HEADINGS).
     pub(crate) fn row(&self) -> Vec<Cell> {
         let succeeded = format!("{}/{}", self.counts.successful, self.counts.total);
-        let failed = Tone::Bad.on_any(self.status.tally().failures());
+        let failed = Tone::Bad.on_any(self.all_counts.failed);
         row![
             &self.name,
             self.shape.name,
@@ -219,23 +238,13 @@ impl View for Summary {
     }
 }
 
-/// A job's reason is parts with `; ` between: its counts, its wave, and the rest.
-fn take_apart(reason: &str) -> (Option<String>, Vec<String>) {
-    let (mut wave, mut rest) = (None, Vec::new());
-    for part in reason.split("; ").filter(|part| !part.is_empty()) {
-        match part.split(' ').collect::<Vec<_>>()[..] {
-            ["wave", number, "of", waves] => wave = Some(format!("{number} of {waves}")),
-            [_, "of", _, "node" | "nodes", "succeeded" | "succeeded,", ..] => {}
-            _ => rest.push(part.to_owned()),
-        }
-    }
-    (wave, rest)
-}
-
-pub(super) fn describe_work(shape: &Shape, job: &Job) -> String {
-    let fields = job.fields(shape);
+/// `kind` is that of the job.
+pub(crate) fn describe_work(kind: &str, fields: &Fields) -> String {
     let text = |field: &str| fields.get(field)?.as_str().filter(|text| !text.is_empty());
-    if shape.name == UPGRADE.name {
+    if fields.is_empty() || ![UPGRADE, PREPULL].iter().any(|shape| shape.kind.name == kind) {
+        return kind.to_owned();
+    }
+    if kind == UPGRADE.kind.name {
         let from = text("image").map(|image| format!(" from {image}")).unwrap_or_default();
         return format!("upgrade to {}{from}", text("version").unwrap_or("<none>"));
     }
@@ -243,10 +252,11 @@ pub(super) fn describe_work(shape: &Shape, job: &Job) -> String {
     format!("pull {}", text::some_of(images.filter_map(|image| image.as_str()), 3))
 }
 
-fn course(shape: Shape, job: &Job, status: &JobStatus, policy: &Policy) -> Option<Course> {
+fn course(shape: Shape, job: &Job, record: &Record, policy: &Policy) -> Option<Course> {
+    let status = &record.nodes;
     let worked_on =
         status.nodes().iter().filter(|node| node.outcome().is_some_and(Outcome::was_worked_on));
-    // An upgrade's status has no field for a node's own time.
+    // A node of an adopted upgrade has no time of its own.
     let ended =
         |node: &NodeStatus| node.time.or_else(|| node.actions.last()?.time).or(status.time());
     let mut ends: Vec<_> = worked_on.map(ended).collect::<Option<_>>()?;
@@ -261,7 +271,7 @@ fn course(shape: Shape, job: &Job, status: &JobStatus, policy: &Policy) -> Optio
         ends,
         remaining: status.nodes().iter().filter(will_end).count(),
         wave_ends: policy.wave_ends(status.nodes().len()),
-        concurrency: Terms::parse(&job.fields(&shape)).ok()?.concurrency.get(),
+        concurrency: Terms::parse_accepted(&record.fields()?).ok()?.concurrency.get(),
         soak: policy.soak(),
         soaks_at_end: shape.name == UPGRADE.name,
     })

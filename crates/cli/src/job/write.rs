@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::cluster::Cluster;
 
+/// Flux reverts the fields of any manager whose name starts with `kubectl`, and would lift a pause.
+pub(crate) const FIELD_MANAGER: &str = "nodeward-plugin";
+
 /// `--dry-run`, as kubectl has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum DryRun {
@@ -55,7 +58,7 @@ pub(crate) async fn create_strictly(
     let (api, plural) = (endpoint.api_version(), endpoint.kind().plural);
     let dry_run = if dry_run == DryRun::Server { "&dryRun=All" } else { "" };
     let path = format!(
-        "/apis/{api}/{plural}?fieldManager=kubectl-nodeward&fieldValidation=Strict{dry_run}"
+        "/apis/{api}/{plural}?fieldManager={FIELD_MANAGER}&fieldValidation=Strict{dry_run}"
     );
     let request = http::Request::post(path).header("content-type", "application/json");
     let created =

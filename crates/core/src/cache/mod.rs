@@ -38,7 +38,7 @@ struct Shared<T> {
     query: Query,
     store: Mutex<Store<T>>,
     inboxes: Mutex<Vec<Weak<Inbox<T>>>>,
-    in_sight_since: Mutex<Option<Timestamp>>,
+    watching_since: Mutex<Option<Timestamp>>,
     /// Whether a list has brought news, and the watch has said nothing since.
     is_overtaken: tokio::sync::watch::Sender<bool>,
     /// Makes the watch give up its connection.
@@ -58,7 +58,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Cache<T> {
             query,
             store: Mutex::default(),
             inboxes: Mutex::default(),
-            in_sight_since: Mutex::new(Some(Timestamp::now())),
+            watching_since: Mutex::new(Some(Timestamp::now())),
             is_overtaken: tokio::sync::watch::Sender::default(),
             stalled: Notify::new(),
         });
@@ -75,7 +75,7 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Cache<T> {
     }
 
     /// Lists afresh, for a decision that must not rest on a watch that has silently stalled.
-    /// If it has, [`in_sight_since`](Self::in_sight_since) starts anew.
+    /// If it has, [`watching_since`](Self::watching_since) starts anew.
     pub async fn refresh(&self) -> Result<(), ApiError> {
         self.shared.list().await?;
         self.shared.expect_watch_to_catch_up().await;
@@ -96,8 +96,8 @@ impl<T> Cache<T> {
     }
 
     /// Since when the watch has run without a failure, or `None` while it is failing.
-    pub fn in_sight_since(&self) -> Option<Timestamp> {
-        *lock(&self.shared.in_sight_since)
+    pub fn watching_since(&self) -> Option<Timestamp> {
+        *lock(&self.shared.watching_since)
     }
 
     /// Changes from now on. The first batch holds every object that exists, as new.

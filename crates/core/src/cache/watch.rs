@@ -84,7 +84,7 @@ impl<T: DeserializeOwned> Shared<T> {
     }
 
     fn abandon_watch(&self) {
-        self.lose_sight(&self.stall());
+        self.note_outage(&self.stall());
         self.stalled.notify_one();
     }
 
@@ -108,25 +108,25 @@ impl<T: DeserializeOwned> Shared<T> {
                 // The server may have shut down for a restore. It would then accept a watch from a
                 // revision that it has not reached, and stay silent.
                 Ok(()) => {}
-                Err(error) => self.lose_sight(&error),
+                Err(error) => self.note_outage(&error),
             }
             // Whatever ended the watch, a list says what is true now.
             version = loop {
                 tokio::time::sleep(backoff.next_delay()).await;
                 match self.list().await {
                     Ok(version) => break version,
-                    Err(error) => self.lose_sight(&error),
+                    Err(error) => self.note_outage(&error),
                 }
             };
             // The list has answered any request to abandon the old watch.
             self.stalled.notified().now_or_never();
-            lock(&self.in_sight_since).get_or_insert_with(Timestamp::now);
+            lock(&self.watching_since).get_or_insert_with(Timestamp::now);
         }
     }
 
     /// An expired version is routine, and leaves the server as reachable as it was.
-    fn lose_sight(&self, error: &ApiError) {
-        if error.code != Some(410) && lock(&self.in_sight_since).take().is_some() {
+    fn note_outage(&self, error: &ApiError) {
+        if error.code != Some(410) && lock(&self.watching_since).take().is_some() {
             tracing::warn!("{error}; retrying");
         }
     }

@@ -19,14 +19,14 @@ pub use node_status::{node_status_patch, patch_node_status};
 /// ```
 /// # use serde_json::json;
 /// let cordoned = json!({"spec": {"unschedulable": true}});
-/// let patch = nodeward_core::patch::guarded("7", &cordoned, &json!({"spec": {}}));
+/// let patch = nodeward_core::patch::conditional("7", &cordoned, &json!({"spec": {}}));
 /// let kube::api::Patch::Json(operations) = patch else { panic!() };
 /// assert_eq!(json!(operations), json!([
 ///     {"op": "test", "path": "/metadata/resourceVersion", "value": "7"},
 ///     {"op": "remove", "path": "/spec/unschedulable"},
 /// ]));
 /// ```
-pub fn guarded(resource_version: &str, old: &Value, new: &Value) -> Patch<Value> {
+pub fn conditional(resource_version: &str, old: &Value, new: &Value) -> Patch<Value> {
     let path = PointerBuf::from_tokens(["metadata", "resourceVersion"]);
     let test = TestOperation { path, value: resource_version.into() };
     let mut operations = json_patch::diff(old, new);

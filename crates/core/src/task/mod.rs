@@ -6,10 +6,11 @@ mod status;
 mod tests;
 
 use jiff::Timestamp;
+use nodeward_api::Reason;
 
 use crate::{Fence, Fleet, Selection, Targets};
 pub use address::{Address, MalformedAddress};
-pub use status::{Action, Item, JobState, JobStatus, NodeState, NodeStatus, Outcome, Stage, Tally};
+pub use status::{Action, JobState, JobStatus, NodeState, NodeStatus, Outcome, Stage, Tally};
 
 /// Something that happened on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,14 +23,14 @@ pub enum NodeEvent {
     /// A stage ended badly, for this reason. The node goes on until it is reported as ended.
     Failed(Stage, String),
     /// The node waits for this; empty when it no longer does.
-    Waiting(String),
+    Waiting(Reason),
     /// The job stopped while the node was between stages, so it counts as not started.
     Requeued,
     /// The node has its result, for this reason.
-    Ended(Outcome, String),
+    Ended(Outcome, Reason),
     /// A node that had succeeded turned out to have failed.
-    Relapsed(String),
-    /// What a node that had succeeded holds is out of date, so it counts as not started.
+    Relapsed(Reason),
+    /// The node begins a new attempt: what it holds is out of date, or it had left and is back.
     Reopened,
 }
 
@@ -39,6 +40,8 @@ pub enum NodeEvent {
 pub enum JobEvent {
     /// These are its nodes, in order.
     Started(Vec<String>),
+    /// These nodes enter it, after all others. A node leaves by ending as [`Outcome::Absent`].
+    Joined(Vec<String>),
     /// No further node may start.
     Halted,
     /// Every node has ended, and few enough failed.
@@ -59,7 +62,7 @@ pub enum IllegalTransition {
     UnknownStage(&'static str),
     /// The node's state does not allow the event.
     #[error("a node that is {0:?} cannot take the event {1:?}")]
-    Node(NodeState, NodeEvent),
+    Node(NodeState, Box<NodeEvent>),
     /// The job's state, or that of its nodes, does not allow the event.
     #[error("a job that is {0:?} cannot take the event {1:?} now")]
     Job(JobState, JobEvent),
@@ -158,8 +161,14 @@ fn after(
             }
             return Ok(node);
         }
-        (Pending, NodeEvent::Started) => (Running, String::new()),
-        (Running, NodeEvent::Requeued) => (Pending, String::new()),
+        (Pending, NodeEvent::Started) => {
+            node.started = Some(now);
+            (Running, Reason::default())
+        }
+        (Running, NodeEvent::Requeued) => {
+            (node.started, node.wave) = (None, None);
+            (Pending, Reason::default())
+        }
         (Pending, NodeEvent::Ended(outcome, reason)) if !outcome.was_worked_on() => {
             (Ended(outcome), reason)
         }
@@ -167,10 +176,11 @@ fn after(
         (Ended(Outcome::Succeeded), NodeEvent::Relapsed(reason)) => {
             (Ended(Outcome::Failed), reason)
         }
-        (Ended(Outcome::Succeeded), NodeEvent::Reopened) => {
-            return Ok(NodeStatus { time: Some(now), ..NodeStatus::pending(node.name) });
+        (Ended(Outcome::Succeeded | Outcome::Absent), NodeEvent::Reopened) => {
+            let attempt = node.attempt + 1;
+            return Ok(NodeStatus { attempt, time: Some(now), ..NodeStatus::pending(node.name) });
         }
-        (state, event) => return Err(IllegalTransition::Node(state, event)),
+        (state, event) => return Err(IllegalTransition::Node(state, event.into())),
     };
     Ok(NodeStatus { state, reason, time: Some(now), ..node })
 }

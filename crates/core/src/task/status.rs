@@ -1,8 +1,10 @@
 //! A job's status, free of any wire format.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use nodeward_api::{Counts, Item, Reason};
 
 use super::{IllegalTransition, JobEvent};
 
@@ -82,15 +84,6 @@ pub struct Action {
     pub time: Option<Timestamp>,
 }
 
-/// The result for one of several things that a node works on, such as an image.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Item {
-    /// As the spec has it.
-    pub name: String,
-    /// Why it failed, if it did.
-    pub failure: Option<String>,
-}
-
 /// One node's part of a job.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -100,13 +93,21 @@ pub struct NodeStatus {
     /// Where it is.
     pub state: NodeState,
     /// Why it ended so, or what it waits for.
-    pub reason: String,
+    pub reason: Reason,
+    /// How often it has entered the job; 0 if that was before the job had a record.
+    pub attempt: u32,
+    /// The changes to its host that the job has allowed in this attempt.
+    pub permits: Vec<String>,
+    /// The wave that it started in, from 1.
+    pub wave: Option<u32>,
+    /// When it started.
+    pub started: Option<Timestamp>,
     /// When its state last changed.
     pub time: Option<Timestamp>,
-    /// Its stages so far. A status that was cut to size keeps only the last.
+    /// Its stages so far.
     pub actions: Vec<Action>,
-    /// Its results by item.
-    pub items: Vec<Item>,
+    /// Its results by item. Nodes with the same results share them.
+    pub items: Arc<[Item]>,
     /// The version that it ran before the job.
     pub historic_version: String,
     /// The version that it runs now.
@@ -116,7 +117,7 @@ pub struct NodeStatus {
 impl NodeStatus {
     /// A node that has not started.
     pub fn pending(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self { name: name.into(), attempt: 1, ..Self::default() }
     }
 
     /// Its result, once it has one.
@@ -193,6 +194,21 @@ impl Tally {
         self.pending + self.running + self.succeeded + self.unchanged + self.failures()
     }
 
+    /// As a record has them.
+    pub fn counts(&self) -> Counts {
+        Counts {
+            total: self.total() + self.absent,
+            succeeded: self.succeeded + self.unchanged,
+            failed: self.failures(),
+            running: self.running,
+            pending: self.pending,
+            offline: self.absent,
+            unchanged: self.unchanged,
+            refused: self.refused,
+            timed_out: self.timed_out,
+        }
+    }
+
     fn of(&mut self, state: NodeState) -> &mut usize {
         match state {
             NodeState::Pending => &mut self.pending,
@@ -207,27 +223,34 @@ impl Tally {
     }
 }
 
+impl FromIterator<NodeState> for Tally {
+    fn from_iter<I: IntoIterator<Item = NodeState>>(states: I) -> Self {
+        let mut tally = Self::default();
+        states.into_iter().for_each(|state| *tally.of(state) += 1);
+        tally
+    }
+}
+
 /// A job's status. [`NodeTask`](super::NodeTask) changes its state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobStatus {
     state: JobState,
-    reason: String,
     time: Option<Timestamp>,
     nodes: Vec<NodeStatus>,
-    positions: HashMap<String, usize>,
+    /// By position: the revision that last changed the node.
+    changed: Vec<u64>,
+    positions: HashMap<Box<str>, usize>,
+    /// So that a pass need not walk the nodes that have ended.
+    pending: BTreeSet<usize>,
+    running: BTreeSet<usize>,
     tally: Tally,
     revision: u64,
 }
 
 impl JobStatus {
     /// A status as it was stored. Of nodes with one name, the first counts.
-    pub fn restore(
-        state: JobState,
-        reason: String,
-        time: Option<Timestamp>,
-        nodes: Vec<NodeStatus>,
-    ) -> Self {
-        let mut status = Self { state, reason, time, ..Self::default() };
+    pub fn restore(state: JobState, time: Option<Timestamp>, nodes: Vec<NodeStatus>) -> Self {
+        let mut status = Self { state, time, ..Self::default() };
         status.add(nodes);
         status
     }
@@ -235,11 +258,6 @@ impl JobStatus {
     /// Where the job is.
     pub fn state(&self) -> JobState {
         self.state
-    }
-
-    /// What the operator is told.
-    pub fn reason(&self) -> &str {
-        &self.reason
     }
 
     /// When the job last changed state, or a node last ended. Soaks and waits count from here.
@@ -267,10 +285,24 @@ impl JobStatus {
         self.revision
     }
 
-    /// Sets what the operator is told.
-    pub fn set_reason(&mut self, reason: String) {
-        self.revision += u64::from(self.reason != reason);
-        self.reason = reason;
+    /// Where a node is among [`nodes`](Self::nodes).
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    /// The revision that last changed the node at this position.
+    pub fn changed_at(&self, position: usize) -> u64 {
+        self.changed[position]
+    }
+
+    /// The positions of the nodes that have not started, from this one on.
+    pub fn pending_from(&self, position: usize) -> impl Iterator<Item = usize> {
+        self.pending.range(position..).copied()
+    }
+
+    /// The positions of the nodes that have started and have no result, in order.
+    pub fn running(&self) -> impl Iterator<Item = usize> + Clone {
+        self.running.iter().copied()
     }
 
     pub(super) fn apply(
@@ -281,8 +313,15 @@ impl JobStatus {
         let Tally { pending, running, .. } = self.tally;
         self.state = match (self.state, event) {
             (JobState::New, JobEvent::Started(names)) => {
+                self.revision += 1;
                 self.add(names.into_iter().map(NodeStatus::pending));
                 JobState::Running
+            }
+            // It leaves the time alone, or each new node would lengthen a soak.
+            (JobState::Running, JobEvent::Joined(names)) => {
+                self.revision += 1;
+                self.add(names.into_iter().map(NodeStatus::pending));
+                return Ok(self.state);
             }
             (JobState::Running, JobEvent::Halted) => JobState::Halted,
             (JobState::Running, JobEvent::Completed) if pending + running == 0 => {
@@ -304,7 +343,7 @@ impl JobStatus {
         if !matches!(self.state, JobState::Running | JobState::Halted) {
             return Err(IllegalTransition::NotRunning(self.state));
         }
-        let Some(&position) = self.positions.get(&node.name) else {
+        let Some(&position) = self.positions.get(node.name.as_str()) else {
             return Err(IllegalTransition::UnknownNode(node.name));
         };
         let current = &mut self.nodes[position];
@@ -313,20 +352,37 @@ impl JobStatus {
                 self.time = Some(now);
             }
             *self.tally.of(current.state) -= 1;
-            *self.tally.of(node.state) += 1;
             *current = node;
+            current.actions.shrink_to_fit();
             self.revision += 1;
+            self.changed[position] = self.revision;
+            self.index(position);
         }
         Ok(())
     }
 
     fn add(&mut self, nodes: impl IntoIterator<Item = NodeStatus>) {
+        let nodes = nodes.into_iter();
+        self.nodes.reserve(nodes.size_hint().0);
         for node in nodes {
-            if !self.positions.contains_key(&node.name) {
-                self.positions.insert(node.name.clone(), self.nodes.len());
-                *self.tally.of(node.state) += 1;
+            if !self.positions.contains_key(node.name.as_str()) {
+                self.positions.insert(node.name.as_str().into(), self.nodes.len());
                 self.nodes.push(node);
+                self.changed.push(self.revision);
+                self.index(self.nodes.len() - 1);
             }
         }
+    }
+
+    fn index(&mut self, position: usize) {
+        let state = self.nodes[position].state;
+        *self.tally.of(state) += 1;
+        self.pending.remove(&position);
+        self.running.remove(&position);
+        match state {
+            NodeState::Pending => self.pending.insert(position),
+            NodeState::Running => self.running.insert(position),
+            NodeState::Ended(_) => false,
+        };
     }
 }

@@ -211,7 +211,7 @@ impl Monitor {
         }
         let old =
             if runtime.status.is_null() { json!({}) } else { json!({"status": runtime.status}) };
-        let patch = patch::guarded(&runtime.resource_version, &old, &json!({"status": status}));
+        let patch = patch::conditional(&runtime.resource_version, &old, &json!({"status": status}));
         let runtimes = self.runtimes.endpoint().within(&runtime.key.namespace);
         let written = runtimes.patch_status::<Box<RawValue>>(&runtime.key.name, &patch).await?;
         self.runtimes.record(&written);

@@ -112,7 +112,7 @@ async fn unlabel(endpoint: &Endpoint, node: &Node, keys: Vec<String>) -> Result<
     }
     let labels: Value = keys.iter().map(|key| (key, "true")).collect();
     let [old, new] = [labels, json!({})].map(|labels| json!({"metadata": {"labels": labels}}));
-    let patch = patch::guarded(&node.resource_version, &old, &new);
+    let patch = patch::conditional(&node.resource_version, &old, &new);
     match endpoint.patch::<IgnoredAny>(&node.name, &patch).await {
         Ok(_) => {
             for label in &keys {

@@ -2,7 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use nodeward_rollout::{Capacity, Options, PodSettings};
+use jiff::SignedDuration;
+use nodeward_rollout::{Capacity, History, Options, PodSettings, parse_duration};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -24,6 +25,14 @@ pub(crate) struct Flags {
     /// `priorityClassName`, `hostNetwork` and `imagePullSecrets`
     #[arg(long, env = "NODEWARD_TASK_PODS", default_value = "{}", value_name = "JSON")]
     task_pods: PodSettings,
+
+    /// How long the record of a job is kept after the job is deleted
+    #[arg(long, env = "NODEWARD_HISTORY_RETENTION", default_value = "90d", value_parser = parse_duration, value_name = "DURATION")]
+    history_retention: SignedDuration,
+
+    /// Most records of deleted jobs that each controller keeps
+    #[arg(long, env = "NODEWARD_HISTORY_LIMIT", default_value_t = History::default().limit, value_name = "COUNT")]
+    history_limit: usize,
 
     /// Namespaces whose Secrets a pre-pull may name; none without it
     #[cfg(feature = "prepull")]
@@ -49,6 +58,7 @@ impl Flags {
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::default();
         options.capacity = Capacity::new(self.max_task_pods);
+        options.history = History { retention: self.history_retention, limit: self.history_limit };
         options.pods = self.task_pods.clone();
         options.runner_pull_secrets = nodeward_rollout::tidy_list(&self.runner_pull_secrets);
         options

@@ -4,32 +4,39 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodeward_core::task::{JobState, JobStatus, Outcome};
+use nodeward_core::task::{JobState, Outcome};
 use nodeward_core::{Fence, Fleet, Node, Targets};
-use nodeward_rollout::{Job, MOST_NODES, Standing, Terms};
+use nodeward_rollout::{Job, Record, Standing, Terms};
 
 use super::ledger::{Ledger, mark};
 use crate::SHAPE;
+
+/// So that the names fit in a follow-up's spec, however long they are.
+const MOST_NODES: usize = 5000;
 
 /// A standing job, as number 0, or one of its follow-ups.
 pub(super) struct Member {
     pub(super) number: u32,
     pub(super) job: Arc<Job>,
-    pub(super) status: JobStatus,
+    pub(super) record: Arc<Record>,
 }
 
 impl Member {
     /// The nodes that it lists, as far as they are still the same nodes.
     fn nodes<'a>(&self, fleet: &'a Fleet) -> Vec<(&'a Node, Option<Outcome>)> {
         let targets = || Terms::parse(&self.job.fields(&SHAPE)).ok().map(|terms| terms.targets);
-        if let Some(Targets::Named(names)) = self.status.nodes().is_empty().then(targets).flatten()
+        if let Some(Targets::Named(names)) =
+            self.record.nodes.nodes().is_empty().then(targets).flatten()
         {
             return names.iter().filter_map(|name| Some((&**fleet.get(name)?, None))).collect();
         }
-        let same = self.status.nodes().iter().filter_map(|entry| {
-            let has_ended = entry.outcome().is_some() || self.status.state().is_finished();
-            let ended =
-                entry.time.or(self.status.time()).filter(|_| has_ended).unwrap_or(Timestamp::MAX);
+        let same = self.record.nodes.nodes().iter().filter_map(|entry| {
+            let has_ended = entry.outcome().is_some() || self.record.nodes.state().is_finished();
+            let ended = entry
+                .time
+                .or(self.record.nodes.time())
+                .filter(|_| has_ended)
+                .unwrap_or(Timestamp::MAX);
             Some((&**fleet.get(&entry.name).filter(|node| node.created <= ended)?, entry.outcome()))
         });
         same.collect()
@@ -68,7 +75,7 @@ impl Family<'_> {
         if !labels.is_empty() {
             return Step::Label(labels);
         }
-        let Member { job, status, .. } = &self.members[0];
+        let (job, status) = (&self.members[0].job, &self.members[0].record.nodes);
         // A job that found no node is the usual start of a pool that grows from zero.
         let has_gone_well = status.state() == JobState::Completed
             || (status.state() == JobState::Failed && status.tally().total() == 0);
@@ -84,7 +91,7 @@ impl Family<'_> {
             self.standing.refresh_interval.map(|interval| ledger.round_began + interval);
         let tried = self.tried(&ledger);
         let finished =
-            self.members[1..].iter().filter(|member| member.status.state().is_finished());
+            self.members[1..].iter().filter(|member| member.record.nodes.state().is_finished());
         let surplus: Vec<_> =
             finished.rev().skip(self.standing.history_limit).map(|member| member.number).collect();
         if !surplus.is_empty() {
@@ -94,7 +101,7 @@ impl Family<'_> {
         }
         // One at a time, so that the job's concurrency holds. One that only waits for offline nodes delays nobody.
         let is_busy = |member: &Member| {
-            !member.status.state().is_finished()
+            !member.record.nodes.state().is_finished()
                 && member
                     .nodes(self.fleet)
                     .iter()
@@ -124,8 +131,7 @@ impl Family<'_> {
         };
         match due.iter().map(arrived).min().map(|first| first + self.standing.batch_delay) {
             Some(time) if time <= self.now => {
-                // Half the limit leaves room for long names.
-                let nodes = due.iter().take(MOST_NODES / 2).map(|node| node.name.clone()).collect();
+                let nodes = due.iter().take(MOST_NODES).map(|node| node.name.clone()).collect();
                 Step::FollowUp { number: ledger.next, nodes, is_refresh: ledger.round_from > 0 }
             }
             batch_at => Step::Wait([batch_at, refresh_at].into_iter().flatten().min()),
@@ -133,12 +139,12 @@ impl Family<'_> {
     }
 
     fn targets(&self) -> Option<Targets> {
-        let Member { job, status, .. } = &self.members[0];
-        let mut fields = job.accepted_fields()?;
+        let record = &self.members[0].record;
+        let mut fields = record.fields()?;
         if !fields.contains_key("labelSelector") {
             fields.insert(
                 "nodeNames".to_owned(),
-                status.nodes().iter().map(|node| node.name.as_str()).collect(),
+                record.nodes.nodes().iter().map(|node| node.name.as_str()).collect(),
             );
         }
         Some(Terms::parse(&fields).ok()?.targets)

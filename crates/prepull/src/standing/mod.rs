@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::api::Patch;
 use nodeward_core::{ApiError, Cache, Context, Kind, Node, Rule, Subject, text};
-use nodeward_rollout::{Job, PAUSED_ANNOTATION, Policies, Standing};
+use nodeward_rollout::{Job, PAUSED_ANNOTATION, Policies, ReadError, Record, Records, Standing};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::spec::TEMPLATE;
@@ -24,7 +24,7 @@ use decide::{Family, Member, Step};
 
 /// On a follow-up: the UID of its standing job.
 const FOLLOWS_LABEL: &str = "nodeward.dev/follows";
-/// Each pass reads whole statuses, so changes are gathered for this long.
+/// Each pass may read whole records, so changes are gathered for this long.
 const PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -37,22 +37,33 @@ pub(crate) fn rules() -> [Rule; 2] {
     ]
 }
 
-pub(crate) struct Keeper {
+pub(crate) struct FollowUps {
     pub(crate) context: Context,
     pub(crate) jobs: Cache<Job>,
     pub(crate) nodes: Cache<Node>,
     pub(crate) policies: Policies,
 }
 
-impl Keeper {
+/// By job UID, each with the job's resourceVersion when it was read.
+type RecordsRead = HashMap<String, (String, Arc<Record>)>;
+
+impl FollowUps {
     pub(crate) async fn run(mut self) {
         let (mut jobs, mut nodes) = (self.jobs.subscribe(), self.nodes.subscribe());
+        let mut read = RecordsRead::new();
         loop {
+            let mut earlier = std::mem::take(&mut read);
             let (mut pause, mut sleep) = (PAUSE, LONGEST_SLEEP);
             let mut labelled = HashMap::<_, HashSet<_>>::new();
             for (job, standing) in self.standing_jobs() {
                 let spoken_for = labelled.entry(standing.warm_label.clone()).or_default();
-                match self.keep(&job, &standing, spoken_for).await {
+                let step = async {
+                    match self.members(&job, &mut earlier, &mut read).await? {
+                        Some(members) => self.keep(&job, &members, &standing, spoken_for).await,
+                        None => Ok(None),
+                    }
+                };
+                match step.await {
                     Ok(None) => {}
                     Ok(Some(time)) => {
                         sleep = sleep.min(
@@ -93,19 +104,17 @@ impl Keeper {
     async fn keep(
         &self,
         job: &Arc<Job>,
+        members: &[Member],
         standing: &Standing,
         spoken_for: &mut HashSet<String>,
     ) -> Result<Option<Timestamp>, ApiError> {
-        let Some(members) = self.members(job) else {
-            return Ok(None);
-        };
         let (is_paused, fence) = (
             job.switch(PAUSED_ANNOTATION).unwrap_or(true),
             &self.context.settings().eligible_nodes,
         );
         let (step, results) = {
             let family = Family {
-                members: &members,
+                members,
                 standing,
                 is_paused,
                 spoken_for,
@@ -133,7 +142,7 @@ impl Keeper {
             }
             Step::FollowUp { number, nodes, is_refresh } => {
                 let follow_up =
-                    follow_up(job, &members, &endpoint.api_version(), number, &nodes, is_refresh);
+                    follow_up(job, members, &endpoint.api_version(), number, &nodes, is_refresh);
                 self.jobs.record(&endpoint.create::<Box<RawValue>>(&follow_up).await?);
                 tracing::info!(
                     controller = SHAPE.name,
@@ -146,25 +155,40 @@ impl Keeper {
         Ok(Some(Timestamp::MIN))
     }
 
-    fn members(&self, standing: &Arc<Job>) -> Option<Vec<Member>> {
-        let member = |number, job: &Arc<Job>| {
-            Some(Member { number, job: job.clone(), status: job.status(&SHAPE).ok()? })
+    /// `None` if the standing job's own record cannot be read. A job's status changes after its
+    /// record has, so a record is read again only then.
+    async fn members(
+        &self,
+        standing: &Arc<Job>,
+        earlier: &mut RecordsRead,
+        read: &mut RecordsRead,
+    ) -> Result<Option<Vec<Member>>, ApiError> {
+        let follows =
+            |job: &&Arc<Job>| job.meta.labels.get(FOLLOWS_LABEL) == Some(&standing.meta.uid);
+        let numbered = |job: &Arc<Job>| {
+            let number = job.meta.name.rsplit('-').next()?.parse().ok().filter(|it| *it > 0)?;
+            Some((number, job.clone()))
         };
-        let jobs = self.jobs.read();
-        let follow_ups = jobs
-            .values()
-            .filter(|job| job.meta.labels.get(FOLLOWS_LABEL) == Some(&standing.meta.uid));
-        let mut members: Vec<_> = follow_ups
-            .filter_map(|job| {
-                member(
-                    job.meta.name.rsplit('-').next()?.parse().ok().filter(|number| *number > 0)?,
-                    job,
-                )
-            })
-            .collect();
-        members.push(member(0, standing)?);
-        members.sort_by_key(|member| member.number);
-        Some(members)
+        let mut jobs: Vec<_> =
+            self.jobs.read().values().filter(follows).filter_map(numbered).collect();
+        jobs.push((0, standing.clone()));
+        jobs.sort_by_key(|(number, _)| *number);
+        let (records, mut members) = (Records::new(self.context.client()), Vec::new());
+        for (number, job) in jobs {
+            let (uid, version) = (&job.meta.uid, &job.meta.resource_version);
+            let record = match earlier.remove(uid).filter(|(read_at, _)| read_at == version) {
+                Some((_, record)) => record,
+                None => match records.of_job(self.jobs.endpoint(), &SHAPE, &job).await {
+                    Ok(record) => Arc::new(record),
+                    Err(ReadError::Api(error)) => return Err(error),
+                    Err(_) if number == 0 => return Ok(None),
+                    Err(_) => continue,
+                },
+            };
+            read.insert(uid.clone(), (version.clone(), record.clone()));
+            members.push(Member { number, job, record });
+        }
+        Ok(Some(members))
     }
 
     async fn label(&self, label: &str, nodes: Vec<(String, bool)>) -> Result<(), ApiError> {
@@ -202,11 +226,13 @@ fn follow_up(
     nodes: &[String],
     is_refresh: bool,
 ) -> Value {
-    let mut fields = standing.accepted_fields().unwrap_or_default();
+    let mut fields = members[0].record.fields().unwrap_or_default();
     fields.remove("labelSelector");
     fields.insert("nodeNames".to_owned(), json!(nodes));
-    let mut annotations =
-        inherited_annotations(standing, members.iter().map(|member| &*member.job));
+    let mut annotations = inherited_annotations(
+        standing,
+        members.iter().map(|member| &member.record.status.findings),
+    );
     if is_refresh {
         annotations.entry(PULL_POLICY_ANNOTATION.to_owned()).or_insert_with(|| "Always".to_owned());
     }

@@ -1,3 +1,5 @@
+use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus, Phase};
+use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 use nodeward_core::{Fence, Fleet};
 use nodeward_rollout::Policy;
 
@@ -19,16 +21,31 @@ fn node(name: &str, created: i64, more: &Value) -> Node {
 /// A job that is in `state` since second 100, with nodes given as `name=state`.
 fn member(number: u32, state: &str, nodes: &[&str], ledger: &str) -> Member {
     let entry = |node: &&str| {
-        node.split_once('=')
-            .map(|(name, state)| json!({"nodeStatus": {"nodeName": name, "state": state}}))
+        let (name, state) = node.split_once('=').unwrap();
+        let mut node = NodeStatus::pending(name);
+        node.state = match state {
+            "Successful" => NodeState::Ended(Outcome::Succeeded),
+            "Failed" => NodeState::Ended(Outcome::Failed),
+            "Unknown" => NodeState::Ended(Outcome::Absent),
+            "" => NodeState::Pending,
+            _ => NodeState::Running,
+        };
+        node
     };
-    let accepted = json!({"version": 1, "uid": "u", "digests": {}, "fields": {"labelSelector": {}, "images": ["a"]}});
-    let job = json!({
-        "metadata": {"uid": "u", "annotations": {"nodeward.dev/accepted": accepted.to_string(), ledger::ANNOTATION: ledger}},
-        "status": {"state": state, "time": at(100), "status": nodes.iter().filter_map(entry).collect::<Value>()},
-    });
-    let job: Job = serde_json::from_str(&job.to_string()).unwrap();
-    Member { number, status: job.status(&SHAPE).unwrap(), job: Arc::new(job) }
+    let phase = match state {
+        "Successful" => Phase::Completed,
+        "Failed" => Phase::Failed,
+        _ => Phase::Running,
+    };
+    let fields = serde_json::from_value(json!({"labelSelector": {}, "images": ["a"]})).unwrap();
+    let record = Record::new(
+        NodeRolloutSpec { fields, ..NodeRolloutSpec::default() },
+        NodeRolloutStatus { phase, time: Some(at(100)), ..NodeRolloutStatus::default() },
+        nodes.iter().map(entry).collect(),
+    );
+    let job = json!({"metadata": {"uid": "u", "annotations": {ledger::ANNOTATION: ledger}}});
+    let job = serde_json::from_str(&job.to_string()).unwrap();
+    Member { number, job: Arc::new(job), record: Arc::new(record) }
 }
 
 fn step(standing: &Value, members: &[Member], nodes: &[Node], now: i64) -> Step {

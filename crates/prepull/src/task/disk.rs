@@ -1,12 +1,11 @@
 //! What the runner's measurements of a node's disk mean.
 
 use bytesize::{ByteSize, GIB, MIB};
-use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, ContainerState, Disk, DiskGuard, Findings, TaskPod,
-};
+use nodeward_api::Findings;
+use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, ContainerState, Disk, SizeHint, TaskPod};
 use nodeward_runner::Space;
 
-use super::pod::MEASURE_CONTAINER;
+use super::containers::MEASURE_CONTAINER;
 
 /// A node with this much room need not wait until the images' size is known.
 const AMPLE_ROOM: u64 = 10 * GIB;
@@ -44,12 +43,14 @@ pub(super) fn room_for_first_pod(findings: &Findings) -> u64 {
 }
 
 /// The annotation's value for a later job, or `None` if the findings add nothing to what is `stated`.
-pub(super) fn size_to_pass_on(stated: Option<DiskGuard>, findings: &[Findings]) -> Option<String> {
+pub(super) fn size_to_pass_on(stated: Option<SizeHint>, findings: &[&Findings]) -> Option<String> {
     let size = findings.iter().map(|findings| findings.room_to_pass_on(AMPLE_ROOM)).max()?;
     let mebibytes = size.div_ceil(MIB);
     match stated {
-        _ if findings.iter().any(Findings::is_size_known) => Some(format!("{mebibytes}Mi")),
-        Some(DiskGuard::LeastSize(least)) if size > least.max(MIB) => {
+        _ if findings.iter().any(|findings| findings.is_size_known()) => {
+            Some(format!("{mebibytes}Mi"))
+        }
+        Some(SizeHint::LeastSize(least)) if size > least.max(MIB) => {
             Some(format!("{mebibytes}Mi+"))
         }
         _ => None,
@@ -66,7 +67,7 @@ pub(super) fn written(before: Space, after: Space) -> Disk {
 
 /// Why a node with this disk must not pull, if that is known yet.
 pub(super) fn refusal(space: Space, findings: &Findings) -> Option<String> {
-    let (size, needed, full) = (findings.size(), findings.room_needed(), space.percent_with(0));
+    let (size, needed, full) = (findings.disk.size, findings.room_needed(), space.percent_with(0));
     let evicts = format!("a kubelet evicts Pods above {}%", Space::EVICTION_PERCENT);
     let cause = if space.room() > needed {
         return None;
@@ -86,7 +87,7 @@ pub(super) fn refusal(space: Space, findings: &Findings) -> Option<String> {
         )
     };
     Some(format!(
-        "nothing was pulled: {cause}. Free some space, or annotate a new job with \
+        "{cause}. Free some space, or annotate a new job with \
          {ALLOW_LOW_DISK_ANNOTATION}=true"
     ))
 }

@@ -1,6 +1,7 @@
 //! One node's part of a pre-pull: a Pod, and another for the images that are left.
 
 mod attempt;
+mod containers;
 mod disk;
 mod pod;
 mod probe;
@@ -12,12 +13,12 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
-use nodeward_core::task::{Item, NodeTask, Outcome, Stage};
+use nodeward_api::{Cause, Findings, Item};
+use nodeward_core::task::{NodeTask, Outcome, Stage};
 use nodeward_core::{Key, redact_known};
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, AtNode, Digest, Disk, DiskGuard, Fields, Findings,
-    IMAGES_SIZE_ANNOTATION, Job, Observation, POLICY_ANNOTATION, Problem, Progress, Step, Task,
-    TaskPod,
+    ALLOW_LOW_DISK_ANNOTATION, AtNode, Digest, Disk, Fields, IMAGES_SIZE_ANNOTATION, Job,
+    Observation, POLICY_ANNOTATION, Problem, Progress, SizeHint, Step, Task, TaskPod,
 };
 use nodeward_runner::Space;
 
@@ -38,7 +39,7 @@ pub struct Prepull {
     pub(crate) spec: Spec,
     job_uid: String,
     pull_policy: Option<&'static str>,
-    disk_guard: Option<DiskGuard>,
+    size_hint: Option<SizeHint>,
     pub(crate) runner_image: String,
     /// The Secret for the runner's image.
     pub(crate) runner_login: Option<String>,
@@ -57,7 +58,7 @@ impl std::fmt::Debug for Prepull {
 /// size that the `earlier` jobs have learnt, since its own nodes may be the very ones with no room.
 pub fn inherited_annotations<'a>(
     job: &Job,
-    earlier: impl IntoIterator<Item = &'a Job>,
+    earlier: impl IntoIterator<Item = &'a Findings>,
 ) -> BTreeMap<String, String> {
     let kept = [
         POLICY_ANNOTATION,
@@ -67,8 +68,8 @@ pub fn inherited_annotations<'a>(
     ];
     let mut annotations = job.annotations.clone();
     annotations.retain(|key, _| kept.contains(&key.as_str()));
-    let findings: Vec<_> = earlier.into_iter().filter_map(Findings::stored_in).collect();
-    if let Some(size) = disk::size_to_pass_on(spec::disk_guard(job).ok().flatten(), &findings) {
+    let findings: Vec<_> = earlier.into_iter().collect();
+    if let Some(size) = disk::size_to_pass_on(spec::size_hint(job).ok().flatten(), &findings) {
         annotations.insert(IMAGES_SIZE_ANNOTATION.to_owned(), size);
     }
     annotations
@@ -81,7 +82,7 @@ impl Prepull {
             spec: Spec::parse(fields)?,
             job_uid: String::new(),
             pull_policy: None,
-            disk_guard: Some(DiskGuard::LeastSize(0)),
+            size_hint: Some(SizeHint::LeastSize(0)),
             runner_image: String::new(),
             runner_login: None,
             passwords: None,
@@ -94,7 +95,7 @@ impl Prepull {
         Ok(Self {
             job_uid: job.meta.uid.clone(),
             pull_policy: spec::pull_policy(job).map_err(Problem::Hold)?,
-            disk_guard: spec::disk_guard(job).map_err(Problem::Hold)?,
+            size_hint: spec::size_hint(job).map_err(Problem::Hold)?,
             ..task
         })
     }
@@ -135,7 +136,7 @@ impl Prepull {
     }
 
     fn short_of_room(&self, at: &AtNode, pod: &TaskPod, space: Space) -> Observation {
-        let refusal = self.disk_guard.and_then(|_| disk::refusal(space, at.findings));
+        let refusal = self.size_hint.and_then(|_| disk::refusal(space, at.findings));
         refusal.and_then(|refusal| self.probe(at, pod, refusal)).unwrap_or_else(|| {
             let mut observation = Observation::from(Progress::Ready);
             observation.disk = Some(Disk::Short { room: space.room() });
@@ -200,7 +201,7 @@ impl Prepull {
         if let Some(reason) = last.failure(&self.spec) {
             return failed(if last.is_checked { PULL } else { CHECK }, reason);
         }
-        let known = |index: usize| at.findings.digest(at.node, &index.to_string());
+        let known = |index: usize| at.findings.digest(&at.node.architecture, &index.to_string());
         let differing: Vec<_> = last
             .digests()
             .filter_map(|(index, ours)| {
@@ -235,7 +236,10 @@ impl Prepull {
 }
 
 fn failed(stage: Stage, reason: String) -> Observation {
-    Observation::from(Progress::Ended(Outcome::Failed, reason.clone())).failed(stage, reason)
+    let cause = if stage == CHECK { Cause::CheckFailed } else { Cause::PullFailed };
+    Observation::from(Progress::Ended(Outcome::Failed, reason.clone()))
+        .because(cause)
+        .failed(stage, reason)
 }
 
 impl NodeTask for Prepull {
@@ -254,7 +258,7 @@ impl Task for Prepull {
 
     fn start(&self, at: &AtNode) -> Vec<Step> {
         let first = |number, room| {
-            let attempt = Attempt::first(&self.spec, self.disk_guard.and(Some(room)));
+            let attempt = Attempt::first(&self.spec, self.size_hint.and(Some(room)));
             vec![self.pod(number, &attempt).into()]
         };
         let Some(pod) = at.latest(pod::STAGE) else {
@@ -298,7 +302,7 @@ impl Task for Prepull {
         images.map(|(index, image)| Item { name: image.clone(), failure: failure(index) }).collect()
     }
 
-    fn disk_guard(&self) -> Option<DiskGuard> {
-        self.disk_guard
+    fn size_hint(&self) -> Option<SizeHint> {
+        self.size_hint
     }
 }

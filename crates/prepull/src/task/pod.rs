@@ -8,19 +8,13 @@ use nodeward_rollout::{CheckItem, NewPod};
 
 use super::Prepull;
 use super::attempt::Attempt;
+use super::containers::{CHECK_CONTAINER, MEASURE_CONTAINER, container_name};
 use crate::secret;
 
 pub(super) const STAGE: &str = "pull";
-pub(super) const CHECK_CONTAINER: &str = "check";
-/// A kubelet pulls for a Pod's containers in turn, so this last one sees what all the images took.
-pub(super) const MEASURE_CONTAINER: &str = "measure";
 /// Numeric, or the kubelet would judge the user that the image names.
 const USER: i64 = 65532;
 const SCRATCH: &str = "scratch";
-
-pub(super) fn container_name(index: usize) -> String {
-    format!("image-{index}")
-}
 
 impl Prepull {
     pub(super) fn pod(&self, number: u32, attempt: &Attempt) -> NewPod {

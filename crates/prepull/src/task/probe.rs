@@ -1,6 +1,7 @@
 //! A node with no room for the images may hold them already, as when a job runs a second time. A Pod
 //! that may not pull finds that out before the node is refused.
 
+use nodeward_api::Cause;
 use nodeward_core::task::Outcome;
 use nodeward_rollout::{AtNode, NewPod, Observation, Progress, TaskPod};
 use oci_spec::distribution::Reference;
@@ -19,7 +20,8 @@ impl Prepull {
         measured: &TaskPod,
         refusal: String,
     ) -> Option<Observation> {
-        let refused = Observation::from(Progress::Ended(Outcome::Refused, refusal));
+        let refused =
+            Observation::from(Progress::Ended(Outcome::Refused, refusal)).because(Cause::LowDisk);
         // An admission rule such as AlwaysPullImages would have the probe pull as well.
         if measured.pulls_init_image_always {
             return Some(refused);
@@ -44,8 +46,8 @@ impl Prepull {
     /// Where the job would have asked the registry, another node must have had the same image from it.
     fn is_current(&self, at: &AtNode, pod: &TaskPod, index: usize) -> bool {
         let image = &self.spec.images[index];
-        if let Some(both) =
-            digest_of(pod, index, image).zip(at.findings.digest(at.node, &index.to_string()))
+        if let Some(both) = digest_of(pod, index, image)
+            .zip(at.findings.digest(&at.node.architecture, &index.to_string()))
         {
             return both.0 == both.1;
         }

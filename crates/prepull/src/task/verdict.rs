@@ -3,7 +3,7 @@
 use nodeward_rollout::{ContainerState, TaskPod};
 use nodeward_runner::Space;
 
-use super::pod::{CHECK_CONTAINER, container_name};
+use super::containers::{CHECK_CONTAINER, container_name};
 
 const PULL_FAILURES: [&str; 5] = [
     "ErrImagePull",

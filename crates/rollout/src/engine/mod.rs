@@ -1,31 +1,49 @@
-//! The shell around the planner: one loop for all jobs of a kind.
+//! The shell around the planner: one loop for all rollouts of a kind.
 
-mod chores;
+mod backing;
+mod batch;
+mod entry;
+mod history;
+mod job_requests;
+mod job_writer;
+mod load;
+mod options;
 mod pods;
 mod reading;
+mod record_writer;
 mod relist;
+mod repairs;
+mod rollout;
 mod run;
 mod setup;
+mod shared;
 mod steps;
-mod story;
-mod writer;
+mod telemetry;
+mod trust;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use jiff::Timestamp;
-use nodeward_core::{
-    ApiError, BoxError, Cache, Change, Context, Gauges, Kind, Node, Query, Subject,
-};
+use nodeward_api::{Phase, TASK_LABEL};
+use nodeward_core::{Backoff, BoxError, Cache, Change, Context, Gauges, Kind, Node, Query};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::plan::{Lists, Sight, World};
-use crate::{Capacity, Job, JobKind, PodSettings, Policies, TASK_LABEL, TaskPod};
+use crate::plan::{Freshness, World};
+use crate::record::{Records, record_name};
+use crate::{Job, JobKind, Policies, TaskPod};
+pub use backing::{Backing, Backings};
+use entry::{Entry, LoadResult};
+pub use options::{History, Options};
 use pods::PodIndex;
-use relist::{Outages, Relister};
-use run::{News, Run, Turn};
+use relist::{Listed, Outages, Relister};
+use repairs::Repair;
+use rollout::View;
+use run::{Completion, Run};
+use shared::{RecordSummary, Shared};
 
 /// Changes that arrive in this time share one pass.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -35,77 +53,45 @@ const PAUSE_PER_PASS: u32 = 10;
 /// Deadlines are in wall-clock time, which can jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A lost watch that comes back with no news wakes nobody.
-const SIGHT_CHECK: Duration = Duration::from_secs(1);
+const WATCH_CHECK: Duration = Duration::from_secs(1);
 /// A list of up to this many Nodes is cheap enough to make before each job.
 const SMALL_FLEET: usize = 400;
 /// After this long with no news, the Node watch has no backlog.
 const NODES_SETTLE: Duration = Duration::from_secs(3);
 const STEPS_AT_ONCE: usize = 64;
 const DELETES_AT_ONCE: usize = 32;
-
-/// What the operator sets for all jobs. Give clones of one to all engines, so that they share the capacity.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// The limit on nodes in flight.
-    pub capacity: Capacity,
-    /// What every task Pod gets.
-    pub pods: PodSettings,
-    /// Secrets in our namespace with the login for the runner's image. It serves no other image.
-    pub runner_pull_secrets: Vec<String>,
-}
-
-/// What background work needs.
-struct Shared<K> {
-    kind: K,
-    context: Context,
-    options: Options,
-    jobs: Cache<Job>,
-    pods: Cache<TaskPod>,
-    nodes: Cache<Node>,
-    step_permits: Semaphore,
-    delete_permits: Semaphore,
-}
-
-impl<K: JobKind> Shared<K> {
-    fn subject(&self, job: &Job) -> Subject {
-        Subject::new(self.jobs.endpoint(), job.meta.key(), &job.meta.uid)
-    }
-
-    fn note_failure(&self, job: &str, error: &ApiError) {
-        if !error.is_conflict() && !error.is_not_found() {
-            self.context.metrics().failed(K::SHAPE.name);
-            tracing::warn!(controller = K::SHAPE.name, job, "{error}");
-        }
-    }
-}
+const LOADS_AT_ONCE: usize = 8;
+const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(60);
 
 /// The end of a piece of background work.
 enum Done {
-    /// For the job with this UID.
-    Run(String, News),
-    /// For the job with this name.
-    Chore(String),
-    PodsListed(relist::Listed),
-    NodesListed(relist::Listed),
-    Reaped,
+    /// For the rollout of this name.
+    Loaded(String, Box<LoadResult>),
+    /// Likewise.
+    Request(String, Completion),
+    /// For the job of this name.
+    Repaired(String),
+    PodsListed(Listed),
+    NodesListed(Listed),
+    PodDeleted,
 }
 
 /// Runs every job of one kind.
 pub struct Engine<K: JobKind> {
     shared: Arc<Shared<K>>,
     policies: Policies,
-    /// The unfinished jobs, by UID.
-    runs: BTreeMap<String, Run<K>>,
+    /// The open rollouts, by the name of their record.
+    open: BTreeMap<String, Entry<K>>,
     pods: PodIndex,
-    /// The names of the jobs that have a chore under way.
-    chores: BTreeSet<String>,
+    /// By job name: whether a repair is under way, and the pause after it.
+    repairs: HashMap<String, (bool, Backoff)>,
     /// By job name.
     gauges: HashMap<String, Gauges>,
     pod_lists: Relister,
     node_lists: Relister,
     outages: Outages,
     nodes_changed_at: Option<Instant>,
+    was_any_loading: bool,
     work: JoinSet<Done>,
 }
 
@@ -117,32 +103,38 @@ impl<K: JobKind> Engine<K> {
             .served(K::SHAPE.kind)
             .ok_or("the job's CRD is not among the controller's APIs")?;
         let own_pods = context.endpoint(Kind::POD).within(&context.settings().namespace);
+        let ours = Query::default().labels(format!("{TASK_LABEL}={}", K::SHAPE.name));
+        let (nodes, records) = (context.nodes().await?, Records::new(context.client()));
+        // Pods first: a Pod whose job is not listed counts as an orphan, and a missing Pod's result is then in its record.
+        let pods = Cache::start(own_pods, ours.clone()).await?;
+        let summaries = Cache::start(records.rollouts.clone(), ours).await?;
+        let jobs = Cache::start(endpoint, Job::query()).await?;
         let shared = Shared {
-            kind,
+            backings: Backings::new(jobs.clone()),
             context: context.clone(),
+            step_limit: Semaphore::new(STEPS_AT_ONCE),
+            delete_limit: Semaphore::new(DELETES_AT_ONCE),
+            load_limit: Semaphore::new(LOADS_AT_ONCE),
+            kind,
             options,
-            nodes: context.nodes().await?,
-            // Pods first: a Pod whose job is not listed counts as an orphan, and a missing Pod's result is then in its job.
-            pods: Cache::start(
-                own_pods,
-                Query::default().labels(format!("{TASK_LABEL}={}", K::SHAPE.name)),
-            )
-            .await?,
-            jobs: Cache::start(endpoint, Query::default()).await?,
-            step_permits: Semaphore::new(STEPS_AT_ONCE),
-            delete_permits: Semaphore::new(DELETES_AT_ONCE),
+            jobs,
+            pods,
+            nodes,
+            summaries,
+            records,
         };
         Ok(Self {
             shared: Arc::new(shared),
             policies: Policies::start(context).await?,
-            runs: BTreeMap::new(),
+            open: BTreeMap::new(),
             pods: PodIndex::default(),
-            chores: BTreeSet::new(),
+            repairs: HashMap::new(),
             gauges: HashMap::new(),
             pod_lists: Relister::default(),
             node_lists: Relister::default(),
             outages: Outages::default(),
             nodes_changed_at: None,
+            was_any_loading: false,
             work: JoinSet::new(),
         })
     }
@@ -162,38 +154,48 @@ impl<K: JobKind> Engine<K> {
         self.policies.clone()
     }
 
+    /// Which changes to hosts the records back.
+    pub fn backings(&self) -> Backings {
+        self.shared.backings.clone()
+    }
+
     /// Works until dropped.
-    pub async fn run(mut self) {
+    pub async fn run(self) {
         let shared = self.shared.clone();
-        let (mut jobs, mut pods, mut nodes) =
-            (shared.jobs.subscribe(), shared.pods.subscribe(), shared.nodes.subscribe());
+        tokio::join!(self.run_rollouts(), shared.keep_history());
+    }
+
+    async fn run_rollouts(mut self) {
+        let shared = self.shared.clone();
+        let (mut jobs, mut records) = (shared.jobs.subscribe(), shared.summaries.subscribe());
+        let (mut pods, mut nodes) = (shared.pods.subscribe(), shared.nodes.subscribe());
         // What exists is no news.
-        nodes.take();
-        let mut turns = shared.options.capacity.subscribe();
+        drop((nodes.take(), records.take()));
+        let mut capacity = shared.options.capacity.subscribe();
         loop {
             // In this order: what finished work has recorded in a cache must show in this pass.
             while let Some(done) = self.work.try_join_next() {
-                self.take_in(done);
+                self.complete(done);
             }
             self.jobs_changed(jobs.take());
+            self.records_changed(records.take());
             self.pods_changed(pods.take());
             self.nodes_changed(&nodes.take());
             let started = Instant::now();
             if self.pass() {
                 shared.context.metrics().reconciled(K::SHAPE.name, started.elapsed());
             }
-            tokio::time::sleep(
-                (started.elapsed() * PAUSE_PER_PASS).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
-            )
-            .await;
+            let pause = (started.elapsed() * PAUSE_PER_PASS).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            tokio::time::sleep(pause).await;
             let sleep = self.time_to_wake();
             tokio::select! {
                 biased;
-                () = self.policies.changed() => self.runs.values_mut().for_each(Run::reread),
-                () = shared.kind.changed() => self.runs.values_mut().for_each(Run::reread),
-                _ = turns.changed() => self.runs.values_mut().filter(|run| run.wants_a_turn()).for_each(Run::wake),
-                Some(done) = self.work.join_next() => self.take_in(done),
+                () = self.policies.changed() => self.runs().for_each(Run::reread),
+                () = shared.kind.changed() => self.runs().for_each(Run::reread),
+                _ = capacity.changed() => self.runs().filter(|run| run.waits_for_others()).for_each(Run::wake),
+                Some(done) = self.work.join_next() => self.complete(done),
                 changes = jobs.next() => self.jobs_changed(changes),
+                changes = records.next() => self.records_changed(changes),
                 changes = pods.next() => {
                     self.jobs_changed(jobs.take());
                     self.pods_changed(changes);
@@ -204,20 +206,25 @@ impl<K: JobKind> Engine<K> {
         }
     }
 
-    fn time_to_wake(&self) -> Duration {
-        let longest = if self.sight().since.is_some() { LONGEST_SLEEP } else { SIGHT_CHECK };
-        let first = self.runs.values().filter_map(Run::wake_at).min();
-        first
-            .map_or(longest, |time| {
-                time.duration_since(Timestamp::now()).try_into().unwrap_or(Duration::ZERO)
-            })
-            .min(longest)
+    fn runs(&mut self) -> impl Iterator<Item = &mut Run<K>> {
+        self.open.values_mut().filter_map(Entry::run_mut)
     }
 
-    fn sight(&self) -> Sight {
+    fn wake(&mut self, rollout: &str) {
+        self.open.get_mut(rollout).and_then(Entry::run_mut).into_iter().for_each(Run::wake);
+    }
+
+    fn time_to_wake(&self) -> Duration {
+        let longest = if self.freshness().since.is_some() { LONGEST_SLEEP } else { WATCH_CHECK };
+        let first = self.open.values().filter_map(Entry::wake_at).min();
+        let left = first.map(|time| time.duration_since(Timestamp::now()));
+        left.map_or(longest, |left| left.try_into().unwrap_or(Duration::ZERO)).min(longest)
+    }
+
+    fn freshness(&self) -> Freshness {
         let Shared { jobs, pods, nodes, .. } = &*self.shared;
-        let all = [jobs.in_sight_since(), pods.in_sight_since(), nodes.in_sight_since()];
-        Sight {
+        let all = [jobs.watching_since(), pods.watching_since(), nodes.watching_since()];
+        Freshness {
             since: all
                 .into_iter()
                 .try_fold(Timestamp::MIN, |latest, since| Some(latest.max(since?))),
@@ -227,36 +234,44 @@ impl<K: JobKind> Engine<K> {
         }
     }
 
-    fn take_in(&mut self, done: Result<Done, tokio::task::JoinError>) {
+    fn complete(&mut self, done: Result<Done, tokio::task::JoinError>) {
         // The registry restarts a controller that panics.
         match done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
-            Done::Run(uid, news) => {
-                let is_write = matches!(news, News::Written(_));
-                if let News::StepsTaken(taken) = &news {
-                    for pod in &taken.deleted {
-                        self.pods.doom(pod);
-                    }
-                }
-                if let Some(run) = self.runs.get_mut(&uid) {
-                    run.take_in(news);
-                }
-                if is_write {
-                    self.reap_job(&uid);
+            Done::Loaded(name, result) => {
+                if let Some(entry) = self.open.get_mut(&name) {
+                    entry.loaded(*result, Timestamp::now());
+                    let job = entry.job.meta.name.clone();
+                    self.look_at_job(&job);
+                    self.delete_spent_pods(&name);
                 }
             }
-            Done::Chore(name) => {
-                self.chores.remove(&name);
-                self.look_at_job(&name);
+            Done::Request(name, completion) => {
+                let has_stored = matches!(completion, Completion::Record(_));
+                if let Completion::Steps(taken) = &completion {
+                    taken.deleted.iter().for_each(|pod| self.pods.mark_deleted(pod));
+                }
+                if let Some(run) = self.open.get_mut(&name).and_then(Entry::run_mut) {
+                    run.complete(completion);
+                }
+                if has_stored {
+                    self.delete_spent_pods(&name);
+                }
+            }
+            Done::Repaired(job) => {
+                self.repairs
+                    .entry(job.clone())
+                    .and_modify(|(is_under_way, _)| *is_under_way = false);
+                self.look_at_job(&job);
             }
             Done::PodsListed(listed) => {
-                self.pod_lists.take_in(listed);
-                self.runs.values_mut().for_each(Run::wake);
+                self.pod_lists.end(listed);
+                self.runs().for_each(Run::wake);
             }
             Done::NodesListed(listed) => {
-                self.node_lists.take_in(listed);
-                self.runs.values_mut().for_each(Run::wake);
+                self.node_lists.end(listed);
+                self.runs().for_each(Run::wake);
             }
-            Done::Reaped => {}
+            Done::PodDeleted => {}
         }
     }
 
@@ -264,15 +279,110 @@ impl<K: JobKind> Engine<K> {
         for Change { key, old, new, .. } in changes {
             match (old, new) {
                 (Some(old), Some(new)) if new.meta.uid == old.meta.uid => {
-                    self.notice_edit(&old, &new);
+                    if let Some(repair) = repairs::after_edit(&old, &new, &K::SHAPE) {
+                        self.start_repair(new, repair);
+                    }
                 }
                 (Some(gone), _) => {
                     self.gauges.remove(&key.name);
-                    self.runs.get_mut(&gone.meta.uid).into_iter().for_each(Run::stop);
+                    self.open.get_mut(&rollout_of::<K>(&gone)).into_iter().for_each(Entry::stop);
                 }
                 (None, _) => {}
             }
             self.look_at_job(&key.name);
+        }
+    }
+
+    fn records_changed(&mut self, changes: Vec<Change<RecordSummary>>) {
+        for Change { key, old, new, .. } in changes {
+            self.wake(&key.name);
+            if let Some(owner) = new.or(old).and_then(|record| record.owner.clone()) {
+                self.look_at_job(&owner.name);
+            }
+        }
+    }
+
+    /// Opens or stops the job's rollout, counts its nodes, and starts the repair that it needs.
+    fn look_at_job(&mut self, name: &str) {
+        let Some(job) = self.shared.jobs.read().get(name).cloned() else {
+            return self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way);
+        };
+        let rollout = rollout_of::<K>(&job);
+        let is_open = !job.is_finished() && job.meta.deletion_timestamp.is_none();
+        if is_open && !self.open.contains_key(&rollout) {
+            let entry = Entry::new(self.shared.clone(), rollout.clone(), job.clone());
+            self.open.insert(rollout.clone(), entry);
+        }
+        let mut hold = None;
+        if let Some(entry) = self.open.get_mut(&rollout) {
+            entry.see(job.clone());
+            if !is_open {
+                entry.stop();
+            }
+            hold = entry.hold();
+        }
+        let record = self.shared.summaries.read().get(&rollout).cloned();
+        let counted =
+            record.as_ref().filter(|it| !matches!(it.phase, Phase::Pending | Phase::Abandoned));
+        let listed = job.summary.as_ref().ok().map(|summary| summary.counts);
+        if let Some(counts) = counted.map(|record| record.counts).or(listed) {
+            let gauges = || telemetry::node_gauges(self.shared.context.metrics());
+            let gauges = self.gauges.entry(name.to_owned()).or_insert_with(gauges);
+            telemetry::count_nodes(gauges, K::SHAPE.name, name, counts);
+        }
+        match repairs::needed(&job, &K::SHAPE, record.as_deref(), hold) {
+            Some(repair) => self.start_repair(job, repair),
+            None => self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way),
+        }
+    }
+
+    /// The pause follows a success too, which admission may have undone.
+    fn start_repair(&mut self, job: Arc<Job>, repair: Repair) {
+        let first = (false, Backoff::up_to(LONGEST_REPAIR_DELAY));
+        let (is_under_way, backoff) = self.repairs.entry(job.meta.name.clone()).or_insert(first);
+        if std::mem::replace(is_under_way, true) {
+            return;
+        }
+        let (shared, pause) = (self.shared.clone(), backoff.next_delay());
+        self.work.spawn(async move {
+            // A request that fails has been reported, and the next look tries again.
+            shared.repair(&job, repair).await.ok();
+            tokio::time::sleep(pause).await;
+            Done::Repaired(job.meta.name.clone())
+        });
+    }
+
+    fn pods_changed(&mut self, changes: Vec<Change<TaskPod>>) {
+        for Change { old, new, .. } in changes {
+            for pod in old.iter().chain(&new) {
+                self.wake(&pods::rollout_of(pod));
+            }
+            if let Some(old) = old {
+                self.pods.remove(&old, new.as_ref().is_none_or(|new| new.uid != old.uid));
+            }
+            if let Some(new) = new {
+                let pod = self.pods.insert(new);
+                self.delete_if_spent(&pods::rollout_of(&pod), pod);
+            }
+        }
+    }
+
+    fn delete_spent_pods(&mut self, rollout: &str) {
+        for pod in self.pods.of_rollout(rollout).values().flatten().cloned().collect::<Vec<_>>() {
+            self.delete_if_spent(rollout, pod);
+        }
+    }
+
+    /// Every unfinished job has an entry, so a Pod with none belongs to a job that has ended or is gone.
+    fn delete_if_spent(&mut self, rollout: &str, pod: Arc<TaskPod>) {
+        let is_spent = self.open.get(rollout).is_none_or(|entry| {
+            entry.run().is_some_and(|run| run.has_stored_result(pod.address.node()))
+        });
+        if is_spent && pod.is_job_owned && !pod.is_deleting {
+            self.pods.mark_deleted(&pod);
+            let shared = self.shared.clone();
+            self.work
+                .spawn(async move { shared.delete_pod(&pod).map(|()| Done::PodDeleted).await });
         }
     }
 
@@ -283,67 +393,85 @@ impl<K: JobKind> Engine<K> {
         };
         if changes.iter().any(is_news) {
             self.nodes_changed_at = Some(Instant::now());
-            self.runs.values_mut().for_each(Run::wake);
+            self.runs().for_each(Run::wake);
         }
     }
 
-    /// Gives each job that is due its turn. Returns whether any was.
+    /// Gives each rollout that is due its pass. Returns whether any was.
     fn pass(&mut self) -> bool {
-        self.outages.note(self.sight().since, Timestamp::now());
-        let (shared, now, sight) = (self.shared.clone(), Timestamp::now(), self.sight());
-        let due: Vec<_> = self
-            .runs
-            .iter()
-            .filter(|(_, run)| run.is_due(now, sight.since))
-            .map(|(uid, _)| uid.clone())
-            .collect();
+        self.outages.note(self.freshness().since, Timestamp::now());
+        let (shared, now, freshness) = (self.shared.clone(), Timestamp::now(), self.freshness());
+        let is_any_loading = self.open.values().any(Entry::is_loading);
+        // One that was loading until now has its first pass below, and the others theirs after it.
+        let was_any_loading = std::mem::replace(&mut self.was_any_loading, is_any_loading);
         let (fleet, settings) = (shared.nodes.read(), shared.context.settings());
-        let world = World {
-            fleet: &fleet,
-            fence: &settings.eligible_nodes,
-            own_node: settings.own_node.as_deref(),
-            sight,
-            now,
-        };
-        let mut relist = Lists::default();
+        let (fence, own_node) = (&settings.eligible_nodes, settings.own_node.as_deref());
+        let world = World { fleet: &fleet, fence, own_node, freshness, now };
         let lists_before_choosing = fleet.len() <= SMALL_FLEET
             || self.nodes_changed_at.is_some_and(|time| time.elapsed() < NODES_SETTLE);
-        for uid in &due {
-            let Some(mut run) = self.runs.remove(uid) else {
-                continue;
-            };
-            let held = run.slots_that_disrupt();
-            let is_taken = |node: &str| self.runs.values().any(|other| other.has_slot(node));
-            run.take_turn(&mut Turn {
-                shared: &shared,
-                policies: &self.policies,
+        let is_due =
+            |entry: &Entry<K>| entry.run().is_some_and(|run| run.is_due(now, freshness.since));
+        let due = self.open.iter().filter(|(_, entry)| is_due(entry));
+        let due: Vec<_> = due.map(|(name, _)| name.clone()).collect();
+        for name in &due {
+            let Some(mut entry) = self.open.remove(name) else { continue };
+            let others = || self.open.values().filter_map(Entry::run);
+            let view = View {
                 world,
-                pods: self.pods.of_job(uid),
-                is_taken: &is_taken,
-                work: &mut self.work,
-                relist: &mut relist,
+                pods: self.pods.of_rollout(name),
+                is_taken: &|node| others().any(|other| other.has_slot(node)),
                 lists_before_choosing,
-            });
-            if run.slots_that_disrupt() < held {
-                self.runs.values_mut().for_each(Run::wake);
-            }
-            if run.is_over() {
-                let name = run.name().to_owned();
-                drop(run);
-                self.reap_job(uid);
-                self.look_at_job(&name);
-            } else {
-                self.runs.insert(uid.clone(), run);
-            }
+                is_any_loading: is_any_loading || was_any_loading,
+            };
+            let output = entry.run_mut().map(|run| run.pass(&view, &self.policies));
+            let held = entry.hold().map(|_| entry.job.meta.name.clone());
+            self.open.insert(name.clone(), entry);
+            self.start_requests(name, output.unwrap_or_default());
+            held.inspect(|job| self.look_at_job(job));
         }
-        if relist.pods {
-            self.pod_lists.request(&shared.pods, &mut self.work, Done::PodsListed);
+        if was_any_loading && !is_any_loading {
+            self.runs().for_each(Run::wake);
         }
-        if relist.nodes {
-            self.node_lists.request(&shared.nodes, &mut self.work, Done::NodesListed);
-        }
+        self.close_and_load(now);
         !due.is_empty()
     }
+
+    fn start_requests(&mut self, rollout: &str, output: run::Output) {
+        for request in output.requests {
+            let name = rollout.to_owned();
+            self.work.spawn(request.map(|completion| Done::Request(name, completion)));
+        }
+        if output.relist.pods
+            && let Some(list) = self.pod_lists.request(&self.shared.pods)
+        {
+            self.work.spawn(list.map(Done::PodsListed));
+        }
+        if output.relist.nodes
+            && let Some(list) = self.node_lists.request(&self.shared.nodes)
+        {
+            self.work.spawn(list.map(Done::NodesListed));
+        }
+    }
+
+    fn close_and_load(&mut self, now: Timestamp) {
+        let over: Vec<_> = self.open.extract_if(.., |_, entry| entry.is_over()).collect();
+        for (name, entry) in over {
+            let job = entry.job.meta.name.clone();
+            drop(entry);
+            self.look_at_job(&job);
+            self.delete_spent_pods(&name);
+        }
+        for (name, entry) in &mut self.open {
+            if let Some(load) = entry.load(now) {
+                let name = name.clone();
+                self.work.spawn(load.map(|result| Done::Loaded(name, Box::new(result))));
+            }
+        }
+    }
+}
+
+fn rollout_of<K: JobKind>(job: &Job) -> String {
+    record_name(K::SHAPE.name, &job.meta.name, &job.meta.uid)
 }
 
 fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {

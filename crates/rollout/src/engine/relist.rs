@@ -1,14 +1,11 @@
-//! How well the engine sees: its outages, and fresh lists that all jobs share.
+//! How fresh the engine's caches are: its outages, and fresh lists that all jobs share.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_core::Cache;
 use serde::de::DeserializeOwned;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
-
-use super::Done;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(250);
 const LONGEST_GAP: Duration = Duration::from_secs(15);
@@ -22,8 +19,8 @@ pub(super) struct Outages {
 }
 
 impl Outages {
-    pub(super) fn note(&mut self, in_sight_since: Option<Timestamp>, now: Timestamp) {
-        if let Some(since) = in_sight_since
+    pub(super) fn note(&mut self, watching_since: Option<Timestamp>, now: Timestamp) {
+        if let Some(since) = watching_since
             && let Some(last_well) = self.last_well.replace(now)
         {
             self.total += since.duration_since(last_well).max(SignedDuration::ZERO);
@@ -55,25 +52,21 @@ impl Relister {
         self.listed_at.unwrap_or(Timestamp::MIN)
     }
 
+    /// The list to make, unless one is under way.
     pub(super) fn request<T: DeserializeOwned + Send + Sync + 'static>(
         &mut self,
         cache: &Cache<T>,
-        work: &mut JoinSet<Done>,
-        done: fn(Listed) -> Done,
-    ) {
-        if std::mem::replace(&mut self.is_listing, true) {
-            return;
-        }
+    ) -> Option<impl Future<Output = Listed> + use<T>> {
         let (cache, not_before) = (cache.clone(), self.not_before.unwrap_or_else(Instant::now));
-        work.spawn(async move {
+        (!std::mem::replace(&mut self.is_listing, true)).then_some(async move {
             tokio::time::sleep_until(not_before).await;
             let (at, started) = (Timestamp::now(), Instant::now());
             let listed = cache.refresh().await.inspect_err(|error| tracing::debug!("{error}"));
-            done(Listed { at: listed.ok().map(|()| at), took: started.elapsed() })
-        });
+            Listed { at: listed.ok().map(|()| at), took: started.elapsed() }
+        })
     }
 
-    pub(super) fn take_in(&mut self, Listed { at, took }: Listed) {
+    pub(super) fn end(&mut self, Listed { at, took }: Listed) {
         self.is_listing = false;
         self.listed_at = at.or(self.listed_at);
         self.not_before =

@@ -1,83 +1,109 @@
-//! One unfinished job: feeds the planner, and starts what it decides.
+//! Runs one open rollout: gives the planner its pass, and starts the requests that follow.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use nodeward_core::Targets;
-use nodeward_core::task::{JobState, JobStatus, Tally};
-use tokio::task::JoinSet;
+use nodeward_api::{Findings, Phase, Wait};
+use nodeward_core::ApiError;
+use nodeward_core::task::JobState;
 
-use super::reading::Reading;
-use super::setup::Setup;
+use super::backing::{self, Permitted};
+use super::batch::Progress;
+use super::job_writer::{JobWriter, JobWritten, Projection};
+use super::load::Loaded;
+use super::record_writer::{RecordWriter, Wanted};
+use super::repairs;
+use super::rollout::{Facts, Rollout, View};
+use super::setup::{Call, Setup};
+use super::shared::Shared;
 use super::steps::Taken;
-use super::story::Story;
-use super::writer::{Writer, Written};
-use super::{Done, Shared};
+use super::telemetry::Telemetry;
 use crate::capacity::{Account, Demand};
-use crate::plan::{self, Gate, Inputs, Lists, Memory, Plan, PodsByNode, World};
-use crate::status::Room;
-use crate::{Findings, Job, JobKind, Policies, Problem, Task};
-use nodeward_core::task::NodeTask;
+use crate::mark::Mark;
+use crate::plan::{Admission, Lists};
+use crate::{Job, JobKind, Policies, Problem, Task, hold, render, status};
 
-/// What a job sees and may start in one pass.
-pub(super) struct Turn<'a, K> {
-    pub(super) shared: &'a Arc<Shared<K>>,
-    pub(super) policies: &'a Policies,
-    pub(super) world: World<'a>,
-    pub(super) pods: &'a PodsByNode,
-    pub(super) is_taken: &'a dyn Fn(&str) -> bool,
-    pub(super) work: &'a mut JoinSet<Done>,
-    pub(super) relist: &'a mut Lists,
-    /// Whether a new job's nodes are chosen only from a fresh list.
-    pub(super) lists_before_choosing: bool,
+/// The end of a request that a run has started.
+pub(super) enum Completion {
+    Record(Box<Progress>),
+    Job(JobWritten),
+    Setup(Result<(), Problem>),
+    Steps(Taken),
 }
 
-pub(super) enum News {
-    Written(Written),
-    Prepared(Result<(), Problem>),
-    CleanedUp,
-    StepsTaken(Taken),
+pub(super) type Request = futures::future::BoxFuture<'static, Completion>;
+
+/// What a pass wants done.
+#[derive(Default)]
+pub(super) struct Output {
+    pub(super) requests: Vec<Request>,
+    pub(super) relist: Lists,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Course {
+    Running,
+    /// Someone else has written the record. It is read again once our own requests have ended.
+    Reloading,
+    /// The job is deleted, or shows that it has finished.
+    Stopping {
+        has_flushed: bool,
+    },
 }
 
 pub(super) struct Run<K: JobKind> {
+    shared: Arc<Shared<K>>,
+    name: String,
     job: Arc<Job>,
-    /// `None` once the job is deleted, or its stored status is final.
+    course: Course,
+    /// Dropping it cancels the steps that still wait for their turn.
     owner: Option<Arc<OwnerReference>>,
-    first_seen: Timestamp,
-    reading: Reading<K>,
-    status: JobStatus,
-    memory: Memory,
+    rollout: Rollout<K>,
     setup: Setup,
-    writer: Writer,
-    story: Story,
-    account: Account,
-    demand: Demand,
-    /// The resourceVersion at which the stored status was last compared with ours.
-    compared_at: String,
+    record_writer: RecordWriter,
+    job_writer: JobWriter,
+    telemetry: Telemetry,
+    account: Arc<Account>,
+    wants_capacity: bool,
+    awaits_permits: bool,
+    /// Why it stands still, while it has no record that could say so.
+    hold: Option<Wait>,
     has_warned_of_rival: bool,
     wake_at: Option<Timestamp>,
-    in_sight_since: Option<Timestamp>,
+    watching_since: Option<Timestamp>,
 }
 
 impl<K: JobKind> Run<K> {
-    pub(super) fn new(shared: &Shared<K>, job: Arc<Job>, status: JobStatus) -> Self {
+    pub(super) fn new(
+        shared: Arc<Shared<K>>,
+        name: String,
+        job: Arc<Job>,
+        account: Arc<Account>,
+        Loaded { record, held, slices }: Loaded,
+    ) -> Self {
+        // An adopted job's claims go on as they were, until its record is stored.
+        shared.backings.publish(&job.meta.uid, backing::permitted(&record.nodes));
+        let mut rollout = Rollout::new(record, Timestamp::now());
+        hold::note_rival(&mut rollout.memory.findings, &job);
         Self {
+            course: Course::Running,
             owner: Some(Arc::new(job.as_owner(&K::SHAPE))),
-            first_seen: Timestamp::now(),
-            reading: Reading::of(&job, status.state()),
-            memory: Memory::resuming(&status, Findings::of(&job, &status, Timestamp::now())),
             setup: Setup::new(),
-            writer: Writer::new(&job, &status, Room::of(&job, K::SHAPE)),
-            story: Story::resuming(&status),
-            account: shared.options.capacity.account(&job.meta.uid),
-            demand: Demand::default(),
-            compared_at: job.meta.resource_version.clone(),
+            record_writer: RecordWriter::new(held, slices),
+            job_writer: JobWriter::new(),
+            telemetry: Telemetry::resuming(&job, &rollout.nodes),
+            wants_capacity: false,
+            awaits_permits: false,
+            hold: None,
             has_warned_of_rival: false,
             wake_at: Some(Timestamp::MIN),
-            in_sight_since: None,
+            watching_since: None,
+            shared,
+            name,
             job,
-            status,
+            rollout,
+            account,
         }
     }
 
@@ -87,33 +113,55 @@ impl<K: JobKind> Run<K> {
 
     /// Something that the spec refers to has changed.
     pub(super) fn reread(&mut self) {
-        self.reading.expire();
+        self.rollout.reading.expire();
         self.wake();
     }
 
-    pub(super) fn see(&mut self, job: Arc<Job>) -> Tally {
-        self.memory.findings.note_rival(&job);
+    pub(super) fn see(&mut self, job: Arc<Job>) {
+        hold::note_rival(&mut self.rollout.memory.findings, &job);
         self.job = job;
         self.reread();
-        self.status.tally()
     }
 
+    /// The job is deleted, or has finished.
     pub(super) fn stop(&mut self) {
-        self.owner = None;
+        if !matches!(self.course, Course::Stopping { .. }) {
+            self.turn_to(Course::Stopping { has_flushed: self.course == Course::Reloading });
+        }
+    }
+
+    fn turn_to(&mut self, course: Course) {
+        (self.course, self.owner) = (course, None);
         self.wake();
     }
 
-    pub(super) fn take_in(&mut self, news: News) {
-        match news {
-            News::Written(written) => {
-                if let Some(revision) = self.writer.take_in(written) {
-                    self.memory.stored(revision);
+    pub(super) fn complete(&mut self, completion: Completion) {
+        let now = Timestamp::now();
+        match completion {
+            Completion::Record(progress) => {
+                if let Some(stored) = self.record_writer.end(*progress, now) {
+                    self.shared.backings.publish(&self.job.meta.uid, stored.permitted);
+                    self.rollout.memory.stored(stored.revision);
+                }
+                match self.record_writer.error() {
+                    Some(error) if is_overtaken(error) && self.course == Course::Running => {
+                        self.turn_to(Course::Reloading);
+                    }
+                    Some(error) if is_refused(error) => {
+                        let subject = self.shared.subject(&self.job);
+                        self.shared.context.events().warning(
+                            &subject,
+                            "RecordRefused",
+                            &error.to_string(),
+                        );
+                    }
+                    _ => {}
                 }
             }
-            News::Prepared(result) => self.setup.prepared(result),
-            News::CleanedUp => self.setup.cleaned_up(),
-            News::StepsTaken(Taken { node, result, .. }) => {
-                self.memory.steps_ended(&node, result, Timestamp::now());
+            Completion::Job(written) => self.job_writer.end(written, now),
+            Completion::Setup(result) => self.setup.end(result, now),
+            Completion::Steps(Taken { node, result, .. }) => {
+                self.rollout.memory.steps_ended(&node, result, now);
             }
         }
         self.wake();
@@ -123,215 +171,250 @@ impl<K: JobKind> Run<K> {
         self.wake_at
     }
 
-    pub(super) fn is_due(&self, now: Timestamp, in_sight_since: Option<Timestamp>) -> bool {
-        self.wake_at.is_some_and(|time| time <= now) || in_sight_since != self.in_sight_since
+    pub(super) fn is_due(&self, now: Timestamp, watching_since: Option<Timestamp>) -> bool {
+        self.wake_at.is_some_and(|time| time <= now) || watching_since != self.watching_since
     }
 
-    pub(super) fn wants_a_turn(&self) -> bool {
-        self.demand.wants_more
+    /// Whether room in the capacity or in a budget would let it go on.
+    pub(super) fn waits_for_others(&self) -> bool {
+        self.wants_capacity
+            || self.rollout.reading.policy.as_ref().is_some_and(|it| !it.budgets.is_empty())
     }
 
     pub(super) fn has_slot(&self, node: &str) -> bool {
-        self.memory.has_slot(node)
-    }
-
-    /// The slots that count against other jobs' topology budgets.
-    pub(super) fn slots_that_disrupt(&self) -> usize {
-        if self.reading.task().is_some_and(|task| task.disrupts()) { self.demand.held } else { 0 }
+        self.rollout.memory.has_slot(node)
     }
 
     pub(super) fn has_stored_result(&self, node: &str) -> bool {
-        self.status.node(node).is_some_and(|node| node.outcome().is_some())
-            && self.memory.is_stored(node)
+        let Rollout { nodes, memory, .. } = &self.rollout;
+        self.is_stopping()
+            || self.record_writer.committed().is_some()
+                && nodes.node(node).is_some_and(|node| node.outcome().is_some())
+                && memory.is_stored(nodes, node)
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        matches!(self.course, Course::Stopping { .. })
+    }
+
+    /// Whether it has ended all its requests, and will start no more.
     pub(super) fn is_over(&self) -> bool {
-        self.owner.is_none() && self.setup.is_gone()
+        let is_idle = !self.rollout.memory.is_busy()
+            && !self.setup.is_calling()
+            && !self.record_writer.is_writing()
+            && !self.job_writer.is_writing();
+        is_idle
+            && match self.course {
+                Course::Running => false,
+                Course::Reloading => true,
+                Course::Stopping { has_flushed } => has_flushed && self.setup.is_gone(),
+            }
     }
 
-    pub(super) fn name(&self) -> &str {
-        &self.job.meta.name
-    }
-
-    pub(super) fn take_turn(&mut self, turn: &mut Turn<K>) {
-        (self.wake_at, self.in_sight_since) = (None, turn.world.sight.since);
-        if self.owner.is_some() {
-            self.follow_stored_status(turn);
-        }
-        if self.owner.is_none() {
-            self.demand = Demand::default();
-            self.account.draw(|_| Demand::default());
-            return self.setup.clean_up(&self.job, self.reading.task(), turn);
-        }
-        self.has_warned_of_rival = self.has_warned_of_rival || turn.shared.warn_of_rival(&self.job);
-        self.reading.refresh(&self.job, &turn.shared.kind, turn.policies);
-        let mut plan = self.decide(turn);
-        self.story.tell_pass(turn.shared, &self.job, &self.status, &plan, turn.world.now);
-        self.demand = plan.demand;
-        turn.relist.pods |= plan.relist.pods;
-        turn.relist.nodes |= plan.relist.nodes;
-        for (node, steps) in std::mem::take(&mut plan.steps) {
-            let (shared, uid) = (turn.shared.clone(), self.job.meta.uid.clone());
-            let owner = self.owner.as_ref().map(Arc::downgrade).unwrap_or_default();
-            turn.work.spawn(async move {
-                Done::Run(uid, News::StepsTaken(shared.take_steps(owner, node, steps).await))
-            });
-        }
-
-        let is_finished = self.status.state().is_finished();
-        let mut prepare_at = None;
-        if is_finished {
-            self.setup.clean_up(&self.job, self.reading.task(), turn);
-        } else if let (Some(task), Some(_)) = (self.reading.task(), self.reading.policy()) {
-            prepare_at = self.setup.prepare(&self.job, task, turn);
-        }
-        // Whoever sees a final status may count on the clean-up.
-        let may_write = !is_finished || self.setup.is_gone();
-        // A job that has nothing to say yet stores its findings together with its spec.
-        let findings = Some(&self.memory.findings).filter(|findings| {
-            self.reading.stored_findings() != Some(findings) && self.status != JobStatus::default()
+    /// The job's reason, if it stands still for a cause that its record cannot show.
+    pub(super) fn hold(&self) -> Option<String> {
+        let refusal = self.record_writer.error().filter(|error| is_refused(error));
+        let refusal = refusal.map(|error| Wait::Record {
+            name: self.name.clone(),
+            message: format!("cannot be written: {error}"),
         });
-        let unstored = (self.reading.unstored(), findings);
-        let write_at =
-            may_write.then(|| self.writer.write(&self.job, unstored, &mut self.status, turn));
-        self.wake_at = [plan.wake_at, prepare_at, write_at.flatten()].into_iter().flatten().min();
+        Some(render::wait(&refusal.or(self.hold.clone())?, &self.rollout.spec))
     }
 
-    /// Reckons with what the API server holds: our own last write, or that of a former leader or a user.
-    fn follow_stored_status(&mut self, turn: &Turn<K>) {
-        let mut stored_state = self.writer.stored_state();
-        let is_news =
-            !self.writer.is_writing() && self.compared_at != self.job.meta.resource_version;
-        if is_news {
-            self.compared_at.clone_from(&self.job.meta.resource_version);
+    pub(super) fn pass(&mut self, view: &View, policies: &Policies) -> Output {
+        let (mut output, now) = (Output::default(), view.world.now);
+        (self.wake_at, self.watching_since) = (None, view.world.freshness.since);
+        self.telemetry.report_state(&self.shared, &self.job, &self.rollout.nodes);
+        if self.course == Course::Running && self.is_overtaken() {
+            self.turn_to(Course::Reloading);
         }
-        if is_news
-            && self.writer.finds_foreign_status(&self.job)
-            && let Ok(stored) = self.job.status(&K::SHAPE)
-        {
-            if stored.state().is_finished() {
-                stored_state = stored.state();
-            } else if stored_state == JobState::New && stored.state() != JobState::New {
-                // No Pod exists yet, so the order that was stored first can stand.
-                self.reading = Reading::of(&self.job, stored.state());
-                self.memory = Memory::resuming(&stored, std::mem::take(&mut self.memory.findings));
-                self.writer = Writer::new(&self.job, &stored, Room::of(&self.job, K::SHAPE));
-                self.status = stored;
-            } else if let Err(fault) =
-                plan::adopt(&K::SHAPE, &stored, &mut self.status, &mut self.memory, turn.world.now)
-            {
-                tracing::debug!(job = self.name(), "{fault}");
+        match self.course {
+            Course::Running => self.advance(view, policies, &mut output),
+            Course::Reloading => {}
+            Course::Stopping { has_flushed } => {
+                self.account.draw(|_, _| Demand::default());
+                self.take_down(&mut output);
+                // One try, so that the record of a deleted job has all the results that we have.
+                if !has_flushed && !self.record_writer.is_writing() {
+                    (self.course, self.awaits_permits) =
+                        (Course::Stopping { has_flushed: true }, false);
+                    if self.record_writer.committed().is_some() {
+                        self.write_record(now, true, &mut output);
+                    }
+                }
             }
         }
-        self.story.tell_state(turn.shared, &self.job, stored_state, &self.status);
-        if stored_state.is_finished() {
-            self.owner = None;
+        output
+    }
+
+    /// Whether the record has changed under us, as it does when etcd is restored.
+    fn is_overtaken(&self) -> bool {
+        let cached = self.shared.summaries.read().get(&self.name).cloned();
+        let ours = self.record_writer.committed().filter(|_| !self.record_writer.is_writing());
+        ours.is_some_and(|ours| {
+            cached.is_none_or(|it| it.resource_version != ours.resource_version)
+        })
+    }
+
+    fn advance(&mut self, view: &View, policies: &Policies, output: &mut Output) {
+        let now = view.world.now;
+        if !self.has_warned_of_rival
+            && let Some(note) = repairs::rival_warning(&self.job, &K::SHAPE)
+        {
+            self.has_warned_of_rival = true;
+            self.shared.warn(&self.job, "SecondController", &note);
+        }
+        let is_finished = self.rollout.nodes.state().is_finished();
+        self.rollout.reading.refresh(&self.job, &self.shared.kind, policies, is_finished);
+        self.hold = self.hold_of_copy();
+        if self.hold.is_some() {
+            return self.shared.backings.publish(&self.job.meta.uid, Permitted::new());
+        }
+        let (admission, opens_at) = self.admission(view);
+        let none = Findings::default();
+        let facts = Facts {
+            admission,
+            is_prepared: self.setup.admission() == Admission::Open,
+            stored_findings: self.record_writer.findings().unwrap_or(&none),
+            account: &self.account,
+        };
+        let plan = self.rollout.plan(&self.job, view, &facts);
+        self.telemetry.report_pass(&self.shared, &self.job, &self.rollout.nodes, &plan, now);
+        (self.wants_capacity, self.awaits_permits) = (plan.demand.wants_more, plan.awaits_permits);
+        output.relist = plan.relist;
+        for (node, steps) in plan.steps {
+            let shared = self.shared.clone();
+            let owner = self.owner.as_ref().map(Arc::downgrade).unwrap_or_default();
+            output.requests.push(Box::pin(async move {
+                Completion::Steps(shared.take_steps(owner, node, steps).await)
+            }));
+        }
+        let is_finished = self.rollout.nodes.state().is_finished();
+        let prepare_at = if is_finished {
+            self.take_down(output);
+            None
+        } else {
+            self.keep_up(now, output)
+        };
+        // Whoever sees a final phase may count on the clean-up.
+        let may_write = self.rollout.has_content() && (!is_finished || self.setup.is_gone());
+        let write_at = if may_write {
+            [self.write_job(now, output), self.write_record(now, false, output)]
+        } else {
+            [None; 2]
+        };
+        self.wake_at =
+            [plan.wake_at, opens_at, prepare_at].into_iter().chain(write_at).flatten().min();
+    }
+
+    /// A job that carries another's mark gets no record, and so keeps that mark, unless it changes no host.
+    fn hold_of_copy(&self) -> Option<Wait> {
+        let reading = &self.rollout.reading;
+        if self.record_writer.committed().is_some() || !Mark::is_foreign(&self.job) {
+            return None;
+        }
+        match (reading.task(), &reading.admission) {
+            (Some(task), _) => task.disrupts().then_some(Wait::Restored),
+            (None, Admission::Held(wait)) => Some(wait.clone()),
+            (None, _) => None,
         }
     }
 
     /// Whether nodes may start, and when a hold ends by itself.
-    fn gate(&self, now: Timestamp) -> (Gate, Option<Timestamp>) {
-        let changes_hosts = self.reading.task().is_some_and(|task| task.disrupts());
-        let hold = self.memory.findings.hold(&self.job, now).filter(|_| changes_hosts);
-        let until = hold.as_ref().and_then(|hold| hold.until);
-        let gate = match (self.reading.gate(), hold) {
-            (stopped @ Gate::Stopped(_), _) => stopped,
-            _ if !matches!(self.setup.gate(), Gate::Open | Gate::Preparing) => self.setup.gate(),
-            (Gate::Open, Some(hold)) => Gate::Held(hold.reason),
-            // The stored order comes before the first Pod.
-            (Gate::Open, None) if self.writer.stored_state() == JobState::New => Gate::Preparing,
-            // More Pods would pile up, and starve the write on a server that is overloaded.
-            (Gate::Open, None) if self.writer.is_failing() => Gate::Preparing,
-            (Gate::Open, None) => self.setup.gate(),
-            (closed, _) => closed,
+    fn admission(&self, view: &View) -> (Admission, Option<Timestamp>) {
+        let Rollout { reading, memory, .. } = &self.rollout;
+        let changes_hosts = reading.task().is_some_and(|task| task.disrupts());
+        let hold =
+            hold::hold(&memory.findings, &self.job, view.world.now).filter(|_| changes_hosts);
+        let until = hold.as_ref().and_then(Wait::until);
+        // The record and the job's word for it come before the first Pod. And while results cannot
+        // be stored, more Pods would only pile up on a server that may be overloaded.
+        let is_ready = self.record_writer.phase() != Phase::Pending
+            && self.job.has_begun()
+            && self.record_writer.error().is_none()
+            && !view.is_any_loading;
+        let admission = match (reading.admission.clone(), self.setup.admission(), hold) {
+            (stopped @ Admission::Stopped(_), ..)
+            | (_, stopped @ (Admission::Stopped(_) | Admission::Held(_)), _) => stopped,
+            (Admission::Open, _, Some(wait)) => Admission::Held(wait),
+            (Admission::Open, setup, None) if is_ready => setup,
+            (Admission::Open, ..) => Admission::Preparing,
+            (closed, ..) => closed,
         };
-        (gate, until)
+        (admission, until)
     }
 
-    fn decide(&mut self, turn: &Turn<K>) -> Plan {
-        let mut plan = Plan::default();
-        if self.status.state().is_finished() {
-            return plan;
-        }
-        let is_new = self.status.state() == JobState::New;
-        let (gate, opens_at) = self.gate(turn.world.now);
-        let (world, policy) = (turn.world, self.reading.policy().cloned());
-        let may_begin = policy.is_some() && self.setup.gate() == Gate::Open;
-        let work = self.reading.work().filter(|_| may_begin || !is_new);
-        let Some((task, terms)) = work else {
-            match gate {
-                Gate::Stopped(cause) => {
-                    plan.faults.extend(
-                        plan::abandon(
-                            &K::SHAPE,
-                            &mut self.status,
-                            &mut self.memory,
-                            &cause,
-                            world.now,
-                        )
-                        .err(),
-                    );
-                    self.reading.refuse(&self.job);
-                }
-                Gate::Held(cause) if self.status.state() != JobState::Halted => {
-                    self.status.set_reason(cause);
-                }
-                Gate::Held(_) | Gate::Open | Gate::Preparing => {}
-            }
-            return plan;
-        };
-        if let (true, Some(policy)) = (is_new, &policy) {
-            let selection = task.validate_nodes(&terms.targets, world.fleet, world.fence);
-            // A node that joined or was labelled just before the job may not have reached the cache.
-            let is_in_doubt = selection.nodes.is_empty()
-                || !selection.refused.is_empty()
-                || (turn.lists_before_choosing && matches!(terms.targets, Targets::Matching(_)));
-            if is_in_doubt && world.sight.nodes_listed < self.first_seen {
-                return Plan { relist: Lists::NODES, ..plan };
-            }
-            let fits = |names: &[String]| {
-                Room::of(&self.job, K::SHAPE).fits(names.iter().map(String::as_str))
-            };
-            plan.faults.extend(
-                plan::begin(
-                    (&*task, policy),
-                    &selection,
-                    &world,
-                    fits,
-                    (&mut self.status, &mut self.memory),
-                )
-                .err(),
-            );
-            // A standing pre-pull goes on from an accepted job that found no node, but not from one with too many.
-            if self.status.nodes().is_empty() && selection.nodes.len() + selection.refused.len() > 0
-            {
-                self.reading.refuse(&self.job);
-            } else {
-                self.reading.accept(&self.job);
-            }
-        }
-        let faults = std::mem::take(&mut plan.faults);
-        self.account.draw(|share| {
-            let inputs = Inputs {
-                world,
-                task: &*task,
-                terms: &terms,
-                policy: policy.as_deref(),
-                gate: &gate,
-                pods: turn.pods,
-                is_taken: turn.is_taken,
-                share,
-                ignored_edits: self.reading.ignored_edits(),
-                stored_findings: self
-                    .writer
-                    .can_annotate()
-                    .then(|| self.reading.stored_findings().unwrap_or(Findings::NONE)),
-            };
-            plan = plan::plan(&inputs, &mut self.status, &mut self.memory);
-            plan.demand
-        });
-        plan.faults.extend(faults);
-        plan.wake_at = plan.wake_at.into_iter().chain(opens_at).min();
-        plan
+    fn keep_up(&mut self, now: Timestamp, output: &mut Output) -> Option<Timestamp> {
+        let reading = &self.rollout.reading;
+        reading.policy.as_ref().and(reading.task())?;
+        self.setup.keep_up(now).map(|call| self.call(call, output)).err().flatten()
     }
+
+    fn take_down(&mut self, output: &mut Output) {
+        if let Some(call) = self.setup.take_down(self.rollout.reading.task().is_some()) {
+            self.call(call, output);
+        }
+    }
+
+    fn call(&self, call: Call, output: &mut Output) {
+        let Some(task) = self.rollout.reading.task().cloned() else { return };
+        let (shared, job) = (self.shared.clone(), self.job.clone());
+        output
+            .requests
+            .push(Box::pin(async move { Completion::Setup(shared.call(call, &job, task).await) }));
+    }
+
+    /// Starts the batch that is due, if any. Gives the time when one will be.
+    fn write_record(
+        &mut self,
+        now: Timestamp,
+        is_last: bool,
+        output: &mut Output,
+    ) -> Option<Timestamp> {
+        let Rollout { spec, status, nodes, version, .. } = &self.rollout;
+        let (name, awaits_permits) = (&self.name, self.awaits_permits);
+        let wanted = Wanted { name, spec, status, nodes, version: *version, awaits_permits };
+        let due = self.record_writer.due(wanted)?;
+        if now < due && !is_last {
+            return Some(due);
+        }
+        let (shared, batch) = (self.shared.clone(), self.record_writer.begin(wanted, now));
+        output.requests.push(Box::pin(async move {
+            Completion::Record(Box::new(shared.write_batch(batch).await))
+        }));
+        None
+    }
+
+    /// Likewise for the job.
+    fn write_job(&mut self, now: Timestamp, output: &mut Output) -> Option<Timestamp> {
+        let Rollout { spec, status, nodes, version, .. } = &self.rollout;
+        let mut due = self.job_writer.due(&self.job, nodes, *version);
+        if due.take_if(|due| *due <= now).is_some() {
+            let room = self.job.room(K::SHAPE).halved(self.job_writer.halvings());
+            let reason = |more: &[String]| render::message(spec, status, more);
+            let status = status::encode(nodes, &self.name, &room, reason);
+            self.job_writer.prepare(Projection { version: *version, status });
+        }
+        let record = self.record_writer.committed().filter(|_| nodes.state() != JobState::New);
+        let mark = record.and_then(|record| self.rollout.mark(&self.job, &record.uid));
+        let is_stored = |version| self.record_writer.has_stored(version);
+        match self.job_writer.next(&self.job, mark, is_stored, now) {
+            Ok(write) => {
+                let (shared, job) = (self.shared.clone(), self.job.clone());
+                output.requests.push(Box::pin(async move {
+                    Completion::Job(shared.write_job(&job, write).await)
+                }));
+                None
+            }
+            Err(mark_at) => due.into_iter().chain(mark_at).min(),
+        }
+    }
+}
+
+fn is_overtaken(error: &ApiError) -> bool {
+    error.is_conflict() || error.is_not_found()
+}
+
+fn is_refused(error: &ApiError) -> bool {
+    error.is_refusal() || error.is_webhook_failure()
 }

@@ -4,25 +4,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodeward_api::{Halt, Wait};
 use nodeward_core::Backoff;
 
-use super::Done;
-use super::run::{News, Turn};
-use crate::plan::Gate;
+use super::shared::Shared;
+use crate::plan::Admission;
 use crate::{Job, JobKind, Problem};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
 
+/// A call of the [`JobKind`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    Prepare,
+    Refresh,
+    CleanUp,
+}
+
 #[derive(PartialEq)]
 enum State {
     Absent,
-    Preparing,
+    Calling(Call),
     /// With the time of the next refresh.
     Ready(Timestamp),
-    Refreshing,
     Refused(String),
-    CleaningUp,
     Gone,
 }
 
@@ -38,109 +44,86 @@ impl Setup {
         Self { state: State::Absent, hold: None, backoff: Backoff::up_to(LONGEST_RETRY_DELAY) }
     }
 
-    pub(super) fn gate(&self) -> Gate {
+    pub(super) fn admission(&self) -> Admission {
         match (&self.state, &self.hold) {
-            (State::Ready(_) | State::Refreshing, _) => Gate::Open,
-            (State::Refused(cause), _) => Gate::Stopped(cause.clone()),
-            (_, Some((cause, _))) => Gate::Held(cause.clone()),
-            (_, None) => Gate::Preparing,
-        }
-    }
-
-    /// Starts preparing if that is due. Gives the time when it will be.
-    pub(super) fn prepare<K: JobKind>(
-        &mut self,
-        job: &Arc<Job>,
-        task: &Arc<K::Task>,
-        turn: &mut Turn<K>,
-    ) -> Option<Timestamp> {
-        if let State::Ready(due) = self.state {
-            return self.refresh(due, job, task, turn);
-        }
-        if self.state != State::Absent {
-            return None;
-        }
-        if let Some((_, retry_at)) =
-            self.hold.as_ref().filter(|(_, retry_at)| turn.world.now < *retry_at)
-        {
-            return Some(*retry_at);
-        }
-        self.state = State::Preparing;
-        let (shared, job, task) = (turn.shared.clone(), job.clone(), task.clone());
-        turn.work.spawn(async move {
-            Done::Run(job.meta.uid.clone(), News::Prepared(shared.kind.prepare(&job, &task).await))
-        });
-        None
-    }
-
-    /// One that fails leaves the job with what it has.
-    fn refresh<K: JobKind>(
-        &mut self,
-        due: Timestamp,
-        job: &Arc<Job>,
-        task: &Arc<K::Task>,
-        turn: &mut Turn<K>,
-    ) -> Option<Timestamp> {
-        if turn.world.now < due {
-            return Some(due);
-        }
-        self.state = State::Refreshing;
-        let (shared, job, task) = (turn.shared.clone(), job.clone(), task.clone());
-        turn.work.spawn(async move {
-            if let Err(problem) = shared.kind.refresh(&job, &task).await {
-                tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{problem}");
+            (State::Ready(_) | State::Calling(Call::Refresh), _) => Admission::Open,
+            (State::Refused(cause), _) => {
+                Admission::Stopped(Halt::Invalid { message: cause.clone() })
             }
-            Done::Run(job.meta.uid.clone(), News::Prepared(Ok(())))
-        });
-        None
+            (_, Some((cause, _))) => Admission::Held(Wait::Input { message: cause.clone() }),
+            (_, None) => Admission::Preparing,
+        }
     }
 
-    pub(super) fn prepared(&mut self, result: Result<(), Problem>) {
-        (self.state, self.hold) = match result {
-            Ok(()) => (State::Ready(Timestamp::now() + REFRESH_EVERY), None),
-            Err(Problem::Invalid(cause)) => (State::Refused(cause), None),
-            Err(Problem::Hold(cause)) => {
-                (State::Absent, Some((cause, Timestamp::now() + self.backoff.next_delay())))
-            }
+    /// The call that keeps it up, or when one will be due.
+    pub(super) fn keep_up(&mut self, now: Timestamp) -> Result<Call, Option<Timestamp>> {
+        let (call, due) = match self.state {
+            State::Ready(due) => (Call::Refresh, due),
+            State::Absent => (Call::Prepare, self.hold.as_ref().map_or(now, |(_, due)| *due)),
+            State::Calling(_) | State::Refused(_) | State::Gone => return Err(None),
         };
+        if now < due {
+            return Err(Some(due));
+        }
+        self.state = State::Calling(call);
+        Ok(call)
     }
 
     /// Also when this process prepared nothing: the one before it may have.
-    pub(super) fn clean_up<K: JobKind>(
-        &mut self,
-        job: &Arc<Job>,
-        task: Option<&Arc<K::Task>>,
-        turn: &mut Turn<K>,
-    ) {
-        if matches!(
-            self.state,
-            State::Preparing | State::Refreshing | State::CleaningUp | State::Gone
-        ) {
-            return;
+    pub(super) fn take_down(&mut self, has_task: bool) -> Option<Call> {
+        if self.is_calling() || self.is_gone() {
+            return None;
         }
-        let Some(task) = task.cloned() else {
-            return self.cleaned_up();
-        };
-        self.state = State::CleaningUp;
-        let (shared, job) = (turn.shared.clone(), job.clone());
-        turn.work.spawn(async move {
-            let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
-            while let Err(error) = shared.kind.clean_up(&job, &task).await {
-                shared.note_failure(&job.meta.name, &error);
-                if !error.is_transient() && !error.is_conflict() {
-                    break;
-                }
-                tokio::time::sleep(backoff.next_delay()).await;
-            }
-            Done::Run(job.meta.uid.clone(), News::CleanedUp)
-        });
+        self.state = if has_task { State::Calling(Call::CleanUp) } else { State::Gone };
+        has_task.then_some(Call::CleanUp)
     }
 
-    pub(super) fn cleaned_up(&mut self) {
-        self.state = State::Gone;
+    pub(super) fn end(&mut self, result: Result<(), Problem>, now: Timestamp) {
+        (self.state, self.hold) = match result {
+            _ if self.state == State::Calling(Call::CleanUp) => (State::Gone, None),
+            Ok(()) => (State::Ready(now + REFRESH_EVERY), None),
+            Err(Problem::Invalid(cause)) => (State::Refused(cause), None),
+            Err(Problem::Hold(cause)) => {
+                (State::Absent, Some((cause, now + self.backoff.next_delay())))
+            }
+        };
+    }
+
+    pub(super) fn is_calling(&self) -> bool {
+        matches!(self.state, State::Calling(_))
     }
 
     pub(super) fn is_gone(&self) -> bool {
         self.state == State::Gone
+    }
+}
+
+impl<K: JobKind> Shared<K> {
+    pub(super) async fn call(
+        &self,
+        call: Call,
+        job: &Job,
+        task: Arc<K::Task>,
+    ) -> Result<(), Problem> {
+        match call {
+            Call::Prepare => return self.kind.prepare(job, &task).await,
+            // One that fails leaves the job with what it has.
+            Call::Refresh => {
+                if let Err(problem) = self.kind.refresh(job, &task).await {
+                    tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{problem}");
+                }
+            }
+            Call::CleanUp => {
+                let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
+                while let Err(error) = self.kind.clean_up(job, &task).await {
+                    self.note_failure(&job.meta.name, &error);
+                    if !error.is_transient() && !error.is_conflict() {
+                        break;
+                    }
+                    tokio::time::sleep(backoff.next_delay()).await;
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -4,19 +4,19 @@ use std::sync::{Arc, Weak};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
-use nodeward_core::ApiError;
 use nodeward_core::task::Address;
-use serde_json::value::RawValue;
+use nodeward_core::{ApiError, Node};
+use serde_json::{Value, value::RawValue};
 
-use super::Shared;
-use crate::plan::Setback;
+use super::shared::Shared;
+use crate::plan::StepError;
 use crate::{JobKind, Step, TaskPod};
 
 /// How a node's steps went.
 pub(super) struct Taken {
     pub(super) node: String,
     pub(super) deleted: Vec<Arc<TaskPod>>,
-    pub(super) result: Result<(), Setback>,
+    pub(super) result: Result<(), StepError>,
 }
 
 impl<K: JobKind> Shared<K> {
@@ -27,7 +27,7 @@ impl<K: JobKind> Shared<K> {
         node: String,
         steps: Vec<Step>,
     ) -> Taken {
-        let _permit = self.step_permits.acquire().await;
+        let _turn = self.step_limit.acquire().await;
         let mut taken = Taken { node, deleted: Vec::new(), result: Ok(()) };
         for step in steps {
             let Some(owner) = job.upgrade().as_deref().cloned() else {
@@ -47,9 +47,9 @@ impl<K: JobKind> Shared<K> {
         node: &str,
         step: Step,
         deleted: &mut Vec<Arc<TaskPod>>,
-    ) -> Result<(), Setback> {
+    ) -> Result<(), StepError> {
         let address = Address::new(node, K::SHAPE.name, &owner.name)
-            .map_err(|error| Setback::OfNode(error.to_string()))?;
+            .map_err(|error| StepError::OfNode(error.to_string()))?;
         let creates = matches!(step, Step::CreatePod(_));
         let result = match step {
             Step::CreatePod(pod) => {
@@ -67,24 +67,29 @@ impl<K: JobKind> Shared<K> {
                 .await
                 .map(|()| deleted.push(pod)),
             Step::PatchNodeStatus(patch) => {
+                let sent = patch["metadata"]["annotations"].clone();
                 let patched = self
                     .nodes
                     .endpoint()
                     .patch_status::<Box<RawValue>>(node, &Patch::Strategic(patch))
                     .await;
-                patched.map(|patched| self.nodes.record(&patched))
+                if let Ok(patched) = &patched {
+                    self.nodes.record(patched);
+                    ensure_kept(&sent, patched)?;
+                }
+                patched.map(drop)
             }
         };
         result.map_err(|error| {
             self.note_step_failure(&address, &error);
             if error.is_conflict() && !creates {
-                Setback::Passing(String::new())
+                StepError::Passing(String::new())
             } else if error.is_conflict() || error.is_transient() && !error.is_webhook_failure() {
-                Setback::Passing(error.to_string())
+                StepError::Passing(error.to_string())
             } else if creates {
                 refusal_of_pod(&error.message, &self.context.settings().namespace)
             } else {
-                Setback::Lasting(error.to_string())
+                StepError::Lasting(error.to_string())
             }
         })
     }
@@ -103,12 +108,28 @@ impl<K: JobKind> Shared<K> {
     }
 }
 
+/// The same patch would follow at once, and for ever.
+fn ensure_kept(annotations: &Value, node: &RawValue) -> Result<(), StepError> {
+    let node: Node = serde_json::from_str(node.get()).unwrap_or_default();
+    let mut sent = annotations.as_object().into_iter().flatten();
+    let is_dropped = |(key, value): &(&String, &Value)| {
+        key.starts_with("nodeward.dev/")
+            && node.annotations.get(*key).map(String::as_str) != value.as_str()
+    };
+    sent.find(is_dropped).map_or(Ok(()), |(key, _)| {
+        Err(StepError::OfNode(format!(
+            "admission drops the annotation {key} from the Node: allow it"
+        )))
+    })
+}
+
 /// Admission gives all its refusals one status code, so only the text tells them apart.
-fn refusal_of_pod(message: &str, namespace: &str) -> Setback {
+fn refusal_of_pod(message: &str, namespace: &str) -> StepError {
     // Without the Pod's name, so that the same refusal reads the same on every node.
     let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
     let has = |words| cause.contains(words);
-    let of_job = |remedy: &str| Setback::OfJob(format!("task Pods are refused: {remedy}: {cause}"));
+    let of_job =
+        |remedy: &str| StepError::OfJob(format!("task Pods are refused: {remedy}: {cause}"));
     if has("violates PodSecurity") {
         of_job(&format!(
             "label the namespace {namespace} with pod-security.kubernetes.io/enforce=privileged"
@@ -125,8 +146,8 @@ fn refusal_of_pod(message: &str, namespace: &str) -> Setback {
         || has("error looking up service account")
         || has("failed calling webhook")
     {
-        Setback::Lasting(format!("the Pod was refused: {cause}"))
+        StepError::Lasting(format!("the Pod was refused: {cause}"))
     } else {
-        Setback::OfNode(format!("the Pod was refused: {cause}"))
+        StepError::OfNode(format!("the Pod was refused: {cause}"))
     }
 }

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use nodeward_api::JOB_UID_LABEL;
 use nodeward_core::{ApiError, Context, Endpoint, Kind, Rule, Scope, redact_known};
 use serde::de::IgnoredAny;
 
 use super::{CONFIG_KEY, Logins};
-use crate::{JOB_UID_LABEL, Job, Shape};
+use crate::{Job, Shape};
 
 /// Makes and deletes the pull Secrets of task Pods. Give each a name with the job's UID in it,
 /// because edgecore keeps a Secret that it has once fetched.

@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
+use nodeward_api::Wait;
 use nodeward_core::Node;
 
-use super::{Inputs, Memory, Wait};
+use super::{Inputs, Memory, first_few};
 use crate::Task;
 use crate::policy::Budget;
 
@@ -47,7 +48,7 @@ impl<'a> Budgets<'a> {
                         true
                     }
                     Some(_) => false,
-                    None => inputs.task.is_held(node) || (inputs.is_taken)(&node.name),
+                    None => inputs.task.is_held(node) || (inputs.is_disrupted)(&node.name),
                 };
             let is_out = is_out_anyway || memory.has_slot(&node.name);
             for (rule, groups) in &mut budgets.rules {
@@ -86,13 +87,10 @@ impl<'a> Budgets<'a> {
 
     pub(super) fn wait(&self) -> Option<Wait> {
         let name = |(label, value): &(&str, Option<&str>)| {
-            value.map_or_else(
-                || format!("nodes without {label}"),
-                |value| format!("{label}={value}"),
-            )
+            value.map_or_else(|| (*label).to_owned(), |value| format!("{label}={value}"))
         };
-        (!self.full.is_empty())
-            .then(|| Wait::Budget(nodeward_core::text::some_of(self.full.iter().map(name), 3)))
+        let (names, count) = (first_few(self.full.iter().map(name)), self.full.len());
+        (count > 0).then_some(Wait::Budget { names, count })
     }
 
     pub(super) fn next_relief(&self) -> Option<Timestamp> {

@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{Cause, Halt, Wait};
+use nodeward_core::Node;
 use nodeward_core::task::Outcome;
-use nodeward_core::{Node, text};
 
-use super::{Lists, Pass, Wait};
+use super::{Lists, Pass, first_few};
 use crate::{Impact, Policy, Task, Terms};
 
 /// A dead node looks Ready for about 50 s.
@@ -76,10 +77,8 @@ impl<T: Task> Pass<'_, T> {
     pub(super) fn may_change(&mut self, node: &Node) -> bool {
         let Canaries { trials, down, .. } = &self.memory.canaries;
         // After a restart, later nodes must still get the bytes that this one does.
-        let are_digests_stored = self
-            .inputs
-            .stored_findings
-            .is_none_or(|stored| stored.digests == self.memory.findings.digests);
+        let are_digests_stored =
+            self.inputs.stored_findings.digests == self.memory.findings.digests;
         if !down.is_empty() || !are_digests_stored {
             return false;
         }
@@ -88,7 +87,7 @@ impl<T: Task> Pass<'_, T> {
             return true;
         };
         if !self.waits.iter().any(|wait| matches!(wait, Wait::Canary { .. })) {
-            self.waits.push(Wait::Canary { node: canary, until: None });
+            self.waits.push(Wait::Canary { name: canary, until: None });
         }
         false
     }
@@ -157,29 +156,28 @@ impl<T: Task> Pass<'_, T> {
         });
         for name in doubtful {
             match fleet.get(&name) {
-                None => self.relapse(&name, "the node was deleted soon after its upgrade"),
+                None => self.relapse(&name, Cause::DeletedAfterChange),
                 Some(node) if node.is_ready() => self.watch_ready(node),
                 Some(_) => self.watch_down(&name),
             }
         }
-        if !self.memory.canaries.down.is_empty() {
-            self.waits.push(Wait::Recovery(text::some_of(self.memory.canaries.down.keys(), 3)));
+        let down = &self.memory.canaries.down;
+        if !down.is_empty() {
+            self.waits.push(Wait::Recovery { names: first_few(down.keys()), count: down.len() });
         }
     }
 
     fn watch_down(&mut self, name: &str) {
         let now = self.now();
         let since = *self.memory.canaries.down.entry(name.to_owned()).or_insert(now);
-        let (Some(policy), Some(in_sight)) = (self.inputs.policy, self.inputs.world.sight.since)
+        let (Some(policy), Some(watching_since)) =
+            (self.inputs.policy, self.inputs.world.freshness.since)
         else {
             return;
         };
         let grace = policy.not_ready_grace;
-        if self.has_surely_passed(since.max(in_sight) + grace, Lists::NODES) {
-            let reason = format!(
-                "the node went down after its upgrade, and was not Ready for over {grace:#}"
-            );
-            self.relapse(name, &reason);
+        if self.has_surely_passed(since.max(watching_since) + grace, Lists::NODES) {
+            self.relapse(name, Cause::DownAfterChange { grace });
         }
     }
 
@@ -190,7 +188,8 @@ impl<T: Task> Pass<'_, T> {
         if down.remove(name).is_some() {
             times.ready_since = now;
         }
-        let (Some(trial), Some(in_sight)) = (trials.get(name), self.inputs.world.sight.since)
+        let (Some(trial), Some(watching_since)) =
+            (trials.get(name), self.inputs.world.freshness.since)
         else {
             return;
         };
@@ -198,15 +197,16 @@ impl<T: Task> Pass<'_, T> {
         let stamp = node.ready.as_ref().and_then(|ready| ready.last_transition_time);
         let ready_since =
             times.ready_since.max(stamp.filter(|time| *time <= now).unwrap_or_default());
-        let (group, last_chance) = (trial.group.clone(), times.changed.max(in_sight) + WATCHED_FOR);
-        let until = ready_since.max(in_sight) + TIME_TO_PROVE;
+        let (group, last_chance) =
+            (trial.group.clone(), times.changed.max(watching_since) + WATCHED_FOR);
+        let until = ready_since.max(watching_since) + TIME_TO_PROVE;
         if self.has_surely_passed(until, Lists::NODES) {
             self.memory.canaries.trials.retain(|_, trial| trial.group != group);
             self.memory.findings.proven.insert(group);
         } else if ready_since > last_chance {
-            self.relapse(name, "the node has not stayed Ready for a minute since its upgrade");
+            self.relapse(name, Cause::Flapping);
         } else if !self.waits.iter().any(|wait| matches!(wait, Wait::Canary { .. })) {
-            self.waits.push(Wait::Canary { node: name.to_owned(), until: Some(until) });
+            self.waits.push(Wait::Canary { name: name.to_owned(), until: Some(until) });
         }
     }
 
@@ -218,11 +218,7 @@ impl<T: Task> Pass<'_, T> {
             .filter_map(|(node, group)| (!findings.proven.contains(group)).then_some(node))
             .collect();
         if failed.len() >= MOST_FAILED_CANARIES && self.needs_canary() {
-            self.halt(&format!(
-                "the release looks bad, since {} were rolled back or went down before any node had \
-                 stayed Ready: mend it, or give a new job a policy with waves, or failureTolerate \"1\"",
-                text::some_of(failed, MOST_FAILED_CANARIES)
-            ));
+            self.halt(Halt::Canaries { names: first_few(failed) });
         }
     }
 }

@@ -14,9 +14,12 @@ const LONGEST_NAME: usize = 200;
 impl<T: Task> Pass<'_, T> {
     /// A node that has an old image on its disk ends first, since it downloads nothing. So the first
     /// digest gives way, once, to one that a later node has just had from the registry.
-    pub(super) fn learn_digests(&mut self, node: &Node, observation: &Observation) {
+    ///
+    /// Returns whether the node's result must wait until the earlier nodes are stored as reopened.
+    /// They may be in other slices, and after a restart only this node's Pod would reopen them again.
+    pub(super) fn learn_digests(&mut self, node: &Node, observation: &Observation) -> bool {
         if observation.digests.is_empty() {
-            return;
+            return false;
         }
         let has_succeeded = matches!(observation.progress, Progress::Ended(Outcome::Succeeded, _));
         let (may_replace, architecture) = (self.is_running(), &node.architecture);
@@ -40,10 +43,11 @@ impl<T: Task> Pass<'_, T> {
                 remember(&mut findings.mixed, &digest.name);
             }
         }
-        // Also when only the findings were stored before a restart: this node's result was not.
-        if has_succeeded && findings.replaced_by.get(architecture) == Some(&node.name) {
+        let replaces = has_succeeded && findings.replaced_by.get(architecture) == Some(&node.name);
+        if replaces && self.memory.reopened.insert(architecture.clone()) {
             self.reopen_succeeded(architecture);
         }
+        replaces && !self.memory.are_attempts_stored()
     }
 
     fn reopen_succeeded(&mut self, architecture: &str) {

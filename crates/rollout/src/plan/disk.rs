@@ -3,18 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{Cause, DiskFindings, Halt, Wait};
+use nodeward_core::Node;
 use nodeward_core::task::Outcome;
-use nodeward_core::{Node, text};
 
-use super::{Pass, TIME_TO_RETURN, Wait};
-use crate::findings::ENOUGH_SAMPLES;
-use crate::{Disk, DiskGuard, Observation, Progress, Task};
+use super::{Pass, TIME_TO_RETURN, first_few};
+use crate::{Disk, Observation, Progress, SizeHint, Task};
 
-/// While `"true"`, a job pulls whatever that does to a node's disk.
-pub const ALLOW_LOW_DISK_ANNOTATION: &str = "nodeward.dev/allow-low-disk";
-/// What a job's images take on a node's disk, such as `1200Mi`, if that is known beforehand.
-/// `1200Mi+` says that they take at least so much.
-pub const IMAGES_SIZE_ANNOTATION: &str = "nodeward.dev/images-size";
+const ENOUGH_SAMPLES: u8 = DiskFindings::ENOUGH_SAMPLES;
 /// The kubelet samples its disk, and then reports, about every 10 s each.
 const WATCHED_FOR: SignedDuration = SignedDuration::from_secs(60);
 const MOST_PRESSED: usize = 3;
@@ -54,23 +50,16 @@ impl Disks {
     }
 }
 
-pub(super) fn pressure_reason() -> String {
-    format!(
-        "the node came under disk pressure with these images, so its kubelet removes them and may \
-         evict Pods: free some of its disk, or annotate a new job with {ALLOW_LOW_DISK_ANNOTATION}=true"
-    )
-}
-
 impl<T: Task> Pass<'_, T> {
     /// Whether nodes with little room must wait for another to show the size.
     pub(super) fn awaits_size(&self) -> bool {
-        self.inputs.task.disk_guard().is_some() && !self.memory.findings.is_size_known()
+        self.inputs.task.size_hint().is_some() && !self.memory.findings.is_size_known()
     }
 
     pub(super) fn take_known_size(&mut self) {
-        let (size, samples) = match self.inputs.task.disk_guard() {
-            Some(DiskGuard::KnownSize(size)) => (size, ENOUGH_SAMPLES),
-            Some(DiskGuard::LeastSize(size)) => (size, 0),
+        let (size, samples) = match self.inputs.task.size_hint() {
+            Some(SizeHint::KnownSize(size)) => (size, ENOUGH_SAMPLES),
+            Some(SizeHint::LeastSize(size)) => (size, 0),
             None => return,
         };
         let disk = &mut self.memory.findings.disk;
@@ -79,7 +68,7 @@ impl<T: Task> Pass<'_, T> {
 
     /// For a node that gets or has a slot. Returns whether its work has brought disk pressure.
     pub(super) fn note_disk(&mut self, node: &Node, disk: Option<Disk>) -> bool {
-        if self.inputs.task.disk_guard().is_none() {
+        if self.inputs.task.size_hint().is_none() {
             return false;
         }
         // A kubelet under pressure starts no Pod, so pressure beside a Pod that ran came after it.
@@ -130,9 +119,9 @@ impl<T: Task> Pass<'_, T> {
     /// Takes up the watch of a node whose success another process has stored.
     pub(super) fn resume_watch_of_disk(&mut self, node: &Node, ended: Timestamp) {
         let (disk, until) = (&self.memory.findings.disk, ended + WATCHED_FOR);
-        // The findings are stored before the status.
+        // The findings are stored before the slices.
         if disk.pressed.contains_key(&node.name) {
-            self.relapse(&node.name, &pressure_reason());
+            self.relapse(&node.name, Cause::DiskPressure);
         } else if self.now() < until {
             let watched = Watched { until, room: 0, is_awaited: disk.has_tight_nodes };
             self.memory.disks.watched.insert(node.name.clone(), watched);
@@ -142,32 +131,28 @@ impl<T: Task> Pass<'_, T> {
     /// Fails the nodes that come under disk pressure soon after their work.
     pub(super) fn watch_disks(&mut self) {
         let (fleet, now) = (self.inputs.world.fleet, self.now());
-        let is_guarded = self.inputs.task.disk_guard().is_some();
+        let is_watched = self.inputs.task.size_hint().is_some();
         let watched = &mut self.memory.disks.watched;
         // A minute whose end we could not see lasts until our first look after it.
-        let in_sight = self.inputs.world.sight.since;
-        let is_over = |watched: &Watched| watched.until <= now && in_sight.is_some();
+        let watching_since = self.inputs.world.freshness.since;
+        let is_over = |watched: &Watched| watched.until <= now && watching_since.is_some();
         watched.retain(|_, watched| {
-            is_guarded && !(is_over(watched) && in_sight < Some(watched.until))
+            is_watched && !(is_over(watched) && watching_since < Some(watched.until))
         });
         let pressed = watched
             .extract_if(.., |name, _| fleet.get(name).is_some_and(|node| node.has_disk_pressure()));
         let pressed: Vec<_> = pressed.collect();
         watched.retain(|_, watched| !is_over(watched));
         for (name, Watched { room, .. }) in pressed {
-            self.relapse(&name, &pressure_reason());
+            self.relapse(&name, Cause::DiskPressure);
             // Any more come while the job halts.
             if self.memory.findings.disk.pressed.len() < MOST_PRESSED {
                 self.memory.findings.disk.pressed.insert(name, room);
             }
         }
         let pressed = &self.memory.findings.disk.pressed;
-        if is_guarded && pressed.len() >= MOST_PRESSED {
-            self.halt(&format!(
-                "the images brought {} under disk pressure: free some disk on the nodes, or \
-                 annotate a new job with {ALLOW_LOW_DISK_ANNOTATION}=true",
-                text::some_of(pressed.keys(), MOST_PRESSED)
-            ));
+        if is_watched && pressed.len() >= MOST_PRESSED {
+            self.halt(Halt::DiskPressure { names: first_few(pressed.keys()) });
         }
     }
 
@@ -177,7 +162,7 @@ impl<T: Task> Pass<'_, T> {
         let until = awaited.map(|watched| watched.until).max();
         if let Some(until) = until.filter(|until| *until > self.now()) {
             self.wake_at(until);
-            self.waits.push(Wait::Disks(until));
+            self.waits.push(Wait::Disks { until });
         }
         until.is_some()
     }
@@ -191,7 +176,7 @@ impl<T: Task> Pass<'_, T> {
             let work = self.memory.disks.at_work.get(name);
             let is_silent = work.is_some_and(|work| work.disk == Some(Disk::Silent));
             let patience = if is_silent { half.min(TIME_TO_RETURN) } else { half };
-            Some(clock.map_or(world.now, |since| since + world.sight.lost_for) + patience)
+            Some(clock.map_or(world.now, |since| since + world.freshness.lost_for) + patience)
         };
         let last = self.memory.slots.iter().filter_map(stalls_at).max();
         let last = last.filter(|time| *time > world.now);

@@ -6,11 +6,11 @@ mod budget;
 mod canary;
 mod digests;
 mod disk;
+mod members;
 mod memory;
 mod observe;
 mod preview;
-mod reason;
-mod record;
+mod report;
 #[cfg(test)]
 mod tests;
 mod timing;
@@ -20,17 +20,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{Cause, Findings, Halt, Wait, Wave};
 use nodeward_core::task::{IllegalTransition, JobEvent, JobState, JobStatus, NodeEvent, NodeState};
 use nodeward_core::{Fence, Fleet};
 
 use crate::capacity::{Demand, Share};
-use crate::{Findings, Policy, Step, Task, TaskPod, Terms};
-pub(crate) use begin::{abandon, adopt, begin};
-pub use disk::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
-pub(crate) use memory::{Memory, Setback};
+use crate::{Policy, Step, Task, TaskPod, Terms};
+pub(crate) use begin::{abandon, begin};
+pub(crate) use memory::{Memory, StepError};
 pub use preview::{Preview, preview};
-pub(crate) use reason::Reason;
-use reason::Wait;
 
 /// After an outage of ours, nodes need this long to report in.
 const TIME_TO_RETURN: SignedDuration = SignedDuration::from_secs(60);
@@ -44,14 +42,14 @@ pub(crate) struct World<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) fence: &'a Fence,
     pub(crate) own_node: Option<&'a str>,
-    pub(crate) sight: Sight,
+    pub(crate) freshness: Freshness,
     pub(crate) now: Timestamp,
 }
 
 /// How far the caches can be trusted. A watch can stall in silence, so a verdict that rests on
 /// nothing having happened waits for a list made after its deadline.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sight {
+pub(crate) struct Freshness {
     /// Since when the watches have run; `None` while one is failing.
     pub(crate) since: Option<Timestamp>,
     /// How long they have been failing, all told.
@@ -60,7 +58,7 @@ pub(crate) struct Sight {
     pub(crate) nodes_listed: Timestamp,
 }
 
-impl Sight {
+impl Freshness {
     pub(crate) const PERFECT: Self = Self {
         since: Some(Timestamp::MIN),
         lost_for: SignedDuration::ZERO,
@@ -82,30 +80,31 @@ impl Lists {
 
 /// Whether nodes may start, for reasons that the planner cannot see.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Gate {
+pub(crate) enum Admission {
     Open,
     /// In a moment.
     Preparing,
     /// Not until someone acts.
-    Held(String),
+    Held(Wait),
     /// Never again.
-    Stopped(String),
+    Stopped(Halt),
 }
 
 pub(crate) struct Inputs<'a, T> {
     pub(crate) world: World<'a>,
     pub(crate) task: &'a T,
     pub(crate) terms: &'a Terms,
-    /// `None` while it is missing or invalid. Then the gate is not open.
+    /// `None` while it is missing or invalid. Then the admission is not open.
     pub(crate) policy: Option<&'a Policy>,
-    pub(crate) gate: &'a Gate,
+    pub(crate) admission: &'a Admission,
     pub(crate) pods: &'a PodsByNode,
     /// Whether another job of this kind has a slot for the node.
     pub(crate) is_taken: &'a dyn Fn(&str) -> bool,
+    /// Whether a job of any kind does work on the node that can take it down.
+    pub(crate) is_disrupted: &'a dyn Fn(&str) -> bool,
     pub(crate) share: Share,
-    pub(crate) ignored_edits: &'a [String],
-    /// What the API server has of the findings; `None` if they cannot be stored.
-    pub(crate) stored_findings: Option<&'a Findings>,
+    /// What the API server has of the findings.
+    pub(crate) stored_findings: &'a Findings,
 }
 
 #[derive(Debug, Default)]
@@ -117,10 +116,11 @@ pub(crate) struct Plan {
     pub(crate) demand: Demand,
     /// The nodes that failed in this pass.
     pub(crate) failed: Vec<String>,
-    /// Counted from 1, for a job with several.
-    pub(crate) wave: Option<usize>,
-    /// Whether standing still is what the operator asked for.
-    pub(crate) waits_on_purpose: bool,
+    /// For a job with several.
+    pub(crate) wave: Option<Wave>,
+    pub(crate) waits: Vec<Wait>,
+    /// Whether a node waits for its permits to be stored.
+    pub(crate) awaits_permits: bool,
     /// What a faulty task reported.
     pub(crate) faults: Vec<IllegalTransition>,
 }
@@ -149,12 +149,13 @@ struct Pass<'a, T> {
 impl<T: Task> Pass<'_, T> {
     fn run(&mut self) {
         let is_first = !self.memory.has_surveyed;
-        if let Gate::Stopped(cause) = self.inputs.gate {
-            self.halt(cause);
+        if let Admission::Stopped(cause) = self.inputs.admission {
+            self.halt(cause.clone());
         }
-        if let Some(cause) = self.memory.job_setback.take() {
-            self.halt(&cause);
+        if let Some(message) = self.memory.job_error.take() {
+            self.halt(Halt::PodsRefused { message });
         }
+        self.follow_selector();
         self.take_known_size();
         self.resume_watches();
         self.watch_changed_nodes();
@@ -163,9 +164,7 @@ impl<T: Task> Pass<'_, T> {
             self.judge();
         }
         // The stored status lags, so at first any node may turn out to be at work.
-        let idle = self.look_at_all(|state| {
-            state == NodeState::Running || (is_first && state == NodeState::Pending)
-        });
+        let idle = self.look_at_started(is_first);
         self.memory.has_surveyed = true;
         self.watch_disks();
         self.judge();
@@ -181,18 +180,12 @@ impl<T: Task> Pass<'_, T> {
         self.judge();
         self.conclude(wave.is_soaking);
         self.plan.demand.held = self.memory.slots.len();
-        self.plan.waits_on_purpose =
-            self.memory.slots.is_empty() && self.waits.iter().any(Wait::is_on_purpose);
-        let waits = if self.is_running() { self.waits.as_slice() } else { &[] };
-        let wave = wave.number.filter(|_| self.is_running());
-        self.plan.wave = wave.map(|(number, _)| number);
-        self.status.set_reason(self.memory.reason.compose(
-            self.status.tally(),
-            wave,
-            waits,
-            &self.memory.findings,
-            self.inputs.ignored_edits,
-        ));
+        if self.inputs.task.disrupts() {
+            self.plan.demand.disrupted = self.memory.slots.keys().cloned().collect();
+        }
+        if self.is_running() {
+            (self.plan.wave, self.plan.waits) = (wave.number, std::mem::take(&mut self.waits));
+        }
     }
 
     fn resume_watches(&mut self) {
@@ -210,16 +203,20 @@ impl<T: Task> Pass<'_, T> {
     fn judge(&mut self) {
         let (tally, tolerance) = (self.status.tally(), self.inputs.terms.tolerance);
         if tolerance.is_exceeded(tally.failures(), tally.total()) {
-            let cause = Reason::beyond_tolerance(tally, tolerance);
-            self.halt(&cause);
-            self.memory.reason.recount(cause);
+            let (failed, total) = (tally.failures(), tally.total());
+            let cause = Halt::Tolerance { failed, total, allowed: tolerance.to_string() };
+            // The figures stay current while the last nodes end.
+            if let Some(known @ Halt::Tolerance { .. }) = &mut self.memory.halt {
+                known.clone_from(&cause);
+            }
+            self.halt(cause);
         }
         self.judge_canaries();
     }
 
-    fn halt(&mut self, cause: &str) {
+    fn halt(&mut self, cause: Halt) {
         if self.is_running() {
-            self.memory.reason.set_cause(cause);
+            self.memory.halt = Some(cause);
             self.report_job(JobEvent::Halted);
             // Nodes between stages must hear of it.
             self.wake_at(self.now());
@@ -244,7 +241,7 @@ impl<T: Task> Pass<'_, T> {
             }
             self.judge();
             if tally.total() == tally.refused {
-                self.halt("no node could run");
+                self.halt(Halt::NoNodeCouldRun);
             }
         }
         if self.is_running() {
@@ -252,7 +249,7 @@ impl<T: Task> Pass<'_, T> {
         }
         let unstarted = self.status.nodes().iter().filter(|node| node.state == NodeState::Pending);
         for name in unstarted.map(|node| node.name.clone()).collect::<Vec<_>>() {
-            self.report(&name, NodeEvent::Waiting(reason::NOT_STARTED.to_owned()));
+            self.report(&name, NodeEvent::Waiting(Cause::NotStarted.into()));
         }
         self.report_job(JobEvent::Failed);
     }
@@ -275,10 +272,10 @@ impl<T: Task> Pass<'_, T> {
             self.wake_at(deadline);
             return false;
         }
-        let sight = self.inputs.world.sight;
+        let freshness = self.inputs.world.freshness;
         let stale = Lists {
-            pods: lists.pods && sight.pods_listed < deadline,
-            nodes: lists.nodes && sight.nodes_listed < deadline,
+            pods: lists.pods && freshness.pods_listed < deadline,
+            nodes: lists.nodes && freshness.nodes_listed < deadline,
         };
         self.plan.relist.pods |= stale.pods;
         self.plan.relist.nodes |= stale.nodes;
@@ -286,25 +283,34 @@ impl<T: Task> Pass<'_, T> {
     }
 
     fn report(&mut self, node: &str, event: NodeEvent) {
-        match event {
-            NodeEvent::Started => self.memory.started.push(node.to_owned()),
-            NodeEvent::Requeued | NodeEvent::Reopened => {
-                self.memory.started.retain(|name| name != node);
-            }
-            _ => {}
+        let (starts, is_new_attempt) = (event == NodeEvent::Started, event == NodeEvent::Reopened);
+        if matches!(event, NodeEvent::Requeued | NodeEvent::Reopened) {
+            let position = self.status.position(node);
+            self.memory.started.retain(|other| Some(*other) != position);
         }
-        let before = self.status.revision();
-        match self.inputs.task.report_node(self.status, node, event, self.inputs.world.now) {
-            Ok(_) if self.status.revision() != before => {
-                self.memory.note_change(node, self.status.revision());
-            }
-            Ok(_) => {}
-            Err(fault) => self.plan.faults.push(fault),
+        let reported = self.inputs.task.report_node(self.status, node, event, self.now());
+        self.plan.faults.extend(reported.err());
+        if starts {
+            self.memory.started.extend(self.status.position(node));
+            self.note_wave(node);
         }
+        if is_new_attempt {
+            self.memory.attempts_at = self.status.revision();
+        }
+    }
+
+    /// Whether the API server has the node's present status.
+    fn is_stored(&self, node: &str) -> bool {
+        self.memory.is_stored(self.status, node)
     }
 
     fn report_job(&mut self, event: JobEvent) {
         let reported = self.inputs.task.report_job(self.status, event, self.inputs.world.now);
         self.plan.faults.extend(reported.err());
     }
+}
+
+/// The first few of these, for a [`Wait`] or a [`Halt`].
+fn first_few<S: ToString>(names: impl IntoIterator<Item = S>) -> Vec<String> {
+    names.into_iter().take(3).map(|name| name.to_string()).collect()
 }

@@ -1,12 +1,12 @@
 //! Asks the task about a node, and decides what follows from its answer.
 
+use nodeward_api::{Cause, Reason};
 use nodeward_core::Node;
 use nodeward_core::task::{JobState, NodeEvent, NodeState, NodeStatus, Outcome};
 
 use super::budget::Budgets;
-use super::disk::pressure_reason;
-use super::{Gate, Pass, Setback};
-use crate::{AtNode, Disk, Impact, Observation, Progress, Task};
+use super::{Admission, Pass, StepError};
+use crate::{AtNode, Disk, Impact, Observation, Progress, Step, Task};
 
 /// A node that wants a slot.
 #[derive(Clone, Copy)]
@@ -22,22 +22,23 @@ pub(super) enum Idle<'a> {
     Startable(Candidate<'a>),
     Offline(&'a Node),
     /// For this reason.
-    Parked(String),
+    Parked(Reason),
 }
 
 impl<'a, T: Task> Pass<'a, T> {
-    /// Looks at the nodes in these states, and gives those that have started and are idle.
-    pub(super) fn look_at_all(&mut self, wanted: impl Fn(NodeState) -> bool) -> Vec<Idle<'a>> {
-        let mut idle = Vec::new();
-        for position in 0..self.status.nodes().len() {
-            if wanted(self.status.nodes()[position].state) {
-                let seen = self.look_at(position);
-                idle.extend(
-                    seen.filter(|_| self.status.nodes()[position].state == NodeState::Running),
-                );
-            }
+    /// Looks at the nodes that have started, or at all without a result. Gives those that have
+    /// started and are idle.
+    pub(super) fn look_at_started(&mut self, also_pending: bool) -> Vec<Idle<'a>> {
+        let mut positions: Vec<_> = self.status.running().collect();
+        if also_pending {
+            positions.extend(self.status.pending_from(0));
+            positions.sort_unstable();
         }
-        idle
+        let look = |position| {
+            let seen = self.look_at(position);
+            seen.filter(|_| self.status.nodes()[position].state == NodeState::Running)
+        };
+        positions.into_iter().filter_map(look).collect()
     }
 
     pub(super) fn look_at(&mut self, position: usize) -> Option<Idle<'a>> {
@@ -49,11 +50,15 @@ impl<'a, T: Task> Pass<'a, T> {
             self.lose(&name);
             return None;
         };
-        let observation = self.inputs.task.observe(&self.at(node));
+        let mut observation = self.inputs.task.observe(&self.at(node));
         self.record(node, &observation);
-        self.learn_digests(node, &observation);
+        if self.learn_digests(node, &observation) {
+            observation.progress = Progress::Untimed(String::new());
+        }
         self.learn_size(&observation);
-        let Observation { progress, steps, wake_at, impact, limit, disk, .. } = observation;
+        let Observation {
+            progress, mut cause, permits, steps, wake_at, impact, limit, disk, ..
+        } = observation;
         if let Some(time) = wake_at {
             self.wake_at(time);
         }
@@ -67,13 +72,17 @@ impl<'a, T: Task> Pass<'a, T> {
         let (progress, steps) = match progress {
             Progress::Untimed(_) if impact == Impact::Beginning => {
                 match self.why_not_change(node) {
-                    Some(reason) => (Progress::Untimed(reason.to_owned()), Vec::new()),
+                    Some(wait) => {
+                        cause = Some(wait);
+                        (Progress::Untimed(String::new()), Vec::new())
+                    }
                     None => (progress, steps),
                 }
             }
             Progress::Ready | Progress::Working(_) if self.must_step_back(candidate) => {
                 (Progress::Ready, Vec::new())
             }
+            Progress::Working(_) if !permits.is_empty() => self.permit(node, permits, steps),
             // Its first steps failed, or someone has undone them.
             Progress::Ready if self.memory.has_slot(&name) && self.is_running() => {
                 (Progress::Working(String::new()), self.inputs.task.start(&self.at(node)))
@@ -83,35 +92,56 @@ impl<'a, T: Task> Pass<'a, T> {
         if !matches!(progress, Progress::Ready | Progress::Parked(_)) {
             self.note_impact(node, impact);
             if self.note_disk(node, disk) && !matches!(progress, Progress::Ended(..)) {
-                self.end(node, Outcome::Failed, &pressure_reason());
+                self.end(node, Outcome::Failed, Cause::DiskPressure.into());
                 return None;
             }
         }
-        let setback = self.take_steps(&name, steps);
-        match (progress, setback) {
-            (Progress::Ended(outcome, reason), _) => self.end(node, outcome, &reason),
-            (_, Some(Setback::OfNode(reason))) => self.end(node, Outcome::Failed, &reason),
+        let told = |message| Reason { cause, message };
+        let failed = |message| Reason { cause: Some(Cause::RequestFailed), message };
+        match (progress, self.take_steps(&name, steps)) {
+            (Progress::Ended(outcome, text), _) => self.end(node, outcome, told(text)),
+            (_, Some(StepError::OfNode(text))) => self.end(node, Outcome::Failed, failed(text)),
             (Progress::Ready, _) => return self.set_aside(candidate, None),
-            (Progress::Parked(reason), _) => return self.set_aside(candidate, Some(reason)),
-            (_, Some(Setback::Lasting(reason))) => {
-                self.keep_time(node, limit, &reason, Outcome::Failed);
+            (Progress::Parked(text), _) => return self.set_aside(candidate, Some(told(text))),
+            (_, Some(StepError::Lasting(text))) => {
+                self.keep_time(node, limit, failed(text), Outcome::Failed);
             }
-            (_, Some(Setback::Passing(reason) | Setback::OfJob(reason)))
-            | (Progress::Untimed(reason), None) => {
-                self.memory.slots.insert(name.clone(), None);
-                self.tell(&name, &reason);
+            (_, Some(StepError::Passing(text) | StepError::OfJob(text))) => {
+                self.stop_time(&name, failed(text));
             }
-            (Progress::Working(reason), None) => {
-                self.keep_time(node, limit, &reason, Outcome::TimedOut);
+            (Progress::Untimed(text), None) => self.stop_time(&name, told(text)),
+            (Progress::Working(text), None) => {
+                self.keep_time(node, limit, told(text), Outcome::TimedOut);
             }
         }
         None
     }
 
+    /// Puts a change to a host in the record, before the task may begin it.
+    fn permit(
+        &mut self,
+        node: &Node,
+        permits: Vec<String>,
+        steps: Vec<Step>,
+    ) -> (Progress, Vec<Step>) {
+        if !self.inputs.world.fence.admits(node) {
+            return (Progress::Ready, Vec::new());
+        }
+        if self.at(node).has_permits(&permits) {
+            return (Progress::Working(String::new()), steps);
+        }
+        if self.node_status(&node.name).permits != permits {
+            self.amend(&node.name, |status| status.permits = permits);
+            self.memory.unstored_permits.insert(node.name.clone(), self.status.revision());
+        }
+        self.plan.awaits_permits = true;
+        (Progress::Untimed(String::new()), Vec::new())
+    }
+
     /// Whether the node must give up its slot, and wait for another turn, before its next steps.
     fn must_step_back(&mut self, Candidate { node, impact, short_room }: Candidate) -> bool {
         let is_first_to_try = self.memory.disks.first_to_try.as_ref() == Some(&node.name);
-        let is_held = matches!(self.inputs.gate, Gate::Held(_));
+        let is_held = matches!(self.inputs.admission, Admission::Held(_));
         (self.has_never_begun(&node.name) && self.is_shut())
             || (short_room.is_some() && self.awaits_size() && !is_first_to_try)
             || (impact == Impact::Beginning
@@ -122,13 +152,13 @@ impl<'a, T: Task> Pass<'a, T> {
 
     /// For a node that is out of service already. It keeps its slot, or it would wait for room in a
     /// budget that it fills itself, and a pause does not leave it so.
-    fn why_not_change(&self, node: &Node) -> Option<&'static str> {
+    fn why_not_change(&self, node: &Node) -> Option<Cause> {
         if self.memory.canaries.is_any_down() {
-            return Some("prepared; waiting for a node that was changed to be Ready again");
+            return Some(Cause::AwaitsRecovery);
         }
         (self.memory.unadmitted.contains(&node.name)
             && Budgets::count(self.inputs, self.memory).is_exceeded_at(node))
-        .then_some("prepared; waiting for room in the topology budget")
+        .then_some(Cause::AwaitsBudget)
     }
 
     pub(super) fn at<'n>(&'n self, node: &'n Node) -> AtNode<'n> {
@@ -136,7 +166,8 @@ impl<'a, T: Task> Pass<'a, T> {
             node,
             pods: self.inputs.pods.get(&node.name).map_or(&[], Vec::as_slice),
             status: self.node_status(&node.name),
-            is_stored: self.memory.is_stored(&node.name),
+            is_stored: self.is_stored(&node.name),
+            are_permits_stored: !self.memory.unstored_permits.contains_key(&node.name),
             has_slot: self.memory.has_slot(&node.name),
             is_halted: self.status.state() == JobState::Halted,
             policy: self.inputs.policy,
@@ -149,7 +180,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.inputs.task.node_status(self.status, name).expect("every name comes from the status")
     }
 
-    fn set_aside(&mut self, candidate: Candidate<'a>, parked: Option<String>) -> Option<Idle<'a>> {
+    fn set_aside(&mut self, candidate: Candidate<'a>, parked: Option<Reason>) -> Option<Idle<'a>> {
         let node = candidate.node;
         let (name, fence) = (node.name.as_str(), self.inputs.world.fence);
         self.memory.slots.remove(name);
@@ -167,26 +198,25 @@ impl<'a, T: Task> Pass<'a, T> {
         let (idle, reason) = match parked {
             Some(reason) => (Idle::Parked(reason.clone()), reason),
             None if !fence.admits(node) => {
-                self.end(
-                    node,
-                    Outcome::Refused,
-                    &format!("the node no longer matches --eligible-nodes ({fence})"),
-                );
+                let cause = Cause::NoLongerEligible { selector: fence.to_string() };
+                self.end(node, Outcome::Refused, cause.into());
                 return None;
             }
-            None if node.departing => (Idle::Offline(node), "the node is being removed".to_owned()),
-            None if !node.is_ready() => (Idle::Offline(node), "the node is not Ready".to_owned()),
-            None if self.goes_last(node) => (
-                Idle::Startable(candidate),
-                "the node runs the controller, so it goes last".to_owned(),
-            ),
-            None if candidate.short_room.is_some() && self.awaits_size() => (
-                Idle::Startable(candidate),
-                "the disk has little room, so the node waits for the images' size".to_owned(),
-            ),
-            None => (Idle::Startable(candidate), String::new()),
+            None if node.departing => {
+                (Idle::Offline(node), Cause::Departing { waited: None }.into())
+            }
+            None if !node.is_ready() => {
+                (Idle::Offline(node), Cause::NotReady { waited: None }.into())
+            }
+            None if self.goes_last(node) => {
+                (Idle::Startable(candidate), Cause::RunsController.into())
+            }
+            None if candidate.short_room.is_some() && self.awaits_size() => {
+                (Idle::Startable(candidate), Cause::AwaitsSize.into())
+            }
+            None => (Idle::Startable(candidate), Reason::default()),
         };
-        self.tell(name, &reason);
+        self.tell(name, reason);
         Some(idle)
     }
 }

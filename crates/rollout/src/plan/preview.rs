@@ -1,14 +1,15 @@
 //! The planner's first pass, for a job that does not exist.
 
 use jiff::Timestamp;
+use nodeward_api::Findings;
 use nodeward_core::task::{JobStatus, NodeState, Outcome};
 use nodeward_core::{Excluded, Fence, Fleet};
 
 use super::canary::has_canary;
-use super::{Gate, Inputs, Memory, PodsByNode, Sight, World, begin, plan};
+use super::{Admission, Freshness, Inputs, Memory, PodsByNode, World, begin, plan};
 use crate::capacity::Share;
 use crate::policy::next_opening;
-use crate::{Policy, Task, Terms};
+use crate::{Policy, Task, Terms, render};
 
 /// What a job would do if it were made now.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,25 +42,25 @@ pub fn preview<T: Task>(
     fence: &Fence,
     now: Timestamp,
 ) -> Preview {
-    let world = World { fleet, fence, own_node: None, sight: Sight::PERFECT, now };
+    let world = World { fleet, fence, own_node: None, freshness: Freshness::PERFECT, now };
     let selection = task.validate_nodes(&terms.targets, fleet, fence);
     let (mut status, mut memory) = (JobStatus::default(), Memory::default());
-    let begun = begin((task, policy), &selection, &world, |_| true, (&mut status, &mut memory));
+    let begun = begin((task, policy), &selection, &world, (&mut status, &mut memory));
     let inputs = Inputs {
         world,
         task,
         terms,
         policy: Some(policy),
-        gate: &Gate::Preparing,
+        admission: &Admission::Preparing,
         pods: &PodsByNode::new(),
         is_taken: &|_| false,
         share: Share::alone(0),
-        ignored_edits: &[],
-        stored_findings: None,
+        is_disrupted: &|_| false,
+        stored_findings: &Findings::default(),
     };
     plan(&inputs, &mut status, &mut memory);
 
-    let cause = Some(memory.reason.cause().to_owned()).filter(|cause| !cause.is_empty());
+    let cause = memory.halt.as_ref().map(render::halt);
     let mut preview = Preview {
         fenced_out: selection.fenced_out,
         has_canary: has_canary(task, terms, policy),

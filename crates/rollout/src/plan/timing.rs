@@ -1,65 +1,70 @@
 //! How long a node may take: the retries of its steps, and its timeout.
 
+use nodeward_api::{Cause, Reason};
 use nodeward_core::Node;
 use nodeward_core::task::Outcome;
 
 use super::memory::Retry;
-use super::{Lists, Pass, Setback, TIME_TO_RETURN};
+use super::{Lists, Pass, StepError, TIME_TO_RETURN};
 use crate::{Limit, Step, Task};
 
 impl<T: Task> Pass<'_, T> {
     /// Whether the node has a slot, and its very first steps have yet to succeed.
     pub(super) fn has_never_begun(&self, name: &str) -> bool {
         let is_retried =
-            |retry: &Retry| matches!(retry.setback, Setback::Passing(_) | Setback::Lasting(_));
+            |retry: &Retry| matches!(retry.error, StepError::Passing(_) | StepError::Lasting(_));
         self.memory.retries.get(name).is_some_and(is_retried)
             && !self.inputs.pods.contains_key(name)
             && self.node_status(name).actions.is_empty()
     }
 
-    /// Plans the steps unless they failed a moment ago, and gives the setback that they last met.
-    pub(super) fn take_steps(&mut self, name: &str, steps: Vec<Step>) -> Option<Setback> {
+    /// Plans the steps unless they failed a moment ago, and gives the error that they last met.
+    pub(super) fn take_steps(&mut self, name: &str, steps: Vec<Step>) -> Option<StepError> {
         if steps.is_empty() {
             self.memory.retries.remove(name);
             return None;
         }
         let retry = self.memory.retries.get(name).map(|retry| (retry.at, self.weigh(retry)));
         match retry {
-            Some((_, Setback::OfNode(_))) => {}
+            Some((_, StepError::OfNode(_))) => {}
             // No node gets past this, so the one that met it must not hold the job open.
-            Some((_, Setback::OfJob(reason))) => return Some(Setback::OfNode(reason)),
+            Some((_, StepError::OfJob(reason))) => return Some(StepError::OfNode(reason)),
             Some((at, _)) if self.now() < at => self.wake_at(at),
             _ => {
                 self.memory.busy.insert(name.to_owned());
                 self.plan.steps.push((name.to_owned(), steps));
             }
         }
-        retry.map(|(_, setback)| setback)
+        retry.map(|(_, error)| error)
     }
 
     /// A failure that outlasts a timeout while all else works is not passing.
-    fn weigh(&self, retry: &Retry) -> Setback {
+    fn weigh(&self, retry: &Retry) -> StepError {
         let patience = self.inputs.terms.timeout.max(TIME_TO_RETURN);
-        let has_lasted = self
-            .inputs
-            .world
-            .sight
-            .since
-            .is_some_and(|in_sight| retry.since.max(in_sight) + patience <= self.now());
-        match &retry.setback {
-            Setback::Passing(reason) if has_lasted => Setback::Lasting(reason.clone()),
-            setback => setback.clone(),
+        let has_lasted =
+            self.inputs.world.freshness.since.is_some_and(|watching_since| {
+                retry.since.max(watching_since) + patience <= self.now()
+            });
+        match &retry.error {
+            StepError::Passing(reason) if has_lasted => StepError::Lasting(reason.clone()),
+            error => error.clone(),
         }
+    }
+
+    /// The node keeps its slot, and its timeout starts afresh later.
+    pub(super) fn stop_time(&mut self, name: &str, reason: Reason) {
+        self.memory.slots.insert(name.to_owned(), None);
+        self.tell(name, reason);
     }
 
     pub(super) fn keep_time(
         &mut self,
         node: &Node,
         limit: Option<Limit>,
-        reason: &str,
+        reason: Reason,
         outcome: Outcome,
     ) {
-        let (now, sight) = (self.now(), self.inputs.world.sight);
+        let (now, freshness) = (self.now(), self.inputs.world.freshness);
         let timeout = limit.map_or(self.inputs.terms.timeout, |limit| limit.duration);
         let last_step = self.memory.limit_steps.remove(&node.name);
         let step = limit.map(|limit| limit.step.max(last_step.unwrap_or_default()));
@@ -76,29 +81,21 @@ impl<T: Task> Pass<'_, T> {
             .slots
             .entry(node.name.clone())
             .or_default()
-            .get_or_insert(now - sight.lost_for);
-        self.tell(&node.name, reason);
-        let Some(in_sight) = sight.since else {
+            .get_or_insert(now - freshness.lost_for);
+        self.tell(&node.name, reason.clone());
+        let Some(watching_since) = freshness.since else {
             return;
         };
-        let deadline =
-            (since + sight.lost_for + timeout).max(in_sight + timeout.min(TIME_TO_RETURN));
+        let deadline = (since + freshness.lost_for + timeout)
+            .max(watching_since + timeout.min(TIME_TO_RETURN));
         let lists = Lists { pods: true, nodes: self.inputs.task.disrupts() };
         if !self.memory.busy.contains(&node.name) && self.has_surely_passed(deadline, lists) {
-            let limit = match limit {
-                Some(Limit { name, .. }) => format!("no result within {name}"),
-                None => format!("no result within timeoutSeconds ({})", timeout.as_secs()),
+            let cause = Cause::TimedOut {
+                limit: limit.map(|limit| limit.name.to_owned()),
+                seconds: timeout.as_secs(),
+                is_ready: node.is_ready(),
             };
-            let parts = [
-                limit.as_str(),
-                if node.is_ready() { "" } else { "the node is not Ready" },
-                reason,
-            ];
-            self.end(
-                node,
-                outcome,
-                &parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": "),
-            );
+            self.end(node, outcome, Reason { cause: Some(cause), ..reason });
         }
     }
 }

@@ -1,33 +1,43 @@
-//! Waves. They are not stored: the number of nodes that have been worked on tells which is under way.
+//! Waves. The number of nodes that have been worked on tells which is under way, so an offline node
+//! cannot be a canary, and an edit of the policy takes effect at once.
 
-use nodeward_core::task::{NodeState, NodeStatus, Outcome};
-use nodeward_core::text;
+use nodeward_api::{Cause, Halt, Wait};
+use nodeward_core::task::{Outcome, Tally};
 
-use super::{Lists, Pass, Wait};
+use super::memory::has_started;
+use super::{Lists, Pass, first_few};
 use crate::{Policy, Task};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Wave {
     /// Which of how many, if there are several.
-    pub(super) number: Option<(usize, usize)>,
+    pub(super) number: Option<nodeward_api::Wave>,
     /// How many more nodes may start.
     pub(super) room: usize,
     pub(super) is_soaking: bool,
 }
 
-/// Whether the node fills a place in a wave.
-pub(super) fn has_started(node: &NodeStatus) -> bool {
-    node.state == NodeState::Running || node.outcome().is_some_and(Outcome::was_worked_on)
+fn started(tally: Tally) -> usize {
+    tally.running + tally.succeeded + tally.failed + tally.timed_out
 }
 
 impl<T: Task> Pass<'_, T> {
+    /// For a node that has just started.
+    pub(super) fn note_wave(&mut self, name: &str) {
+        let Some(policy) = self.inputs.policy else { return };
+        let (ends, started) =
+            (policy.wave_ends(self.status.nodes().len()), started(self.status.tally()));
+        let wave = (1..).zip(&ends).find(|(_, end)| started <= **end).map(|(wave, _)| wave);
+        self.amend(name, |status| status.wave = wave);
+    }
+
     /// Where the job is among its waves. Halts it if one has gone wrong.
     pub(super) fn wave(&mut self) -> Wave {
         let Some(policy) = self.inputs.policy.filter(|_| self.is_running()) else {
             return Wave::default();
         };
         let (ends, tally) = (policy.wave_ends(self.status.nodes().len()), self.status.tally());
-        let started = tally.running + tally.succeeded + tally.failed + tally.timed_out;
+        let started = started(tally);
         let index = ends.iter().position(|end| started <= *end).unwrap_or(0);
         let end = ends.get(index).copied().unwrap_or(0);
 
@@ -41,7 +51,8 @@ impl<T: Task> Pass<'_, T> {
         let moves_on = has_ended && !is_soaking && index + 1 < ends.len() && !is_last;
         let index = index + usize::from(moves_on);
         let room = ends.get(index).map_or(0, |end| end - started);
-        Wave { number: (ends.len() > 1).then_some((index + 1, ends.len())), room, is_soaking }
+        let number = nodeward_api::Wave { number: index + 1, of: ends.len() };
+        Wave { number: (ends.len() > 1).then_some(number), room, is_soaking }
     }
 
     /// Whether the soak goes on.
@@ -56,8 +67,8 @@ impl<T: Task> Pass<'_, T> {
         let doubtful = if is_watched { self.find_relapses(policy, until) } else { Vec::new() };
         let wait = match (is_over, doubtful.is_empty()) {
             (true, true) => return false,
-            (true, false) => Wait::Recovery(text::some_of(doubtful, 3)),
-            (false, _) => Wait::Soak(until),
+            (true, false) => Wait::Recovery { names: first_few(&doubtful), count: doubtful.len() },
+            (false, _) => Wait::Soak { until },
         };
         if !self.waits.contains(&wait) {
             self.waits.push(wait);
@@ -77,11 +88,14 @@ impl<T: Task> Pass<'_, T> {
             .collect();
         let (grace, mut doubtful) = (policy.not_ready_grace, Vec::new());
         for (name, since) in down {
-            let deadline =
-                self.inputs.world.sight.since.map(|in_sight| since.max(in_sight) + grace);
+            let deadline = self
+                .inputs
+                .world
+                .freshness
+                .since
+                .map(|watching_since| since.max(watching_since) + grace);
             if deadline.is_some_and(|deadline| self.has_surely_passed(deadline, Lists::NODES)) {
-                let reason = format!("the node was not Ready for over {grace:#} during the soak");
-                self.relapse(&name, &reason);
+                self.relapse(&name, Cause::DownInSoak { grace });
             } else {
                 doubtful.push(name);
             }
@@ -96,17 +110,23 @@ impl<T: Task> Pass<'_, T> {
             return;
         }
 
-        let nodes = self.memory.started.iter().filter_map(|name| self.status.node(name));
+        let nodes = self.memory.started.iter().map(|position| &self.status.nodes()[*position]);
         let mut started = nodes.filter(|node| has_started(node));
         let starts = std::iter::once(0).chain(ends.iter().copied());
         let sizes = starts.zip(&ends[..ends.len() - 1]).map(|(start, end)| end - start);
-        let cause = sizes.enumerate().find_map(|(index, size)| {
-            let failed = started.by_ref().take(size).filter(|node| node.outcome().is_some_and(Outcome::is_failure)).count();
-            let (wave, allowed) = (index + 1, policy.wave_tolerance);
-            (failed > allowed.rounded_down(size)).then(|| format!("{failed}/{size} nodes of wave {wave} failed, more than waveTolerance ({allowed}) allows"))
+        let allowed = policy.wave_tolerance;
+        let cause = (1..).zip(sizes).find_map(|(wave, total)| {
+            let outcomes = started.by_ref().take(total).filter_map(|node| node.outcome());
+            let failed = outcomes.filter(|outcome| outcome.is_failure()).count();
+            (failed > allowed.rounded_down(total)).then(|| Halt::WaveTolerance {
+                wave,
+                failed,
+                total,
+                allowed: allowed.to_string(),
+            })
         });
         if let Some(cause) = cause {
-            self.halt(&cause);
+            self.halt(cause);
         }
     }
 }

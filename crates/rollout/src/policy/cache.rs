@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use nodeward_api::Wait;
 use nodeward_core::{ApiError, Cache, Changes, Context, Query, text};
 use serde::Deserialize;
 use serde_json::Value;
@@ -38,7 +39,7 @@ impl Policies {
     }
 
     /// The policy that the job goes by. The error says what the job has to wait for.
-    pub fn of(&self, job: &Job) -> Result<Arc<Policy>, String> {
+    pub fn of(&self, job: &Job) -> Result<Arc<Policy>, Wait> {
         let Some(name) = job.annotation(POLICY_ANNOTATION) else {
             return Ok(Arc::new(Policy::none().clone()));
         };
@@ -52,7 +53,7 @@ impl Policies {
             Some(None) => "which does not exist".to_owned(),
             None => "whose CRD is not installed".to_owned(),
         };
-        Err(format!("waiting for the RolloutPolicy {:?}, {problem}", text::clip(name, 253)))
+        Err(Wait::Policy { name: text::clip(name, 253), message: problem })
     }
 
     /// Resolves when a policy has changed since the last call. Safe to cancel.

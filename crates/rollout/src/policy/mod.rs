@@ -1,28 +1,20 @@
 //! `RolloutPolicy`: how a job spreads over its nodes.
 
-mod amount;
 mod cache;
-mod spec;
 mod window;
 
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
-use nodeward_core::{Kind, Selector, text};
+use nodeward_api::Amount;
+use nodeward_api::policy::{self as spec, Spec};
+use nodeward_core::{Selector, text};
 use serde_json::Value;
 
-pub(crate) use amount::Amount;
+use crate::spec::Fields;
 pub use cache::Policies;
-pub(crate) use spec::Spec;
 pub(crate) use window::{Window, next_opening};
 
-/// The kind `RolloutPolicy`.
-pub const POLICY_KIND: Kind = Kind {
-    group: "nodeward.dev",
-    versions: &["v1alpha1"],
-    name: "RolloutPolicy",
-    plural: "rolloutpolicies",
-};
 /// Far beyond any use, and short enough that adding it to a time cannot overflow.
 const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3660);
 
@@ -41,6 +33,8 @@ pub struct Policy {
     pub(crate) wait_for_offline: Option<SignedDuration>,
     drain: Option<Drain>,
     standing: Option<Standing>,
+    /// As it was written, for a record's history.
+    pub(crate) source: Fields,
 }
 
 /// At most so many of the nodes that share a value of the label.
@@ -90,9 +84,9 @@ impl Policy {
 
     /// Reads a `RolloutPolicy`'s `spec`. The error names the field that is wrong.
     pub fn parse(spec: &Value) -> Result<Self, String> {
-        serde_path_to_error::deserialize::<_, Spec>(spec)
-            .map_err(|error| error.to_string())?
-            .try_into()
+        let wire: Spec =
+            serde_path_to_error::deserialize(spec).map_err(|error| error.to_string())?;
+        Ok(Self { source: spec.as_object().cloned().unwrap_or_default(), ..wire.try_into()? })
     }
 
     /// How many of `total` nodes have been started when each wave ends. The last is `total`.
@@ -157,6 +151,7 @@ impl TryFrom<Spec> for Policy {
             wait_for_offline: duration("waitForOffline", spec.wait_for_offline)?,
             drain: spec.drain.map(Drain::try_from).transpose()?,
             standing: spec.standing.map(Standing::try_from).transpose()?,
+            source: Fields::new(),
         })
     }
 }

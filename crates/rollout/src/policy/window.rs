@@ -3,9 +3,8 @@
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
+use nodeward_api::policy as spec;
 use nodeward_core::text::clip;
-
-use super::spec;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Window {

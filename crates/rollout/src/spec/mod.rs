@@ -18,8 +18,8 @@ pub use tolerance::Tolerance;
 /// The fields of a job's spec, by name.
 pub type Fields = serde_json::Map<String, Value>;
 
-/// The most nodes that one job may have. Long names lower it, since the status must fit in the job.
-pub const MOST_NODES: usize = 10_000;
+/// The most nodes that one job may have.
+pub(crate) const MOST_NODES: usize = 50_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 
 /// Which nodes a job is for, and on what terms.
@@ -45,9 +45,9 @@ impl Terms {
         Self::with_targets(parse_targets(fields), fields)
     }
 
-    /// The terms of a job whose nodes are already chosen.
-    pub(crate) fn parse_tunables(fields: &Fields) -> Result<Self, String> {
-        Self::with_targets(Ok(Targets::Named(Vec::new())), fields)
+    /// The terms of a job whose nodes are already chosen, and whose `nodeNames` are not kept.
+    pub fn parse_accepted(fields: &Fields) -> Result<Self, String> {
+        Self::with_targets(Ok(parse_targets(fields).unwrap_or(Targets::Named(Vec::new()))), fields)
     }
 
     fn with_targets(targets: Result<Targets, String>, fields: &Fields) -> Result<Self, String> {

@@ -1,34 +1,77 @@
 //! Reads a status that we wrote, that upstream wrote, or that a write through v1alpha1 has cut down.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use nodeward_core::task::{Action, Item, JobState, JobStatus, NodeState, NodeStatus, Outcome};
+use nodeward_api::{Counts, Item};
+use nodeward_core::Lenient;
+use nodeward_core::task::{Action, JobState, JobStatus, NodeState, NodeStatus, Outcome, Tally};
+use serde_json::value::RawValue;
 
 use super::{ImageEntry, NOT_STARTED, NodeEntry, OlderEntry, Stored, TIMED_OUT};
-use crate::Shape;
+use crate::shape::Shape;
 
-impl Stored {
-    /// Upstream's newer controller writes nothing that outlives a write through v1alpha1. We always do.
-    pub(crate) fn is_erased(&self) -> bool {
-        self.phase.is_empty() && self.state.is_empty() && self.event.is_empty()
-    }
+/// What is kept of a job's status.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Summary {
+    pub(crate) state: JobState,
+    /// Of the nodes that it lists.
+    pub(crate) counts: Counts,
+    pub(crate) reason: String,
+    /// Of all its text, to notice a write by someone else.
+    pub(crate) digest: u64,
 }
 
-pub(crate) fn decode(stored: Stored, shape: &Shape) -> JobStatus {
-    let nodes: Vec<_> = merge(stored.node_status, stored.status)
-        .into_iter()
-        .map(|entry| node(entry, shape))
-        .collect();
-    // The older field first: upstream's newer controller takes a finished job with no phase for a new one.
-    let state = match (stored.state.as_str(), stored.phase.as_str()) {
+/// `is_ours` says that nobody else has written it. The error completes "in its status".
+pub(crate) fn summarize(status: Option<&RawValue>, is_ours: bool) -> Result<Summary, String> {
+    // A job that no controller has seen has no status at all.
+    let Some(status) = status else { return Ok(Summary::default()) };
+    let mut stored = parse(status)?;
+    let tally: Tally = take_nodes(&mut stored).iter().map(node_state).collect();
+    // The status of a very large job may list none of its nodes.
+    let has_nodes = tally != Tally::default() || is_ours && !stored.action.is_empty();
+    Ok(Summary {
+        state: state(&stored, has_nodes),
+        counts: tally.counts(),
+        reason: stored.reason,
+        digest: BuildHasherDefault::<DefaultHasher>::default().hash_one(status.get()),
+    })
+}
+
+pub(crate) fn decode(status: &RawValue, shape: &Shape) -> Result<JobStatus, String> {
+    let mut stored = parse(status)?;
+    let nodes: Vec<_> = take_nodes(&mut stored).into_iter().map(|it| node(it, shape)).collect();
+    Ok(JobStatus::restore(state(&stored, !nodes.is_empty()), stored.time.parse().ok(), nodes))
+}
+
+fn parse(status: &RawValue) -> Result<Stored, String> {
+    let stored: Lenient<Stored> =
+        serde_json::from_str(status.get()).map_err(|error| error.to_string())?;
+    let stored = stored.0?;
+    // Upstream's newer controller writes nothing that outlives a write through v1alpha1. We always do.
+    if stored.phase.is_empty() && stored.state.is_empty() && stored.event.is_empty() {
+        return Err(
+            "`phase` is missing, as after a write through v1alpha1, so it may have run before"
+                .to_owned(),
+        );
+    }
+    Ok(stored)
+}
+
+/// The older field first: upstream's newer controller takes a finished job with no phase for a new one.
+fn state(stored: &Stored, has_nodes: bool) -> JobState {
+    match (stored.state.as_str(), stored.phase.as_str()) {
         ("Successful", _) => JobState::Completed,
         ("Failed", _) | (_, "Failure") => JobState::Failed,
         (_, "Completed") => JobState::Completed,
-        _ if nodes.is_empty() => JobState::New,
+        _ if !has_nodes => JobState::New,
         _ if stored.action == "Failure" => JobState::Halted,
         _ => JobState::Running,
-    };
-    JobStatus::restore(state, stored.reason, stored.time.parse().ok(), nodes)
+    }
+}
+
+fn take_nodes(stored: &mut Stored) -> Vec<NodeEntry> {
+    merge(std::mem::take(&mut stored.node_status), std::mem::take(&mut stored.status))
 }
 
 /// Joins the two lists of [`Layout::Images`](crate::Layout::Images) into one with all fields.
@@ -61,7 +104,7 @@ fn merge(newer: Vec<NodeEntry>, older: Vec<OlderEntry>) -> Vec<NodeEntry> {
 
 fn node(entry: NodeEntry, shape: &Shape) -> NodeStatus {
     let mut node = NodeStatus::pending(&entry.node_name);
-    node.state = node_state(&entry);
+    (node.state, node.attempt) = (node_state(&entry), 0);
     node.time = entry.time.parse().ok();
     node.actions = actions(&entry, node.outcome() == Some(Outcome::Failed), shape);
     let item = |image: ImageEntry| Item {
@@ -69,7 +112,7 @@ fn node(entry: NodeEntry, shape: &Shape) -> NodeStatus {
         failure: (image.status != "True").then_some(image.reason),
     };
     node.items = entry.image_status.into_iter().map(item).collect();
-    node.reason = entry.reason;
+    node.reason = entry.reason.into();
     node.historic_version = entry.historic_version;
     node.current_version = entry.current_version;
     node

@@ -1,7 +1,11 @@
 //! Writes a status with as much detail as fits in the job.
 
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
 use jiff::Timestamp;
-use nodeward_core::task::{Item, JobState, JobStatus, NodeState, NodeStatus, NodeTask, Outcome};
+use nodeward_api::{Item, Reason};
+use nodeward_core::task::{JobState, JobStatus, NodeState, NodeStatus, NodeTask, Outcome};
 use nodeward_core::text;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -10,12 +14,15 @@ use super::{
     ActionEntry, ImageEntry, NOT_STARTED, NodeEntry, OlderEntry, OlderImage, OlderNode, Stored,
     TIMED_OUT,
 };
-use crate::plan::Reason;
-use crate::{Job, Layout, Shape};
+use crate::render;
+use crate::shape::{Layout, Shape};
 
 /// etcd's limit for a request, less a margin for managed fields, our annotation and the job's reason.
 const LARGEST_OBJECT: usize = 1536 * 1024 - 24 * 1024;
 const BRIEF_REASON: usize = 200;
+const MOST_CAUSES: usize = 10;
+/// A larger job lists only its failed and running nodes.
+const MOST_LISTED: usize = 10_000;
 
 /// How much a job's status may take, and in which form.
 #[derive(Clone, Copy, Debug)]
@@ -25,25 +32,12 @@ pub(crate) struct Room {
     beside_status: usize,
     /// How often the server has refused what we thought would fit.
     halvings: u32,
-    /// The most that is still tried. Detail that was dropped once does not come back.
-    detail: Detail,
 }
 
 impl Room {
-    pub(crate) fn of(job: &Job, shape: Shape) -> Self {
-        Self {
-            shape,
-            has_newer_shape: job.has_newer_shape(),
-            beside_status: job.bytes_without_status,
-            halvings: 0,
-            detail: Detail::Full,
-        }
-    }
-
-    /// The room that the job's spec and metadata leave now.
-    pub(crate) fn beside(&mut self, job: &Job) -> &mut Self {
-        self.beside_status = job.bytes_without_status;
-        self
+    /// For a job whose spec and metadata take so many bytes.
+    pub(crate) fn new(shape: Shape, has_newer_shape: bool, beside_status: usize) -> Self {
+        Self { shape, has_newer_shape, beside_status, halvings: 0 }
     }
 
     fn bytes(&self) -> usize {
@@ -51,22 +45,8 @@ impl Room {
     }
 
     /// For a server with a lower limit than etcd's default.
-    pub(crate) fn halve(&mut self) {
-        self.halvings = (self.halvings + 1).min(8);
-    }
-
-    /// Whether these nodes fit at least by name and phase, whatever becomes of them.
-    pub(crate) fn fits<'a>(&self, names: impl Iterator<Item = &'a str>) -> bool {
-        let longest_word =
-            self.shape.stages.iter().map(|stage| stage.event.len() + stage.state.len()).max();
-        let mut widest = NodeStatus::pending("n");
-        widest.state = NodeState::Ended(Outcome::Unchanged);
-        let entries = entries(&widest, Detail::Bare, self);
-        let spare =
-            longest_word.unwrap_or(0).saturating_sub("Successful".len() + NOT_STARTED.len());
-        let copies = entries.iter().flatten().count();
-        names.map(|name| size(&entries) + spare + copies * (name.len() - 1)).sum::<usize>()
-            <= self.bytes()
+    pub(crate) fn halved(self, halvings: u32) -> Self {
+        Self { halvings: halvings.min(8), ..self }
     }
 }
 
@@ -93,11 +73,9 @@ impl Detail {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Encoded {
-    #[serde(skip)]
-    detail: Detail,
     #[serde(flatten)]
     job: Stored,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -106,51 +84,59 @@ pub(crate) struct Encoded {
     status: Vec<Box<RawValue>>,
 }
 
-pub(crate) fn encode(status: &JobStatus, room: &mut Room) -> Encoded {
-    let attempt = |detail| {
-        let mut encoded = Encoded {
-            detail,
-            job: job_fields(status, room),
-            node_status: Vec::new(),
-            status: Vec::new(),
-        };
-        let mut bytes = 0;
-        for node in status.nodes() {
-            let entries = entries(node, detail, room);
-            bytes += size(&entries);
-            if bytes > room.bytes() && detail != Detail::Bare {
-                return None;
-            }
-            let [newer, older] = entries;
-            encoded.node_status.extend(newer);
-            encoded.status.extend(older);
-        }
-        if detail == Detail::Bare {
-            encoded.job.reason = Reason::with_causes(status.reason(), causes(status));
-        }
-        Some(encoded)
-    };
-    let levels = [Detail::Full, Detail::OfTrouble, Detail::Brief, Detail::Bare];
-    let encoded = levels
-        .into_iter()
-        .filter(|level| *level >= room.detail)
-        .find_map(attempt)
-        .expect("the last level is always taken");
-    room.detail = encoded.detail;
-    encoded
+impl Encoded {
+    pub(crate) fn reason(&self) -> &str {
+        &self.job.reason
+    }
 }
 
-/// Frees the results by item that will never be written: there can be over a million.
-pub(crate) fn shed(status: &mut JobStatus, shape: &Shape, encoded: &Encoded, now: Timestamp) {
-    let is_spent =
-        |node: &&NodeStatus| !node.items.is_empty() && encoded.detail.of(node) >= Detail::Brief;
-    for mut node in status.nodes().iter().filter(is_spent).cloned().collect::<Vec<_>>() {
-        node.items = Vec::new();
-        // Only a finished job refuses, and that one is about to be dropped whole.
-        if shape.update_node_status(status, node, now).is_err() {
-            return;
+/// `reason` renders the job's reason with some more parts. `record` is where all nodes are.
+pub(crate) fn encode(
+    status: &JobStatus,
+    record: &str,
+    room: &Room,
+    reason: impl Fn(&[String]) -> String,
+) -> Encoded {
+    let nodes = status.nodes();
+    let levels = [Detail::Full, Detail::OfTrouble, Detail::Brief, Detail::Bare];
+    let whole = levels.into_iter().filter(|_| nodes.len() <= MOST_LISTED).find_map(|detail| {
+        let more = || if detail == Detail::Bare { causes(status) } else { Vec::new() };
+        list(nodes.iter(), detail, room).ok().map(|listed| (listed, more()))
+    });
+    let (listed, more) = whole.unwrap_or_else(|| {
+        let failed = nodes.iter().filter(|node| node.outcome().is_some_and(Outcome::is_failure));
+        let chosen = status.running().map(|position| &nodes[position]).chain(failed);
+        let rest = format!(
+            "only the running and failed nodes that fit are listed here, and all are in the \
+             NodeRollout {record}, which `kubectl nodeward status` reads"
+        );
+        match list(chosen.clone(), Detail::Full, room).or(list(chosen, Detail::Brief, room)) {
+            Ok(listed) => (listed, vec![rest]),
+            Err(listed) => (listed, [causes(status), vec![rest]].concat()),
         }
+    });
+    Encoded { job: Stored { reason: reason(&more), ..job_fields(status, room) }, ..listed }
+}
+
+/// The error holds those that fit.
+#[expect(clippy::result_large_err, reason = "both sides are the same type")]
+fn list<'a>(
+    nodes: impl Iterator<Item = &'a NodeStatus>,
+    detail: Detail,
+    room: &Room,
+) -> Result<Encoded, Encoded> {
+    let (mut encoded, mut bytes) = (Encoded::default(), 0);
+    for node in nodes {
+        let entries = entries(node, detail, room);
+        bytes += size(&entries);
+        if bytes > room.bytes() {
+            return Err(encoded);
+        }
+        let [newer, older] = entries;
+        encoded.node_status.extend(newer);
+        encoded.status.extend(older);
     }
+    Ok(encoded)
 }
 
 fn size(entries: &[Option<Box<RawValue>>; 2]) -> usize {
@@ -196,7 +182,6 @@ fn job_fields(status: &JobStatus, room: &Room) -> Stored {
         state: state.to_owned(),
         event: event.to_owned(),
         action: action.to_owned(),
-        reason: status.reason().to_owned(),
         time: seconds(status.time()),
         ..Stored::default()
     }
@@ -218,7 +203,7 @@ fn entries(node: &NodeStatus, detail: Detail, room: &Room) -> [Option<Box<RawVal
             newer.action_flow = action_flow(node);
         }
     }
-    let items = if is_whole { node.items.as_slice() } else { &[] };
+    let items = if is_whole { &node.items[..] } else { &[] };
     match (room.shape.layout, room.has_newer_shape) {
         (Layout::Versions, true) => {
             if is_whole {
@@ -258,11 +243,13 @@ fn older_node(node: &NodeStatus, detail: Detail, shape: &Shape) -> OlderNode {
     match detail {
         Detail::Full | Detail::OfTrouble => OlderNode {
             action: action.to_owned(),
-            reason: node.reason.clone(),
+            reason: render::reason(&node.reason),
             time: seconds(node.time),
             ..bare
         },
-        Detail::Brief => OlderNode { reason: text::clip(&node.reason, BRIEF_REASON), ..bare },
+        Detail::Brief => {
+            OlderNode { reason: text::clip(&render::reason(&node.reason), BRIEF_REASON), ..bare }
+        }
         Detail::Bare => bare,
     }
 }
@@ -305,12 +292,25 @@ fn older_image(Item { name, failure }: &Item) -> OlderImage {
     OlderImage { image: name.clone(), state, reason: failure.clone().unwrap_or_default() }
 }
 
-fn causes(status: &JobStatus) -> impl Iterator<Item = String> {
-    let failed =
-        status.nodes().iter().filter(|node| node.outcome().is_some_and(Outcome::is_failure));
-    failed
-        .filter(|node| !node.reason.is_empty())
-        .map(|node| text::clip(&node.reason, 2 * BRIEF_REASON))
+/// The commonest reasons of the nodes that failed, each with its count.
+fn causes(status: &JobStatus) -> Vec<String> {
+    let mut by_reason = HashMap::<&Reason, usize>::new();
+    for node in status.nodes() {
+        if node.outcome().is_some_and(Outcome::is_failure) && !node.reason.is_empty() {
+            *by_reason.entry(&node.reason).or_default() += 1;
+        }
+    }
+    let mut by_text = HashMap::<String, usize>::new();
+    for (reason, nodes) in by_reason {
+        let text = text::clip(&render::reason(reason), 2 * BRIEF_REASON);
+        *by_text.entry(text.replace(render::SEPARATOR, ", ")).or_default() += nodes;
+    }
+    let mut groups: Vec<_> =
+        by_text.into_iter().map(|(text, nodes)| (Reverse(nodes), text)).collect();
+    groups.sort();
+    let rest: usize = groups.drain(MOST_CAUSES.min(groups.len())..).map(|(nodes, _)| nodes.0).sum();
+    groups.extend((rest > 0).then(|| (Reverse(rest), "other causes".to_owned())));
+    groups.iter().map(|(nodes, text)| format!("{}: {text}", text::count(nodes.0, "node"))).collect()
 }
 
 fn seconds(time: Option<Timestamp>) -> String {

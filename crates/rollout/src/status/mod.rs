@@ -1,8 +1,8 @@
 //! A job's status on the wire: KubeEdge's v1alpha1 and v1alpha2 shapes.
 //!
-//! A write through v1alpha1 erases all that only v1alpha2 has. So whatever a job needs in order to
-//! resume is in the older fields: a node's `state` and `event` tell its outcome, where `event: Init`
-//! means that it was never worked on, and a running job with `action: Failure` has halted.
+//! A write through v1alpha1 erases all that only v1alpha2 has. So the older fields say everything: a
+//! node's `state` and `event` tell its outcome, where `event: Init` means that it was never worked
+//! on, and a running job with `action: Failure` has halted.
 
 mod decode;
 mod encode;
@@ -12,8 +12,8 @@ mod tests;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use decode::decode;
-pub(crate) use encode::{Room, encode, shed};
+pub(crate) use decode::{Summary, decode, summarize};
+pub(crate) use encode::{Encoded, Room, encode};
 
 const NOT_STARTED: &str = "Init";
 const TIMED_OUT: &str = "TimeOut";
@@ -30,7 +30,7 @@ macro_rules! wire {
     };
 }
 
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -1,11 +1,10 @@
+use nodeward_api::Item;
 use nodeward_core::Kind;
-use nodeward_core::task::{
-    Action, Item, JobState, JobStatus, NodeState, NodeStatus, Outcome, Stage,
-};
+use nodeward_core::task::{Action, JobState, JobStatus, NodeState, NodeStatus, Outcome, Stage};
 use serde_json::{Value, json};
 
-use super::{Room, encode};
-use crate::{Job, Layout, Shape};
+use super::{Room, decode, encode, summarize};
+use crate::{Layout, Shape};
 
 const CHECK: Stage = Stage { action: "Check", event: "Check", state: "Checking" };
 const PULL: Stage = Stage { action: "Pull", event: "Pull", state: "Pulling" };
@@ -28,23 +27,20 @@ const STATES: [NodeState; 8] = [
     NodeState::Ended(Outcome::Absent),
 ];
 
-fn job(version: &str, status: &Value) -> Job {
-    serde_json::from_str(
-        &json!({"apiVersion": format!("x/{version}"), "metadata": {}, "status": status})
-            .to_string(),
-    )
-    .unwrap()
+fn read(status: &Value, shape: &Shape) -> JobStatus {
+    decode(&serde_json::value::to_raw_value(status).unwrap(), shape).unwrap()
 }
 
 fn written(status: &JobStatus, shape: Shape, version: &str) -> Value {
-    json!(encode(status, &mut Room::of(&job(version, &json!({})), shape)))
+    let room = Room::new(shape, version != "v1alpha1", 0);
+    json!(encode(status, "pull-1", &room, |more| [&["why".to_owned()], more].concat().join("; ")))
 }
 
 fn node(name: String, state: NodeState, images: usize, cause: &str) -> NodeStatus {
     let failure = (state == NodeState::Ended(Outcome::Failed)).then(|| cause.to_owned());
     let mut node = NodeStatus::pending(name);
     node.state = state;
-    node.reason = failure.clone().unwrap_or_default();
+    (node.reason, node.attempt) = (failure.clone().unwrap_or_default().into(), 0);
     if matches!(state, NodeState::Ended(outcome) if outcome.was_worked_on()) {
         node.items = (0..images)
             .map(|index| Item {
@@ -61,12 +57,7 @@ fn node(name: String, state: NodeState, images: usize, cause: &str) -> NodeStatu
 }
 
 fn status(state: JobState, nodes: impl Iterator<Item = NodeStatus>) -> JobStatus {
-    JobStatus::restore(
-        state,
-        "why".to_owned(),
-        "2030-01-01T00:00:00Z".parse().ok(),
-        nodes.collect(),
-    )
+    JobStatus::restore(state, "2030-01-01T00:00:00Z".parse().ok(), nodes.collect())
 }
 
 fn states(status: &JobStatus) -> Vec<NodeState> {
@@ -83,14 +74,11 @@ fn every_state_comes_back_from_either_version_of_either_layout() {
                 .enumerate()
                 .map(|(index, state)| node(format!("n{index}"), state, 2, "broken")),
         );
-        assert_eq!(
-            job("v1alpha2", &written(&ours, IMAGES, "v1alpha2")).status(&IMAGES).unwrap(),
-            ours
-        );
+        assert_eq!(read(&written(&ours, IMAGES, "v1alpha2"), &IMAGES), ours);
         for (shape, version) in
             [(IMAGES, "v1alpha1"), (VERSIONS, "v1alpha1"), (VERSIONS, "v1alpha2")]
         {
-            let read = job(version, &written(&ours, shape, version)).status(&shape).unwrap();
+            let read = read(&written(&ours, shape, version), &shape);
             assert_eq!(
                 (read.state(), read.time(), states(&read)),
                 (state, ours.time(), STATES.to_vec())
@@ -112,9 +100,7 @@ fn a_stored_status_of_the_first_release_opens() {
         entry("g", "Failed", "TimeOut"),
         entry("h", "Unknown", "Init"),
     ];
-    let read = job("v1alpha2", &json!({"state": "Pulling", "action": "Failure", "status": older}))
-        .status(&IMAGES)
-        .unwrap();
+    let read = read(&json!({"state": "Pulling", "action": "Failure", "status": older}), &IMAGES);
     assert_eq!((read.state(), states(&read)), (JobState::Halted, STATES.to_vec()));
 }
 
@@ -126,10 +112,7 @@ fn a_job_that_upstream_finished_is_finished_in_either_shape() {
         json!({"phase": "Completed"}),
         json!({"phase": "Failure"}),
     ] {
-        assert!(
-            job("v1alpha2", &stored).status(&IMAGES).unwrap().state().is_finished(),
-            "{stored}"
-        );
+        assert!(read(&stored, &IMAGES).state().is_finished(), "{stored}");
     }
 }
 
@@ -159,11 +142,24 @@ fn at_worst_each_node_keeps_its_name_and_phase_and_the_job_groups_the_causes() {
     assert!(
         stored["reason"].as_str().unwrap().starts_with("why; 5000 nodes: the registry said no.")
     );
-    assert_eq!(states(&job("v1alpha2", &stored).status(&IMAGES).unwrap()), states(&ours));
+    assert_eq!(states(&read(&stored, &IMAGES)), states(&ours));
+}
 
-    let fits = |count| {
-        Room::of(&job("v1alpha2", &json!({})), IMAGES)
-            .fits(names(count).collect::<Vec<_>>().iter().map(String::as_str))
+#[test]
+fn a_job_too_large_to_list_shows_its_running_and_failed_nodes_and_says_where_the_rest_are() {
+    let listed = |nodes: usize, width: usize, state: fn(usize) -> NodeState| {
+        let nodes =
+            (0..nodes).map(|index| node(format!("{index:0width$}"), state(index), 3, "broken"));
+        let stored = written(&status(JobState::Running, nodes), IMAGES, "v1alpha2");
+        assert!(stored.to_string().len() < 1536 * 1024);
+        assert!(stored["reason"].as_str().unwrap().contains("NodeRollout pull-1"));
+        let summary = summarize(Some(&serde_json::value::to_raw_value(&stored).unwrap()), true);
+        assert_eq!(summary.unwrap().state, JobState::Running);
+        states(&read(&stored, &IMAGES))
     };
-    assert!(fits(5000) && !fits(8000));
+    let some = |index| STATES.get(index).copied().unwrap_or_default();
+    let expected = [1, 4, 5, 6].map(|index| STATES[index]);
+    assert_eq!([listed(10_001, 5, some), listed(8000, 100, some)], [expected; 2]);
+    assert_eq!(listed(10_001, 5, |_| NodeState::Pending), []);
+    assert!((4000..20_000).contains(&listed(20_000, 5, |_| STATES[4]).len()));
 }

@@ -7,7 +7,7 @@ use nodeward_core::Node;
 use nodeward_rollout::TaskPod;
 use nodeward_runner::{Action, Failure, Report, Step, Verdict};
 
-use super::interest::Interest;
+use super::support::Support;
 use super::{Claim, Stage, condition};
 use crate::pods::{self, Answer};
 use crate::workloads::{self, Workload};
@@ -29,7 +29,7 @@ pub(super) struct View<'a> {
     pub claim: &'a Claim,
     /// The claim's Apply and Settle Pods.
     pub pods: &'a [Arc<TaskPod>],
-    pub interest: Interest,
+    pub support: Support,
     pub rules: &'a PayloadRules,
     /// Since when we have been able to see the cluster. Time before that fails no node.
     pub watching_since: Timestamp,
@@ -109,7 +109,7 @@ fn next(view: &View) -> Act {
             settle(claim, Verdict::Revert(reason))
         }
         Stage::Settle { verdict, trouble } => await_settle(view, verdict, trouble.is_some()),
-        Stage::Ended { .. } if view.interest == Interest::Waiting => Act::Wait(None),
+        Stage::Ended { .. } if view.support == Support::Backed => Act::Wait(None),
         // Or the next job would find the node at a version that it has just given up.
         Stage::Ended { report: Report::RolledBack(_) | Report::NeedsAttention(_), at }
             if is_at_target && now < *at + VERSION_GRACE =>
@@ -241,6 +241,26 @@ pub(super) fn after_evictions(
     (blocked_by != *known).then(|| advance(claim, stage(blocked_by, false)))
 }
 
+/// Whether a Pod's report says all that this write would, so that the write can wait. A swap that
+/// goes well then costs its Node two patches, and a new leader reads the same reports.
+pub(super) fn can_defer(view: &View, Save { claim, cordon }: &Save) -> bool {
+    let is_plain = cordon.is_none()
+        && claim.owns_cordon == view.claim.owns_cordon
+        && view.support == Support::Backed
+        && !condition::is_on(view.node, condition::NEEDS_ATTENTION);
+    is_plain
+        && match (&view.claim.stage, &claim.stage) {
+            // A commit that an earlier leader has sent is withdrawn only by a stored claim.
+            (Stage::Apply, Stage::Verify { .. }) => latest(view.pods, SETTLE).is_none(),
+            (Stage::Apply | Stage::Verify { .. }, Stage::Settle { verdict, .. }) => {
+                *verdict == Verdict::Commit
+                    && latest(view.pods, APPLY).is_some_and(|pod| !pod.is_deleting)
+            }
+            (Stage::Settle { .. }, Stage::Ended { report, .. }) => *report == Report::Committed,
+            _ => false,
+        }
+}
+
 /// Whether a Pod's result is in the claim, or no longer matters.
 pub(super) fn is_spent(pod: &TaskPod, claim: Option<&Claim>, pods: &[Arc<TaskPod>]) -> bool {
     let Some(claim) = claim.filter(|claim| claim.job_uid == pod.job_uid) else {
@@ -260,14 +280,14 @@ pub(super) fn is_spent(pod: &TaskPod, claim: Option<&Claim>, pods: &[Arc<TaskPod
 }
 
 fn abandonment(view: &View) -> Option<&'static str> {
-    match view.interest {
-        // Whoever may patch a Node can write a claim.
-        Interest::Waiting if !view.rules.allow(&view.claim.image) => {
+    match view.support {
+        Support::Backed if !view.rules.allow(&view.claim.image) => {
             Some("the payload is not allowed")
         }
-        Interest::Waiting => None,
-        Interest::Over => Some("the job stopped waiting for the node"),
-        Interest::Gone => Some("the job was deleted"),
+        Support::Backed => None,
+        Support::Forged => Some("the job's record does not permit this claim"),
+        Support::Over => Some("the job stopped waiting for the node"),
+        Support::Gone => Some("the job was deleted"),
     }
 }
 

@@ -1,14 +1,14 @@
 //! Deleting each Pod with one request, although the cache shows it for a moment longer.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use nodeward_core::{ApiError, Endpoint};
 use nodeward_rollout::TaskPod;
 
 /// The UIDs of the Pods that we have asked to be deleted, until they are gone.
-#[derive(Clone, Default)]
-pub(super) struct Deletions(Arc<Mutex<HashSet<String>>>);
+#[derive(Default)]
+pub(crate) struct Deletions(Mutex<HashSet<String>>);
 
 impl Deletions {
     /// Whether the Pod is yet to be asked for. If so, [`send`](Self::send) must follow.

@@ -7,11 +7,12 @@ mod condition;
 mod decide;
 mod deletions;
 mod drain;
-mod interest;
+mod events;
 mod leftovers;
-mod news;
 mod reconciler;
+pub(crate) mod schedule;
 mod store;
+mod support;
 #[cfg(test)]
 mod tests;
 pub(crate) mod uninstall;
@@ -22,14 +23,16 @@ use nodeward_core::Node;
 use nodeward_runner::{Report, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
-use crate::Agent;
 use crate::workloads::DrainRules;
+use crate::{Agent, SHAPE};
 pub(crate) use condition::advice;
 pub(crate) use decide::APPLY;
+pub(crate) use deletions::Deletions;
 pub(crate) use drain::BUDGET;
+pub(crate) use events::ClaimEvents;
 pub(crate) use leftovers::has_leftovers;
-pub(crate) use news::News;
 pub(crate) use reconciler::Reconciler;
 pub(crate) use store::Store;
 pub(crate) use unsaved::Unsaved;
@@ -44,8 +47,13 @@ const SHIELD: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 pub(crate) struct Claim {
     pub format: u32,
     pub job: String,
-    /// Also the transaction's id, so that a job upgrades a host at most once.
     pub job_uid: String,
+    /// The kind of the job, whose controller alone settles the claim.
+    #[serde(default = "own_kind")]
+    pub job_kind: String,
+    /// The id of the node's attempt, which a host carries out at most once. In format 1 it is the job's UID.
+    #[serde(default)]
+    pub transaction: String,
     pub from: String,
     pub to: String,
     pub image: String,
@@ -101,12 +109,16 @@ pub(crate) enum Stage {
     },
 }
 
+pub(crate) fn own_kind() -> String {
+    SHAPE.kind.name.to_owned()
+}
+
 /// Any value counts, so that one which an administrator has set is left as it is.
 pub(crate) fn is_shielded(node: &Node) -> bool {
     node.annotations.contains_key(SHIELD)
 }
 
-fn is_claimed(node: &Node) -> bool {
+pub(crate) fn is_claimed(node: &Node) -> bool {
     node.annotations.contains_key(ANNOTATION)
 }
 
@@ -118,12 +130,38 @@ impl Claim {
         };
         let claim = serde_json::from_str::<Self>(text).ok();
         let claim = claim.filter(|claim| (1..=FORMAT).contains(&claim.format));
-        claim.map(|claim| Some(Self { format: FORMAT, ..claim })).ok_or_else(|| {
+        claim.map(|claim| Some(claim.migrated())).ok_or_else(|| {
             format!(
                 "the node's annotation {ANNOTATION} is not a claim of format 1 or {FORMAT}: let the \
                  nodeward that wrote it finish, or remove it"
             )
         })
+    }
+
+    fn migrated(mut self) -> Self {
+        if self.transaction.is_empty() {
+            self.transaction.clone_from(&self.job_uid);
+        }
+        Self { format: FORMAT, ..self }
+    }
+
+    /// What a record must hold for this claim to go on: one digest for the swap, and one for a
+    /// drain that is still to come.
+    pub(crate) fn permits(&self) -> Vec<String> {
+        let digest = |name: &str, terms: Value| {
+            format!("{name}:{}", hex::encode(&Sha256::digest(terms.to_string())[..16]))
+        };
+        let swap = json!([self.job_kind, self.transaction, self.to, self.image, self.payload]);
+        let drain = match &self.stage {
+            Stage::Inspect { drain: Some(rules) } | Stage::Drain { rules, .. } => Some(rules),
+            _ => None,
+        };
+        let drain = drain.map(|rules| digest("drain", rules.terms()));
+        [digest("swap", swap)].into_iter().chain(drain).collect()
+    }
+
+    pub(crate) fn is_permitted_by(&self, permits: &[String]) -> bool {
+        self.permits().iter().all(|permit| permits.contains(permit))
     }
 
     pub(crate) fn has_ended(&self) -> bool {

@@ -1,6 +1,5 @@
 //! Carries out what [`decide`] says for each claimed node, and clears away spent Pods.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,180 +7,142 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::Address;
-use nodeward_core::{ApiError, Cache, Change, Context, Node, Pass, Queue};
-use nodeward_rollout::{Job, NewPod, PodSettings, RunnerLogin, TaskPod};
+use nodeward_core::{ApiError, Cache, Context, Node, lock};
+use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, TaskPod};
 use nodeward_runner::{Action, Request};
 use serde_json::value::RawValue;
-use tokio::time::Instant;
 
 use super::decide::{self, Act, Save, View};
 use super::deletions::Deletions;
 use super::drain::{self, Evicted};
-use super::interest::{Interest, Interests};
+use super::support::Support;
 use super::{Claim, Stage, Store, has_leftovers, is_claimed, leftovers};
 use crate::{PayloadRules, SHAPE, pods};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 
+/// How a pass ended: how soon it wants another, if ever, or the request that failed.
+type Pass = Result<Option<Duration>, ApiError>;
+
 pub(crate) struct Reconciler {
     pub context: Context,
     pub store: Store,
-    pub jobs: Cache<Job>,
+    pub backings: Backings,
     pub pods: Cache<TaskPod>,
+    pub deletions: Deletions,
     pub pod_settings: PodSettings,
     pub runner_image: String,
     pub runner_login: RunnerLogin,
     pub rules: PayloadRules,
 }
 
-/// A claimed node at the start of a pass.
-struct Claimed {
-    node: Arc<Node>,
-    claim: Claim,
-    pods: Vec<Arc<TaskPod>>,
-    interest: Interest,
-    evicted: Arc<Mutex<Evicted>>,
-}
-
-/// What lasts from one pass to the next.
-#[derive(Default)]
-struct Memory {
-    interests: Interests,
-    /// By node, for as long as it is drained.
-    evicted: HashMap<String, Arc<Mutex<Evicted>>>,
+pub(super) fn needs_pass(node: &Node) -> bool {
+    is_claimed(node) || has_leftovers(node)
 }
 
 impl Reconciler {
-    /// Never returns.
-    pub(crate) async fn run(self) {
-        let this = Arc::new(self);
-        let mut queue = Queue::new(SHAPE.name, this.context.metrics());
-        let (mut nodes, mut jobs, mut pods) =
-            (this.store.nodes.subscribe(), this.jobs.subscribe(), this.pods.subscribe());
-        let mut claimed = HashSet::new();
-        let mut memory = Memory::default();
-        let deletions = Deletions::default();
-        loop {
-            tokio::select! {
-                changes = nodes.next() => for Change { key, new, .. } in changes {
-                    let was_claimed = claimed.remove(&key.name);
-                    let is_claimed = new.is_some_and(|node| is_claimed(&node) || has_leftovers(&node));
-                    if is_claimed {
-                        claimed.insert(key.name.clone());
-                    }
-                    if was_claimed || is_claimed {
-                        queue.add(key.name);
-                    }
-                },
-                changes = jobs.next() => {
-                    for change in changes {
-                        memory.interests.forget(&change.key.name);
-                    }
-                    claimed.iter().cloned().for_each(|node| queue.add(node));
-                }
-                changes = pods.next() => for Change { old, new, .. } in changes {
-                    deletions.observe(old.as_deref(), new.as_deref());
-                    if let Some(pod) = new.or(old).filter(|pod| is_ours(pod)) {
-                        queue.add(pod.address.node().to_owned());
-                    }
-                },
-                node = queue.next() => {
-                    let (claimed, mut spent) = this.look_at(&node, &mut memory);
-                    spent.retain(|pod| deletions.begin(pod));
-                    let pass = this.clone().pass(node.clone(), claimed, spent, deletions.clone());
-                    queue.start(node, pass);
-                }
-            }
-        }
+    /// Whether nothing of an upgrade is left on the node.
+    pub(super) fn is_idle(&self, name: &str) -> bool {
+        let is_free = self.store.nodes.read().get(name).is_none_or(|node| !needs_pass(node));
+        is_free && self.pods_on(name).is_empty()
     }
 
-    /// The node's claim, if it has one, and the Pods to delete.
-    fn look_at(&self, name: &str, memory: &mut Memory) -> (Option<Claimed>, Vec<Arc<TaskPod>>) {
-        let node = self.store.nodes.read().get(name).cloned();
-        // The Pods of a claim that we cannot read may still be needed.
-        let Ok(claim) = node.as_deref().map_or(Ok(None), |node| self.store.unsaved.claim_on(node))
-        else {
-            return (None, Vec::new());
+    fn pods_on(&self, name: &str) -> Vec<Arc<TaskPod>> {
+        let all = self.pods.read();
+        all.values().filter(|pod| pod.address.node() == name && is_ours(pod)).cloned().collect()
+    }
+
+    pub(super) async fn pass(&self, name: &str, evicted: &Mutex<Evicted>) -> Pass {
+        let (node, unsaved) = (self.store.nodes.read().get(name).cloned(), &self.store.unsaved);
+        // The Pods of a claim that is unreadable, or another controller's, may still be needed.
+        let claim = match node.as_deref().map_or(Ok(None), |node| unsaved.claim_on(node)) {
+            Ok(claim) if claim.as_ref().is_none_or(|it| it.job_kind == SHAPE.kind.name) => claim,
+            _ => return Ok(None),
         };
         if claim.is_none() {
-            self.store.unsaved.forget(name);
+            unsaved.forget(name);
         }
-        let evicted = memory.evicted.remove(name).unwrap_or_default();
         // With the cordon lifted, the scheduler may bring Pods that no owner has put back.
-        if claim.as_ref().is_some_and(|claim| matches!(claim.stage, Stage::Drain { .. }))
-            && node.as_ref().is_some_and(|node| node.unschedulable)
-        {
-            memory.evicted.insert(name.to_owned(), Arc::clone(&evicted));
+        let is_draining = claim.as_ref().is_some_and(|it| matches!(it.stage, Stage::Drain { .. }));
+        if !is_draining || node.as_ref().is_none_or(|node| !node.unschedulable) {
+            *lock(evicted) = Evicted::default();
         }
-        let all = self.pods.read();
-        let here = all.values().filter(|pod| pod.address.node() == name && is_ours(pod));
-        let mut pods: Vec<_> = here.cloned().collect();
-        let spent = pods
-            .iter()
-            .filter(|pod| !pod.is_deleting && decide::is_spent(pod, claim.as_ref(), &pods));
-        let spent = spent.cloned().collect();
-        let claimed = node.zip(claim).map(|(node, claim)| {
-            pods.retain(|pod| pod.job_uid == claim.job_uid);
-            let interest = memory.interests.of(&self.jobs.read(), &claim, name);
-            Claimed { node, claim, pods, interest, evicted }
-        });
-        (claimed, spent)
-    }
-
-    async fn pass(
-        self: Arc<Self>,
-        node: String,
-        claimed: Option<Claimed>,
-        spent: Vec<Arc<TaskPod>>,
-        deletions: Deletions,
-    ) -> Pass {
+        let mut pods = self.pods_on(name);
+        let deferring = node.as_deref().filter(|node| unsaved.deferred_until(node).is_some());
+        let stored = deferring.and_then(|node| Claim::on(node).ok()?);
+        let is_spent = |pod: &&Arc<TaskPod>| {
+            !pod.is_deleting
+                && decide::is_spent(pod, stored.as_ref().or(claim.as_ref()), &pods)
+                && self.deletions.begin(pod)
+        };
+        let spent: Vec<_> = pods.iter().filter(is_spent).cloned().collect();
         let advance = async {
-            let node = self.store.nodes.read().get(&node).cloned();
-            match (&claimed, node.filter(|node| has_leftovers(node))) {
-                (Some(claimed), _) => self.advance(claimed).await,
-                (None, Some(node)) => {
-                    leftovers::clear(&self.store.nodes, &node).await.map(|()| None)
+            match (&node, &claim) {
+                (Some(node), Some(claim)) => {
+                    pods.retain(|pod| pod.job_uid == claim.job_uid);
+                    self.advance(node, claim, &pods, evicted).await
                 }
-                (None, None) => Ok(None),
+                (Some(node), None) if has_leftovers(node) => {
+                    leftovers::clear(&self.store.nodes, node).await.map(|()| None)
+                }
+                _ => Ok(None),
             }
         };
-        let deleted = join_all(spent.iter().map(|pod| deletions.send(self.pods.endpoint(), pod)));
+        let deleted =
+            join_all(spent.iter().map(|pod| self.deletions.send(self.pods.endpoint(), pod)));
         let (again, deleted) = tokio::join!(advance, deleted);
         deleted.into_iter().collect::<Result<(), _>>().and(again)
     }
 
-    async fn advance(&self, Claimed { node, claim, pods, interest, evicted }: &Claimed) -> Pass {
+    async fn advance(
+        &self,
+        node: &Node,
+        claim: &Claim,
+        pods: &[Arc<TaskPod>],
+        evicted: &Mutex<Evicted>,
+    ) -> Pass {
+        let backing = self.backings.of(&claim.job, &claim.job_uid, &node.name);
+        let Some(support) = Support::of(claim, &backing) else { return Ok(None) };
         let now = Timestamp::now();
-        let sights = [self.store.nodes.in_sight_since(), self.pods.in_sight_since()];
-        let [first, second] = sights.map(|since| since.unwrap_or(now));
+        let watches = [self.store.nodes.watching_since(), self.pods.watching_since()];
+        let [first, second] = watches.map(|since| since.unwrap_or(now));
         let view = View {
             node,
             claim,
             pods,
-            interest: *interest,
+            support,
             rules: &self.rules,
             watching_since: first.max(second),
             now,
         };
+        let flush_at = self.store.unsaved.deferred_until(node);
         let save = match decide::decide(&view) {
+            Act::Wait(_) if flush_at.is_some_and(|time| time <= now) => {
+                return self.store.flush(&view).await.map(|()| Some(Duration::ZERO));
+            }
             Act::Wait(until) => {
-                let delay = until.map(|until| until.duration_since(now).unsigned_abs());
-                return Ok(delay.map(|delay| Instant::now() + delay));
+                let until = until.into_iter().chain(flush_at).min();
+                return Ok(until.map(|until| until.duration_since(now).unsigned_abs()));
             }
             Act::Create { stage, attempt, action } => {
-                return self.create(&view, stage, attempt, action).await.map(|()| None);
+                let created = self.create(&view, stage, attempt, action).await;
+                // The Pod that stays for it may be what fills the namespace's quota.
+                if created.is_err() && flush_at.is_some() {
+                    self.store.flush(&view).await?;
+                }
+                return created.map(|()| None);
             }
             Act::ReportSilence => return self.store.report_silence(&view).await.map(|()| None),
             Act::Release => return self.store.release(&view).await.map(|()| None),
             Act::Save(save) => save,
             Act::ListPods => match self.drain(&view, evicted).await? {
                 Some(save) => save,
-                None => return Ok(Some(Instant::now() + EVICT_EVERY)),
+                None => return Ok(Some(EVICT_EVERY)),
             },
         };
         self.store.save(&view, save).await?;
         // A claim that is kept in memory causes no event.
-        Ok(Some(Instant::now()))
+        Ok(Some(Duration::ZERO))
     }
 
     /// One round of a drain, or the look at the Pods that comes before it.
@@ -198,7 +159,7 @@ impl Reconciler {
         };
         let mut left = Vec::new();
         if let Stage::Drain { rules, .. } = &view.claim.stage {
-            let mut evicted = nodeward_core::lock(evicted);
+            let mut evicted = lock(evicted);
             left = evicted.choose(&mut pods, rules, view.now);
         }
         Ok(match decide::after_listing(view, Ok(&pods)) {
@@ -209,7 +170,7 @@ impl Reconciler {
 
     async fn create(
         &self,
-        &View { node, claim, interest, .. }: &View<'_>,
+        &View { node, claim, support, .. }: &View<'_>,
         stage: &'static str,
         attempt: u32,
         action: Action,
@@ -219,9 +180,9 @@ impl Reconciler {
             return Ok(());
         };
         let is_apply = matches!(action, Action::Apply { .. });
-        let request = Request::new(&claim.job_uid, action);
+        let request = Request::new(&claim.transaction, action);
         // A job's copy of the login goes with the job, and only a Settle is sent after that.
-        let logins = if is_apply || interest == Interest::Waiting {
+        let logins = if is_apply || support == Support::Backed {
             Vec::from_iter(self.runner_login.copy_name(&claim.job_uid))
         } else {
             self.runner_login.sources().to_vec()
@@ -242,13 +203,14 @@ impl Reconciler {
             NewPod::new(stage, attempt, spec),
         );
         let answer = self.pods.endpoint().create::<Box<RawValue>>(&pod).await;
-        let answer = answer.inspect_err(|error| self.store.news.pod_failed(node, claim, error))?;
+        let answer =
+            answer.inspect_err(|error| self.store.events.pod_failed(node, claim, error))?;
         self.pods.record(&answer);
         Ok(())
     }
 }
 
 /// The others are the checks, which the engine looks after.
-fn is_ours(pod: &TaskPod) -> bool {
+pub(super) fn is_ours(pod: &TaskPod) -> bool {
     matches!(pod.stage.as_str(), decide::APPLY | decide::SETTLE)
 }

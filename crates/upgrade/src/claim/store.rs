@@ -1,24 +1,40 @@
 //! Writing a claim to its Node, and what becomes of it when the API server refuses.
 
+use jiff::SignedDuration;
 use kube::api::Patch;
 use nodeward_core::{ApiError, Cache, Node, text};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decide::{self, Save, View};
-use super::{Claim, News, Stage, Unsaved, condition};
+use super::{Claim, ClaimEvents, Stage, Unsaved, condition};
 
+/// A swap that stands still for this long shows its stage on the Node.
+const DEFERRED_FOR: SignedDuration = SignedDuration::from_secs(15);
 const UNSAVED: &str = "the Node's claim could not be updated";
 const CORDONED: &str = "the node was still cordoned";
 
 pub(crate) struct Store {
     pub nodes: Cache<Node>,
-    pub news: News,
+    pub events: ClaimEvents,
     pub unsaved: Unsaved,
 }
 
 impl Store {
     pub(super) async fn save(&self, view: &View<'_>, save: Save) -> Result<(), ApiError> {
+        if decide::can_defer(view, &save) {
+            self.unsaved.keep(view.node, *save.claim, Some(view.now + DEFERRED_FOR));
+            return Ok(());
+        }
+        self.write(view, save).await
+    }
+
+    /// Makes the write that was put off.
+    pub(super) async fn flush(&self, view: &View<'_>) -> Result<(), ApiError> {
+        self.write(view, Save { claim: Box::new(view.claim.clone()), cordon: None }).await
+    }
+
+    async fn write(&self, view: &View<'_>, save: Save) -> Result<(), ApiError> {
         let (mut node, mut claim) = (view.node.clone(), *save.claim);
         if save.cordon == Some(false) {
             match self.uncordon(view).await {
@@ -35,16 +51,19 @@ impl Store {
         match self.patch(view, update(view, &node, &claim, save.cordon)).await {
             Err(error) if error.is_refusal() && must_be_stored => {
                 let given_up = decide::give_up_drain(view, &error.to_string());
-                return Box::pin(self.save(view, given_up)).await;
+                return Box::pin(self.write(view, given_up)).await;
             }
             Err(error) if is_blocked(&error) && !must_be_stored => {
                 note(&mut claim, UNSAVED, &error);
-                self.unsaved.keep(&node, claim.clone());
+                self.unsaved.keep(&node, claim.clone(), None);
             }
-            written => drop(written?),
+            written => {
+                written?;
+                self.unsaved.forget(&node.name);
+            }
         }
         if let Stage::Ended { report, .. } = &claim.stage {
-            self.news.ended(view, report);
+            self.events.ended(view, report);
         }
         Ok(())
     }
@@ -55,7 +74,7 @@ impl Store {
         let metadata = json!({"resourceVersion": view.node.resource_version});
         let patch = json!({"metadata": metadata, "status": {"conditions": [attention]}});
         self.patch(view, Patch::Strategic(patch)).await?;
-        self.news.needs_attention(view.node, view.claim, &message);
+        self.events.needs_attention(view.node, view.claim, &message);
         Ok(())
     }
 
@@ -91,7 +110,7 @@ impl Store {
         };
         let answer = answer.inspect_err(|error| {
             if is_blocked(error) {
-                self.news.write_refused(view.node, view.claim, error);
+                self.events.write_refused(view.node, view.claim, error);
             }
         })?;
         self.nodes.record(&answer);

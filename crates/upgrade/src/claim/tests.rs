@@ -9,7 +9,7 @@ use serde_json::json;
 use super::decide::{
     APPLY, Act, SETTLE, Save, View, after_evictions, after_listing, decide, is_spent,
 };
-use super::interest::Interest;
+use super::support::Support;
 use super::{ANNOTATION, Claim, Stage};
 use crate::PayloadRules;
 use crate::pods::samples::{killed, pod, reported};
@@ -31,7 +31,7 @@ struct Case {
     node: Node,
     claim: Claim,
     pods: Vec<Arc<TaskPod>>,
-    interest: Interest,
+    support: Support,
     rules: PayloadRules,
     watching_since: Timestamp,
     now: Timestamp,
@@ -61,7 +61,7 @@ impl Case {
             node,
             claim,
             pods: Vec::new(),
-            interest: Interest::Waiting,
+            support: Support::Backed,
             rules: PayloadRules::default(),
             watching_since: at(0),
             now: at(10),
@@ -69,12 +69,12 @@ impl Case {
     }
 
     fn view(&self) -> View<'_> {
-        let Self { node, claim, pods, interest, rules, watching_since, now } = self;
+        let Self { node, claim, pods, support, rules, watching_since, now } = self;
         View {
             node,
             claim,
             pods,
-            interest: *interest,
+            support: *support,
             rules,
             watching_since: *watching_since,
             now: *now,
@@ -109,6 +109,7 @@ fn format_1_opens_whole_at_every_stage() {
         // `lacksDrain` only asked for a warning, in place of which there is now a refusal.
         expected.as_object_mut().unwrap().remove("lacksDrain");
         expected["format"] = json!(2);
+        (expected["jobKind"], expected["transaction"]) = (json!("NodeUpgradeJob"), json!("uid"));
         if stage == DRAIN {
             for field in ["force", "deleteEmptyDirData", "isDone"] {
                 expected["stage"][field] = json!(false);
@@ -124,11 +125,26 @@ fn format_2_opens_whole() {
         .replace(r#""format":1"#, r#""format":2"#)
         .replace(
             r#""lacksDrain":false"#,
-            r#""commitWithin":"PT15M","hold":"PT30S","notes":["a note"]"#,
+            r#""jobKind":"NodeUpgradeJob","transaction":"uid-1","commitWithin":"PT15M","hold":"PT30S","notes":["a note"]"#,
         )
         .replace("STAGE", INSPECT);
     let claim = Claim::on(&claimed(text.clone())).unwrap();
     assert_eq!(json!(claim), text.parse::<serde_json::Value>().unwrap());
+    // Records hold these.
+    assert_eq!(
+        claim.unwrap().permits(),
+        ["swap:30938842b89abf04bb7f87d7ac1b0528", "drain:cadd1eb124668fb3110ee9a6e774b9fd"]
+    );
+}
+
+#[test]
+fn a_permit_covers_no_other_payload_transaction_or_drain() {
+    let permits = Case::at(APPLYING).claim.permits();
+    assert!(Case::at(COMMIT).claim.is_permitted_by(&permits));
+    assert!(!Case::at(DRAIN).claim.is_permitted_by(&permits));
+    let claim = || Case::at(APPLYING).claim;
+    assert!(!Claim { image: "b.io/p".into(), ..claim() }.is_permitted_by(&permits));
+    assert!(!Claim { transaction: "other".into(), ..claim() }.is_permitted_by(&permits));
 }
 
 #[test]
@@ -224,7 +240,7 @@ fn a_lost_apply_is_repeated_a_few_times_and_a_lost_settle_for_ever() {
 #[test]
 fn without_its_job_an_apply_is_finished_but_not_begun() {
     let mut case = Case::at(APPLYING);
-    case.interest = Interest::Gone;
+    case.support = Support::Gone;
     assert_eq!(case.reverts_for(), "the job was deleted");
     case.pods = vec![pod(APPLY, 0, &json!({"running": {}}))];
     assert_eq!(case.act(), Act::Wait(None));
@@ -243,7 +259,7 @@ fn a_wrong_version_is_reverted_but_not_for_time_that_we_could_not_see() {
 fn a_claim_outlasts_the_write_of_its_result_and_the_version_given_up() {
     let mut case = Case::at(ROLLED_BACK);
     assert_eq!(case.act(), Act::Wait(None));
-    case.interest = Interest::Over;
+    case.support = Support::Over;
     assert_eq!(case.act(), Act::Release);
     case.node.kubelet_version = "v1.34.3".into();
     assert_eq!(case.act(), Act::Wait(Some(at(45))));
@@ -259,7 +275,7 @@ fn a_cordon_is_ours_only_from_our_patch_until_someone_lifts_it() {
 
     case.node.unschedulable = true;
     assert_eq!(case.act(), Act::ListPods);
-    case.interest = Interest::Gone;
+    case.support = Support::Gone;
     assert_eq!(case.saved().cordon, None);
     case.claim.owns_cordon = true;
     assert_eq!(case.saved().cordon, Some(false));

@@ -1,11 +1,13 @@
-//! The claims that the API server refuses to store.
+//! The claims that are ahead of what their Node shows.
 //!
 //! A node in mid-swap needs its Settle whatever admission says, so its claim goes on in memory. After
-//! a restart it goes on from the stored one, which repeats only what can be repeated.
+//! a restart it goes on from the stored one, which repeats only what can be repeated. A write that
+//! says no more than a Pod's report is also put off, and that Pod stays meanwhile.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use jiff::Timestamp;
 use nodeward_core::Node;
 use tokio::sync::Notify;
 
@@ -13,25 +15,39 @@ use super::{ANNOTATION, Claim};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Unsaved {
-    /// By node, each with the annotation that it has overtaken.
-    claims: Arc<Mutex<HashMap<String, (String, Claim)>>>,
+    /// By node.
+    claims: Arc<Mutex<HashMap<String, Kept>>>,
     changes: Arc<Notify>,
+}
+
+#[derive(Debug)]
+struct Kept {
+    claim: Claim,
+    /// The annotation that it has overtaken.
+    stored: String,
+    /// `None` if the API server has refused it.
+    deferred_until: Option<Timestamp>,
 }
 
 impl Unsaved {
     /// As [`Claim::on`], with what could not be stored.
     pub(crate) fn claim_on(&self, node: &Node) -> Result<Option<Claim>, String> {
-        match self.claims().get(&node.name) {
-            Some((stored, claim)) if node.annotations.get(ANNOTATION) == Some(stored) => {
-                Ok(Some(claim.clone()))
-            }
-            _ => Claim::on(node),
-        }
+        self.with_kept(node, |kept| Ok(Some(kept.claim.clone()))).unwrap_or_else(|| Claim::on(node))
     }
 
-    pub(super) fn keep(&self, node: &Node, claim: Claim) {
+    /// When the write that was put off is due, if there is one.
+    pub(super) fn deferred_until(&self, node: &Node) -> Option<Timestamp> {
+        self.with_kept(node, |kept| kept.deferred_until)?
+    }
+
+    fn with_kept<T>(&self, node: &Node, read: impl FnOnce(&Kept) -> T) -> Option<T> {
+        let is_current = |kept: &&Kept| node.annotations.get(ANNOTATION) == Some(&kept.stored);
+        self.claims().get(&node.name).filter(is_current).map(read)
+    }
+
+    pub(super) fn keep(&self, node: &Node, claim: Claim, deferred_until: Option<Timestamp>) {
         let stored = node.annotations.get(ANNOTATION).cloned().unwrap_or_default();
-        self.claims().insert(node.name.clone(), (stored, claim));
+        self.claims().insert(node.name.clone(), Kept { claim, stored, deferred_until });
         self.changes.notify_one();
     }
 
@@ -44,7 +60,7 @@ impl Unsaved {
         self.claims().remove(node);
     }
 
-    fn claims(&self) -> MutexGuard<'_, HashMap<String, (String, Claim)>> {
+    fn claims(&self) -> MutexGuard<'_, HashMap<String, Kept>> {
         nodeward_core::lock(&self.claims)
     }
 }

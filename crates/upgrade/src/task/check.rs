@@ -1,7 +1,9 @@
 //! The Check Pod: when one is made, and what follows from its answer.
 
 use jiff::SignedDuration;
-use nodeward_rollout::{AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod};
+use nodeward_rollout::{
+    AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod, transaction_id,
+};
 use nodeward_runner::{Action, Check, Failure, Report, Request, Step};
 
 use super::{Order, Upgrade, claimed, historic_version, once_in_a_slot, preparing};
@@ -38,7 +40,10 @@ impl Upgrade {
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
         if has_passed && !self.spec.payload.is_pinned() {
-            match (at.findings.digest(at.node, PAYLOAD_KEY), pods::payload_digest(pod)) {
+            match (
+                at.findings.digest(&at.node.architecture, PAYLOAD_KEY),
+                pods::payload_digest(pod),
+            ) {
                 (None, Some(value)) => return self.fixing_payload(at, value),
                 (None, None) => return failed(NO_DIGEST),
                 // The tag may have moved, and this check began before the first one had ended.
@@ -101,10 +106,10 @@ impl Upgrade {
         historic_version(at).clone_into(&mut check.from);
         check.allow_unproven_config = self.allowed.unproven_config;
         check.allow_low_disk = self.allowed.low_disk;
-        let request = Request::new(&self.job_uid, Action::Check(Box::new(check)));
+        let request =
+            Request::new(transaction_id(&self.job_uid, at.status), Action::Check(Box::new(check)));
         let logins = Vec::from_iter(self.runner_login.clone());
-        let spec =
-            pods::spec(&self.surroundings.runner_image, logins, Some(&order.image), &request);
+        let spec = pods::spec(&self.environment.runner_image, logins, Some(&order.image), &request);
         let mut pod = NewPod::new(stage, attempt, spec);
         // A runtime may report another digest for an image than the one that it was pulled by.
         let digest = order.image.split_once('@').map(|(_, digest)| format!(" {digest}"));

@@ -1,6 +1,7 @@
 //! What a job's status says about a node that it has claimed.
 
 use jiff::SignedDuration;
+use nodeward_api::Cause;
 use nodeward_core::task::Outcome;
 use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress};
 use nodeward_runner::{Report, Step, Verdict};
@@ -105,8 +106,11 @@ fn swap_step(claim: &Claim, at: &AtNode) -> Option<u8> {
 
 /// The result that the host has reported.
 pub(super) fn ending(report: &Report, from: &str, to: &str) -> Observation {
-    let failed =
-        |reason| Observation::from(Progress::Ended(Outcome::Failed, reason)).versions(from, from);
+    let failed = |cause, message| {
+        Observation::from(Progress::Ended(Outcome::Failed, message))
+            .because(cause)
+            .versions(from, from)
+    };
     match report {
         Report::Committed => Observation::from(Progress::Ended(Outcome::Succeeded, String::new()))
             .passed(BACKUP)
@@ -114,15 +118,17 @@ pub(super) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .versions(from, to),
         Report::Unchanged(failure) => {
             let stage = if failure.step == Step::Check { CHECK } else { BACKUP };
-            failed(format!("nothing was changed; {failure}"))
+            failed(Cause::NothingChanged, failure.to_string())
                 .failed(stage, failure.to_string())
                 .impact(Impact::Preparing)
         }
-        Report::RolledBack(failure) => failed(format!("rolled back to {from}; {failure}"))
-            .passed(BACKUP)
-            .failed(UPGRADE, failure.to_string())
-            .passed(ROLLBACK),
-        Report::NeedsAttention(failure) => failed(format!("NeedsAttention: {}", failure.reason))
+        Report::RolledBack(failure) => {
+            failed(Cause::RolledBack { version: from.to_owned() }, failure.to_string())
+                .passed(BACKUP)
+                .failed(UPGRADE, failure.to_string())
+                .passed(ROLLBACK)
+        }
+        Report::NeedsAttention(failure) => failed(Cause::NeedsAttention, failure.reason.clone())
             .passed(BACKUP)
             .failed(UPGRADE, format!("given up at step {}", failure.step))
             .failed(ROLLBACK, &failure.reason),

@@ -1,4 +1,4 @@
-//! A job's side of an upgrade: the guards, the check, the confirmation, and taking the claim.
+//! A job's side of an upgrade: the preconditions, the check, the confirmation, and taking the claim.
 
 mod check;
 mod claimed;
@@ -7,11 +7,12 @@ mod tests;
 
 use std::collections::HashMap;
 
-use nodeward_core::task::{JobState, NodeTask, Outcome, Stage};
+use nodeward_api::Cause;
+use nodeward_core::task::{NodeTask, Outcome, Stage};
 use nodeward_core::{Node, Objects};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress,
-    Step, Task,
+    Step, Task, transaction_id,
 };
 use nodeward_runner::Profile;
 use tokio::sync::watch;
@@ -24,12 +25,12 @@ use crate::version::Minor;
 use crate::workloads::{self, DrainRules, Workload};
 use crate::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
-    Agent, Confirmed, PROFILE_ANNOTATION, PayloadRules, SHAPE, guards,
+    Agent, Confirmed, PROFILE_ANNOTATION, PayloadRules, SHAPE, preconditions,
 };
 
 /// What all jobs share.
 #[derive(Clone, Debug)]
-pub(crate) struct Surroundings {
+pub(crate) struct Environment {
     pub runner_image: String,
     pub rules: PayloadRules,
     pub api_server: watch::Receiver<Minor>,
@@ -50,14 +51,14 @@ pub struct Upgrade {
     profile_name: Option<String>,
     allowed: Allowed,
     confirmed: Confirmed,
-    surroundings: Surroundings,
+    environment: Environment,
     /// The Secret for the runner's image.
     pub(crate) runner_login: Option<String>,
     /// For a preview: the Pods that must leave, by node. The controller looks once it has the claim.
     workloads: HashMap<String, Vec<Workload>>,
 }
 
-/// The guards that the job's annotations lift.
+/// The preconditions that the job's annotations lift.
 #[derive(Clone, Copy, Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
 struct Allowed {
@@ -100,20 +101,20 @@ impl Upgrade {
     pub fn for_preview(job: &Job, api_server: &str) -> Result<Self, Problem> {
         let unreadable =
             || Problem::Hold(format!("cannot read the API server's version {api_server:?}"));
-        let surroundings = Surroundings {
+        let environment = Environment {
             runner_image: String::new(),
             rules: PayloadRules::default(),
             api_server: watch::channel(Minor::parse(api_server).ok_or_else(unreadable)?).1,
             unsaved: Unsaved::default(),
         };
         let profiles = Profiles::choose(None, &Objects::default());
-        Self::parse(job, &job.fields(&SHAPE), profiles, &surroundings)
+        Self::parse(job, &job.fields(&SHAPE), profiles, &environment)
     }
 
     /// Whether the Pods on this node could forbid its upgrade.
     pub fn depends_on_workloads(&self, node: &Node, policy: &Policy) -> bool {
         policy.drain().is_some()
-            || (!self.allowed.undrained && guards::needs_drain(node, &self.spec.version))
+            || (!self.allowed.undrained && preconditions::needs_drain(node, &self.spec.version))
     }
 
     /// Has a preview refuse the nodes on which these Pods forbid the upgrade.
@@ -129,12 +130,12 @@ impl Upgrade {
         job: &Job,
         fields: &Fields,
         profiles: Result<Profiles, String>,
-        surroundings: &Surroundings,
+        environment: &Environment,
     ) -> Result<Self, Problem> {
-        let spec = Spec::parse(fields, &surroundings.rules).map_err(Problem::Invalid)?;
+        let spec = Spec::parse(fields, &environment.rules).map_err(Problem::Invalid)?;
         // A job that has begun must still see its claimed nodes to their end.
         if let Err(reason) = &profiles
-            && job.status(&SHAPE).is_ok_and(|status| status.state() == JobState::New)
+            && !job.has_begun()
         {
             return Err(Problem::Hold(reason.clone()));
         }
@@ -149,7 +150,7 @@ impl Upgrade {
             runner_login: None,
             workloads: HashMap::new(),
             confirmed: Confirmed::parse(job.annotation(Confirmed::ANNOTATION).unwrap_or_default()),
-            surroundings: surroundings.clone(),
+            environment: environment.clone(),
         })
     }
 
@@ -159,12 +160,11 @@ impl Upgrade {
         let refused = |reason| Progress::Ended(Outcome::Refused, reason);
         // A node that has lost our claim may show a version that it has yet to commit. Its journal knows.
         if at.status.historic_version.is_empty() && agent.is_at(&self.target) {
-            let reason = format!("already at {}; nothing was done", self.target);
-            return Err(Progress::Ended(Outcome::Unchanged, reason));
+            return Err(Progress::Ended(Outcome::Unchanged, String::new()));
         }
-        let api_server = *self.surroundings.api_server.borrow();
+        let api_server = *self.environment.api_server.borrow();
         if let Some(reason) =
-            guards::objection(node, &self.spec.version, self.allowed.downgrade, api_server)
+            preconditions::objection(node, &self.spec.version, self.allowed.downgrade, api_server)
         {
             return Err(refused(reason));
         }
@@ -180,7 +180,7 @@ impl Upgrade {
         {
             return Err(refused(reason));
         }
-        let checked = at.findings.digest(node, PAYLOAD_KEY);
+        let checked = at.findings.digest(&node.architecture, PAYLOAD_KEY);
         let image = self
             .spec
             .payload
@@ -197,7 +197,8 @@ impl Upgrade {
             Ok(order) => order,
             Err(progress @ Progress::Ended(Outcome::Unchanged, _)) => {
                 let version = Agent::of(at.node).version;
-                return Observation::from(progress).versions(version, version);
+                let cause = Cause::AlreadyAtVersion { version: self.target.clone() };
+                return Observation::from(progress).because(cause).versions(version, version);
             }
             Err(progress) => return preparing(progress),
         };
@@ -239,6 +240,8 @@ impl Upgrade {
             format: claim::FORMAT,
             job: self.job.clone(),
             job_uid: self.job_uid.clone(),
+            job_kind: claim::own_kind(),
+            transaction: transaction_id(&self.job_uid, at.status),
             from: historic_version(at).to_owned(),
             to: self.target.clone(),
             image: order.image.clone(),
@@ -257,7 +260,8 @@ impl Upgrade {
         };
         let mut observation = once_in_a_slot(at, || Step::PatchNodeStatus(claim.take(at.node)));
         if !observation.steps.is_empty() {
-            observation.impact = Impact::Beginning;
+            (observation.impact, observation.permits) = (Impact::Beginning, claim.permits());
+            observation.steps.retain(|_| at.has_permits(&observation.permits));
         }
         self.checked(observation)
     }
@@ -270,14 +274,9 @@ impl Upgrade {
         observation
     }
 
-    fn awaiting_confirmation(&self) -> Progress {
-        Progress::Parked(format!(
-            "waiting for confirmation: run `kubectl nodeward confirm {} NODE`, or annotate the job \
-             with {} set to node names or {}",
-            self.job,
-            Confirmed::ANNOTATION,
-            Confirmed::ALL
-        ))
+    fn awaiting_confirmation(&self) -> Observation {
+        let cause = Cause::AwaitsConfirmation { job: self.job.clone() };
+        Observation::from(Progress::Parked(String::new())).because(cause)
     }
 }
 
@@ -309,9 +308,11 @@ impl NodeTask for Upgrade {
 
 impl Task for Upgrade {
     fn observe(&self, at: &AtNode) -> Observation {
-        match self.surroundings.unsaved.claim_on(at.node) {
+        match self.environment.unsaved.claim_on(at.node) {
             Ok(None) => self.unclaimed(at),
-            Ok(Some(claim)) if claim.job_uid == self.job_uid => {
+            Ok(Some(claim))
+                if claim.job_uid == self.job_uid && claim.is_permitted_by(&at.status.permits) =>
+            {
                 let profile = self.profiles.as_ref().map(|all| all.of(Agent::of(at.node)));
                 let commit_within =
                     claim.commit_within.or(profile.ok().map(|one| one.commit_within));
@@ -326,10 +327,8 @@ impl Task for Upgrade {
             }
             // So that the job treats it as any other offline node, and does not wait for ever.
             Ok(Some(_)) if !at.node.is_ready() && !at.has_slot => preparing(Progress::Ready),
-            Ok(Some(claim)) => {
-                Progress::Parked(format!("waiting for the job {} to release the node", claim.job))
-                    .into()
-            }
+            Ok(Some(claim)) => Observation::from(Progress::Parked(String::new()))
+                .because(Cause::Claimed { job: claim.job }),
             Err(reason) => preparing(Progress::Ended(Outcome::Refused, reason)),
         }
     }
@@ -350,6 +349,6 @@ impl Task for Upgrade {
     }
 
     fn is_held(&self, node: &Node) -> bool {
-        matches!(self.surroundings.unsaved.claim_on(node), Ok(Some(claim)) if !claim.has_ended())
+        matches!(self.environment.unsaved.claim_on(node), Ok(Some(claim)) if !claim.has_ended())
     }
 }

@@ -28,14 +28,21 @@ fn node() -> Node {
 
 /// What the task does on a node that has a slot, `seconds` after its Pods were made.
 fn next(upgrade: &Upgrade, node: &Node, pods: &[Arc<TaskPod>], seconds: i64) -> String {
-    let (status, now) = (NodeStatus::pending("a"), Timestamp::from_second(seconds).unwrap());
-    let observation = upgrade.observe(&AtNode::new(node, pods, &status, now));
+    let (mut status, now) = (NodeStatus::pending("a"), Timestamp::from_second(seconds).unwrap());
+    let mut observation = upgrade.observe(&AtNode::new(node, pods, &status, now));
+    if !observation.permits.is_empty() {
+        assert_eq!(observation.steps, [], "no claim comes before its permits are stored");
+        status.permits = observation.permits;
+        let mut at = AtNode::new(node, pods, &status, now);
+        at.are_permits_stored = true;
+        observation = upgrade.observe(&at);
+    }
     match observation.steps.first() {
         Some(Step::CreatePod(pod)) => format!("create {}-{}", pod.stage, pod.attempt),
         Some(Step::PatchNodeStatus(patch)) => {
             format!("claim at {}", patch["metadata"]["resourceVersion"])
         }
-        _ => format!("{:?}", observation.progress),
+        _ => format!("{:?} {:?}", observation.progress, observation.cause),
     }
 }
 
@@ -83,10 +90,7 @@ fn a_confirmation_is_followed_by_a_new_check() {
     let confirming = |names: &str| upgrade(&spec, &json!({Confirmed::ANNOTATION: names}));
     let checked = [pod(EARLY_CHECK, 0, &checked())];
     assert_eq!(next(&confirming("b"), &node(), &[], 0), "create precheck-0");
-    assert!(
-        next(&confirming("b"), &node(), &checked, 0)
-            .starts_with("Parked(\"waiting for confirmation")
-    );
+    assert!(next(&confirming("b"), &node(), &checked, 0).contains("AwaitsConfirmation"));
     assert_eq!(next(&confirming("b, a"), &node(), &checked, 0), "create check-0");
 }
 
@@ -96,7 +100,7 @@ fn a_check_without_a_report_gets_three_attempts() {
     let after = |attempt| next(&upgrade, &node(), &[pod(FINAL_CHECK, attempt, &killed())], 60);
     assert_eq!(after(1), "create check-2");
     assert!(
-        after(2).starts_with("Ended(Failed, \"nothing was changed; step check"),
+        after(2).starts_with("Ended(Failed, \"step check") && after(2).ends_with("NothingChanged)"),
         "{}",
         after(2)
     );
@@ -118,12 +122,12 @@ fn a_profile_that_goes_bad_holds_a_new_job_and_parks_the_nodes_of_a_running_one(
     let parse = |status: Value| {
         let job = json!({"metadata": {}, "spec": {"version": "v1.34.3", "image": "a.io/p"}, "status": status});
         let job: Job = serde_json::from_str(&job.to_string()).unwrap();
-        let surroundings = upgrade(&json!({}), &json!({})).surroundings;
-        Upgrade::parse(&job, &job.fields(&SHAPE), Err("gone".into()), &surroundings)
+        let environment = upgrade(&json!({}), &json!({})).environment;
+        Upgrade::parse(&job, &job.fields(&SHAPE), Err("gone".into()), &environment)
     };
     assert_eq!(parse(Value::Null).unwrap_err(), Problem::Hold("gone".into()));
     let running = parse(json!({"phase": "InProgress", "nodeStatus": [{"nodeName": "a"}]})).unwrap();
-    assert_eq!(next(&running, &node(), &[], 0), r#"Parked("gone")"#);
+    assert_eq!(next(&running, &node(), &[], 0), r#"Parked("gone") None"#);
 }
 
 #[test]
@@ -135,8 +139,9 @@ fn a_node_that_needs_attention_shows_the_agent_that_it_fell_back_to() {
         "started": Timestamp::UNIX_EPOCH,
         "stage": {"name": "ended", "at": Timestamp::UNIX_EPOCH, "report": report},
     });
-    let (mut node, status) = (node(), NodeStatus::pending("a"));
+    let (mut node, mut status) = (node(), NodeStatus::pending("a"));
     node.annotations.insert("nodeward.dev/upgrade-claim".into(), claim.to_string());
+    status.permits = Claim::on(&node).unwrap().unwrap().permits();
     // The Node may still show the version that was given up.
     for (reported, current) in [("v1.33.1", "v1.33.1"), ("v1.34.3", "v1.33.4")] {
         node.kubelet_version = reported.into();

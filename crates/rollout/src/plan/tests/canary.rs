@@ -59,9 +59,9 @@ fn time_that_we_could_not_see_proves_nothing() {
     let mut sim = upgrade(&["a", "b"]);
     sim.settle();
     sim.end("a");
-    sim.sight.since = None;
+    sim.freshness.since = None;
     sim.after(100);
-    sim.sight.since = Some(sim.now);
+    sim.freshness.since = Some(sim.now);
     assert_eq!((sim.after(59), sim.after(1)), (String::new(), "b".to_owned()));
 }
 

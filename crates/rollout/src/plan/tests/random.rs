@@ -11,7 +11,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::sim::{START, Sim};
-use crate::plan::Gate;
+use crate::plan::Admission;
 
 const SOAK: i64 = 200;
 const IGNORE_DOWN_AFTER: i64 = 900;
@@ -119,7 +119,11 @@ impl Trial {
             }
             Happening::Wait(seconds) => sim.now += SignedDuration::from_secs(*seconds),
             Happening::Pause(is_paused) => {
-                sim.gate = if *is_paused { Gate::Held("paused".into()) } else { Gate::Open }
+                sim.admission = if *is_paused {
+                    Admission::Held(nodeward_api::Wait::Paused)
+                } else {
+                    Admission::Open
+                }
             }
             Happening::Store => {
                 sim.store();
@@ -193,7 +197,7 @@ impl Trial {
         let (tally, node) =
             (sim.status.tally(), sim.nodes.iter().find(|node| node.name == name).unwrap());
         assert!(!self.stored.contains(name), "{name} ran again");
-        assert!(!self.is_halt_stored && sim.gate == Gate::Open && node.is_ready());
+        assert!(!self.is_halt_stored && sim.admission == Admission::Open && node.is_ready());
         assert!(at_work.len() <= case.concurrency.min(case.capacity), "{at_work:?}");
         assert!(
             !case.has_window || sim.now.duration_since(START).as_secs() % 86_400 < 1200,
@@ -263,7 +267,7 @@ impl Trial {
             }
             self.settle();
         }
-        panic!("the job never ends: {}", self.sim.status.reason());
+        panic!("the job never ends: {}", self.sim.reason());
     }
 }
 

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Fence, Fleet, Kind, Node};
 use serde_json::{Value, json};
 
 use crate::capacity::Share;
-use crate::plan::{Gate, Inputs, Memory, Plan, PodsByNode, Sight, World, begin, plan};
-use crate::status::{Room, encode};
+use crate::plan::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, plan};
+use crate::record::{self, Record, tests::Server};
 use crate::{
-    AtNode, Findings, Job, Layout, Limit, NewPod, Observation, Policy, Progress, Shape, Step, Task,
-    TaskPod, Terms,
+    AtNode, Layout, Limit, NewPod, Observation, Policy, Progress, Shape, Step, Task, TaskPod,
+    Terms, render,
 };
 
 const WORK: Stage = Stage { action: "Work", event: "Work", state: "Working" };
@@ -27,9 +28,10 @@ const SHAPE: Shape = Shape {
 pub(super) const START: Timestamp = Timestamp::constant(1_894_060_800 - 86_400, 0);
 
 /// Reads the node's labels `done`, `parked`, `held` and `step`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
     pub(super) disrupts: bool,
+    pub(super) follows_selector: bool,
 }
 
 impl NodeTask for Work {
@@ -74,6 +76,10 @@ impl Task for Work {
         self.disrupts
     }
 
+    fn follows_selector(&self) -> bool {
+        self.follows_selector
+    }
+
     fn is_held(&self, node: &Node) -> bool {
         node.labels.contains_key("held")
     }
@@ -83,48 +89,50 @@ pub(super) struct Sim {
     pub(super) task: Work,
     pub(super) terms: Terms,
     pub(super) policy: Policy,
-    pub(super) gate: Gate,
+    pub(super) admission: Admission,
     pub(super) nodes: Vec<Node>,
     pub(super) own_node: Option<&'static str>,
     pub(super) capacity: usize,
-    pub(super) sight: Sight,
+    pub(super) freshness: Freshness,
     pub(super) now: Timestamp,
     pub(super) pods: PodsByNode,
     pub(super) status: JobStatus,
     pub(super) memory: Memory,
     pub(super) last: Plan,
-    stored: String,
-    stored_findings: Findings,
+    spec: NodeRolloutSpec,
+    stored: NodeRolloutStatus,
+    server: Server,
 }
 
 impl Sim {
     /// Each node is its name and then words: `offline`, `arm64`, `label` or `label=value`.
     pub(super) fn new(mut fields: Value, policy: &Value, nodes: &[&str]) -> Self {
         let nodes: Vec<_> = nodes.iter().map(|words| node(words)).collect();
-        if fields.get("nodeNames").is_none() {
+        if fields.get("nodeNames").or(fields.get("labelSelector")).is_none() {
             fields["labelSelector"] = json!({});
         }
         Self {
-            task: Work { disrupts: false },
+            task: Work::default(),
             terms: Terms::parse(fields.as_object().unwrap()).unwrap(),
             policy: Policy::parse(policy).unwrap(),
-            gate: Gate::Open,
+            admission: Admission::Open,
             nodes,
             own_node: None,
             capacity: usize::MAX,
-            sight: Sight::PERFECT,
+            freshness: Freshness::PERFECT,
             now: START,
             pods: PodsByNode::new(),
             status: JobStatus::default(),
             memory: Memory::default(),
             last: Plan::default(),
-            stored: "null".to_owned(),
-            stored_findings: Findings::default(),
+            spec: NodeRolloutSpec::default(),
+            stored: NodeRolloutStatus::default(),
+            server: Server::default(),
         }
     }
 
     pub(super) fn disruptive(self) -> Self {
-        Self { task: Work { disrupts: true }, ..self }
+        Self { task: Work { disrupts: true, ..self.task }, ..self }
     }
 
     /// One pass, whose steps are left undone.
@@ -135,7 +143,7 @@ impl Sim {
             fleet: &fleet,
             fence: &fence,
             own_node: self.own_node,
-            sight: self.sight,
+            freshness: self.freshness,
             now: self.now,
         };
         let is_new = self.status.revision() == 0 && self.status.time().is_none();
@@ -145,22 +153,25 @@ impl Sim {
                 (&self.task, &self.policy),
                 &selection,
                 &world,
-                |_| true,
                 (&mut self.status, &mut self.memory),
             )
             .unwrap();
+            let (count, selector) = (selection.fenced_out.len(), fence.to_string());
+            self.spec.left_out = (count > 0).then_some(nodeward_api::LeftOut { count, selector });
+            self.spec.chosen =
+                Some(record::chosen(self.status.nodes(), self.task.follows_selector));
         }
         let inputs = Inputs {
             world,
             task: &self.task,
             terms: &self.terms,
             policy: Some(&self.policy),
-            gate: &self.gate,
+            admission: &self.admission,
             pods: &self.pods,
             is_taken: &|_| false,
             share: Share::alone(self.capacity),
-            ignored_edits: &[],
-            stored_findings: Some(&self.stored_findings),
+            is_disrupted: &|_| false,
+            stored_findings: &self.stored.findings,
         };
         self.last = plan(&inputs, &mut self.status, &mut self.memory);
         assert_eq!(self.last.faults, []);
@@ -221,18 +232,19 @@ impl Sim {
 
     /// Writes the status, and deletes the Pods whose result it holds.
     pub(super) fn store(&mut self) {
-        self.stored =
-            serde_json::to_string(&encode(&self.status, &mut Room::of(&self.job(), SHAPE)))
-                .unwrap();
-        self.stored_findings = self.memory.findings.clone();
+        self.server.write(&self.status, usize::MAX);
+        self.stored = self.record_status();
         self.memory.stored(self.status.revision());
         self.pods
             .retain(|name, _| self.status.node(name).is_some_and(|node| node.outcome().is_none()));
     }
 
     pub(super) fn restart(&mut self) {
-        self.status = self.job().status(&SHAPE).unwrap();
-        self.memory = Memory::resuming(&self.status, self.stored_findings.clone());
+        let nodes = self.server.read(self.spec.chosen.as_ref().unwrap(), SHAPE.stages).unwrap();
+        let Record { status, nodes, .. } =
+            Record::new(self.spec.clone(), self.stored.clone(), nodes);
+        self.memory = Memory::resuming(&nodes, status.findings, status.halt);
+        self.status = nodes;
     }
 
     pub(super) fn outcome(&self, name: &str) -> Option<Outcome> {
@@ -241,15 +253,24 @@ impl Sim {
 
     #[track_caller]
     pub(super) fn assert_says(&self, text: &str) {
-        assert!(self.status.reason().contains(text), "{}", self.status.reason());
+        assert!(self.reason().contains(text), "{}", self.reason());
     }
 
-    fn job(&self) -> Job {
-        serde_json::from_str(&format!(
-            r#"{{"apiVersion": "x/v1alpha1", "metadata": {{}}, "status": {}}}"#,
-            self.stored
-        ))
-        .unwrap()
+    pub(super) fn reason(&self) -> String {
+        render::message(&self.spec, &self.record_status(), &[])
+    }
+
+    fn record_status(&self) -> NodeRolloutStatus {
+        NodeRolloutStatus {
+            phase: record::phase(self.status.state()),
+            wave: self.last.wave,
+            counts: self.status.tally().counts(),
+            waits: self.last.waits.clone(),
+            halt: self.memory.halt.clone(),
+            findings: self.memory.findings.clone(),
+            time: self.status.time(),
+            ..NodeRolloutStatus::default()
+        }
     }
 }
 
@@ -264,6 +285,6 @@ fn node(words: &str) -> Node {
 
 fn pod(node: &str, phase: &str) -> Arc<TaskPod> {
     let annotations = json!({"nodeward.dev/address": format!("node/{node}/work/job"), "nodeward.dev/attempt": "0"});
-    let pod = json!({"metadata": {"labels": {crate::JOB_UID_LABEL: "u"}, "annotations": annotations}, "status": {"phase": phase}});
+    let pod = json!({"metadata": {"labels": {nodeward_api::JOB_UID_LABEL: "u"}, "annotations": annotations}, "status": {"phase": phase}});
     serde_json::from_str(&pod.to_string()).unwrap()
 }

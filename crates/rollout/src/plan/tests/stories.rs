@@ -4,7 +4,7 @@ use nodeward_core::{Fence, Fleet};
 use serde_json::{Value, json};
 
 use super::sim::{START, Sim};
-use crate::plan::{Gate, Lists, Reason, Setback, preview};
+use crate::plan::{Admission, Lists, StepError, preview};
 
 fn plain(fields: Value, nodes: &[&str]) -> Sim {
     Sim::new(fields, &json!({}), nodes)
@@ -55,7 +55,9 @@ fn a_job_in_which_no_node_could_run_fails() {
     sim.after(300);
     assert_eq!(sim.status.state(), JobState::Failed);
     sim.assert_says("no node could run");
-    assert!(sim.status.node("b").unwrap().reason.contains("--eligible-nodes"));
+    assert!(
+        crate::render::reason(&sim.status.node("b").unwrap().reason).contains("--eligible-nodes")
+    );
 }
 
 #[test]
@@ -76,14 +78,14 @@ fn a_timeout_runs_from_dispatch_and_frees_the_slot() {
 fn no_node_times_out_on_a_stale_view_or_while_we_cannot_see() {
     let mut sim = plain(json!({"timeoutSeconds": 5}), &["a"]);
     sim.settle();
-    sim.sight.since = None;
+    sim.freshness.since = None;
     sim.after(100);
-    (sim.sight.since, sim.sight.pods_listed) = (Some(sim.now), sim.now);
+    (sim.freshness.since, sim.freshness.pods_listed) = (Some(sim.now), sim.now);
     sim.after(4);
     assert_eq!(sim.last.relist, Lists::default());
     sim.after(1);
     assert_eq!((sim.outcome("a"), sim.last.relist.pods), (None, true));
-    sim.sight.pods_listed = sim.now;
+    sim.freshness.pods_listed = sim.now;
     sim.settle();
     assert_eq!(sim.outcome("a"), Some(Outcome::TimedOut));
 }
@@ -100,13 +102,13 @@ fn a_halt_lets_running_nodes_finish_and_outlives_a_restart_and_a_looser_toleranc
     assert_eq!(sim.end("b"), "");
     assert_eq!(sim.status.state(), JobState::Failed);
     assert_eq!(
-        sim.status.reason(),
+        sim.reason(),
         "1/3 nodes failed, more than failureTolerate (0) allows; 1 of 3 nodes succeeded, 1 failed, 1 not started; \
          1 matching node left out by --eligible-nodes (!cloud)"
     );
     assert_eq!(
-        sim.status.node("c").map(|node| (node.state, &*node.reason)),
-        Some((NodeState::Pending, "not started: the job halted"))
+        sim.status.node("c").map(|node| (node.state, node.reason.cause.clone())),
+        Some((NodeState::Pending, Some(nodeward_api::Cause::NotStarted)))
     );
 }
 
@@ -135,8 +137,9 @@ fn a_parked_node_has_no_slot_and_no_timeout() {
 
 #[test]
 fn a_passing_setback_costs_the_node_no_time_until_it_has_lasted() {
-    let (passing, lasting) = (Setback::Passing("busy".into()), Setback::Lasting("quota".into()));
-    for (setback, seconds, outcome) in [
+    let (passing, lasting) =
+        (StepError::Passing("busy".into()), StepError::Lasting("quota".into()));
+    for (error, seconds, outcome) in [
         (&passing, 70, None),
         (&passing, 100, Some(Outcome::Failed)),
         (&lasting, 30, Some(Outcome::Failed)),
@@ -144,7 +147,7 @@ fn a_passing_setback_costs_the_node_no_time_until_it_has_lasted() {
         let mut sim = plain(json!({"timeoutSeconds": 20}), &["a"]);
         for _ in 0..seconds {
             for node in sim.plan() {
-                sim.memory.steps_ended(&node, Err(setback.clone()), sim.now);
+                sim.memory.steps_ended(&node, Err(error.clone()), sim.now);
             }
             sim.now += jiff::SignedDuration::from_secs(1);
         }
@@ -248,7 +251,7 @@ fn what_started_in_a_window_finishes_after_it() {
 fn a_pause_starts_nothing_and_gives_up_on_nobody() {
     let mut sim = plain(json!({}), &["a", "b offline"]);
     sim.settle();
-    sim.gate = Gate::Held("paused".into());
+    sim.admission = Admission::Held(nodeward_api::Wait::Paused);
     sim.end("a");
     sim.after(9999);
     assert_eq!((sim.outcome("a"), sim.outcome("b")), (Some(Outcome::Succeeded), None));
@@ -293,7 +296,8 @@ fn a_short_outage_adds_only_its_length_to_a_timeout() {
     let mut sim = plain(json!({"timeoutSeconds": 3600}), &["a"]);
     sim.settle();
     sim.after(3000);
-    (sim.sight.since, sim.sight.lost_for) = (Some(sim.now), jiff::SignedDuration::from_secs(10));
+    (sim.freshness.since, sim.freshness.lost_for) =
+        (Some(sim.now), jiff::SignedDuration::from_secs(10));
     sim.after(609);
     assert_eq!(sim.outcome("a"), None);
     sim.after(1);
@@ -346,24 +350,35 @@ fn a_first_pod_that_was_refused_is_not_tried_again_in_a_pause() {
     let mut sim = plain(json!({}), &["a"]);
     sim.plan();
     assert_eq!(sim.plan(), ["a"]);
-    sim.memory.steps_ended("a", Err(Setback::Lasting("quota".into())), sim.now);
-    sim.gate = Gate::Held("paused".into());
+    sim.memory.steps_ended("a", Err(StepError::Lasting("quota".into())), sim.now);
+    sim.admission = Admission::Held(nodeward_api::Wait::Paused);
     assert_eq!(sim.after(999), "");
-    sim.gate = Gate::Open;
+    sim.admission = Admission::Open;
     assert_eq!(sim.settle(), "a");
 }
 
 #[test]
-fn grouped_causes_outlive_a_restart_and_add_up() {
-    let causes = |causes: &[&str]| {
-        causes.iter().map(|cause| (*cause).to_owned()).collect::<Vec<_>>().into_iter()
-    };
-    let stored =
-        Reason::with_causes("3 failed; edits ignored: images", causes(&["a; b", "c", "a; b"]));
-    assert_eq!(stored, "3 failed; 2 nodes: a, b; 1 node: c; edits ignored: images");
-    let status =
-        nodeward_core::task::JobStatus::restore(JobState::Running, stored, None, Vec::new());
-    let resumed =
-        Reason::recover(&status).compose(status.tally(), None, &[], crate::Findings::NONE, &[]);
-    assert_eq!(Reason::with_causes(&resumed, causes(&["c", "c"])), "3 nodes: c; 2 nodes: a, b");
+fn nodes_come_and_go_while_a_job_that_follows_its_selector_runs() {
+    let fields = json!({"labelSelector": {"matchLabels": {"shop": ""}}});
+    let mut sim = Sim::new(fields, &json!({}), &["a shop", "b shop", "c"]);
+    sim.task.follows_selector = true;
+    assert_eq!(sim.settle(), "a");
+    ["a", "b", "c shop"].into_iter().for_each(|words| sim.set(words));
+    assert_eq!(sim.end("a"), "", "a node starts only once its transaction id is stored");
+    assert_eq!(
+        ["a", "b"].map(|name| sim.outcome(name)),
+        [Outcome::Succeeded, Outcome::Absent].map(Some)
+    );
+    sim.store();
+    sim.restart();
+    assert_eq!(sim.settle(), "c");
+    sim.set("b shop");
+    sim.settle();
+    sim.store();
+    assert_eq!(sim.end("c"), "b");
+    sim.end("b");
+    assert_eq!(
+        (sim.reason().as_str(), sim.status.node("b").unwrap().attempt),
+        ("3 of 3 nodes succeeded", 2)
+    );
 }

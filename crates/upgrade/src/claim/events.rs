@@ -7,17 +7,18 @@ use nodeward_runner::Report;
 
 use super::Claim;
 use super::decide::View;
-use super::interest::Interest;
+use super::support::Support;
+use crate::SHAPE;
 
-pub(crate) struct News {
+pub(crate) struct ClaimEvents {
     events: Events,
     nodes: Endpoint,
     jobs: Endpoint,
     rollbacks: Counters,
 }
 
-impl News {
-    pub(crate) fn new(context: &Context, jobs: &Endpoint) -> Self {
+impl ClaimEvents {
+    pub(crate) fn new(context: &Context) -> Self {
         let help = "Rollbacks, also those that left the node in need of attention";
         let rollbacks = context.metrics().counters("nodeward_upgrade_rollbacks", help);
         // An alert on its increase would otherwise miss the first.
@@ -25,7 +26,7 @@ impl News {
         Self {
             events: context.events().clone(),
             nodes: context.endpoint(Kind::NODE),
-            jobs: jobs.clone(),
+            jobs: context.served(SHAPE.kind).unwrap_or_else(|| context.endpoint(SHAPE.kind)),
             rollbacks,
         }
     }
@@ -67,7 +68,7 @@ impl News {
                 self.rollbacks.add(&[], 1);
                 return self.needs_attention(node, view.claim, &failure.reason);
             }
-            _ if view.interest == Interest::Waiting => return,
+            _ if view.support == Support::Backed => return,
             Report::Unchanged(failure) => format!("nothing was changed; {failure}"),
             _ => format!("upgraded from {from} to {to}"),
         };

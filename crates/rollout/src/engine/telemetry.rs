@@ -1,37 +1,33 @@
-//! What the operator is told about a job outside its status: a few log lines, Events and metrics.
+//! What the operator is told about a job outside its record: a few log lines, Events and metrics.
 
 use jiff::Timestamp;
+use nodeward_api::{Counts, Wait, Wave};
 use nodeward_core::task::{JobState, JobStatus, Tally};
 use nodeward_core::{Gauges, Metrics, text};
 
-use super::Shared;
+use super::shared::Shared;
 use crate::plan::Plan;
-use crate::{Job, JobKind};
+use crate::{Job, JobKind, render};
 
 /// Further failures are logged at debug level.
-const FAILURES_TOLD: usize = 10;
+const FAILURES_LOGGED: usize = 10;
 
-pub(super) struct Story {
+pub(super) struct Telemetry {
     state: JobState,
     tally: Tally,
-    wave: Option<usize>,
-    failures_told: usize,
+    wave: Option<Wave>,
+    failures: usize,
     /// Present while the job is expected to move.
     progress: Option<Gauges>,
 }
 
-impl Story {
-    pub(super) fn resuming(status: &JobStatus) -> Self {
-        Self {
-            state: status.state(),
-            tally: status.tally(),
-            wave: None,
-            failures_told: 0,
-            progress: None,
-        }
+impl Telemetry {
+    pub(super) fn resuming(job: &Job, status: &JobStatus) -> Self {
+        let state = job.summary.as_ref().map_or(status.state(), |summary| summary.state);
+        Self { state, tally: status.tally(), wave: None, failures: 0, progress: None }
     }
 
-    pub(super) fn tell_pass<K: JobKind>(
+    pub(super) fn report_pass<K: JobKind>(
         &mut self,
         shared: &Shared<K>,
         job: &Job,
@@ -44,61 +40,44 @@ impl Story {
             tracing::error!(controller, job, "{fault}");
         }
         for node in plan.failed.iter().filter_map(|name| status.node(name)) {
-            self.failures_told += 1;
+            self.failures += 1;
             // Quoted, since the text comes from the node.
-            if self.failures_told <= FAILURES_TOLD {
-                tracing::warn!(
-                    controller,
-                    job,
-                    node = node.name,
-                    "a node failed: {:?}",
-                    node.reason
-                );
+            let (node, reason) = (&node.name, render::reason(&node.reason));
+            if self.failures <= FAILURES_LOGGED {
+                tracing::warn!(controller, job, node, "a node failed: {reason:?}");
             } else {
-                tracing::debug!(
-                    controller,
-                    job,
-                    node = node.name,
-                    "a node failed: {:?}",
-                    node.reason
-                );
+                tracing::debug!(controller, job, node, "a node failed: {reason:?}");
             }
         }
         if let Some(wave) = plan.wave.filter(|_| plan.demand.took_a_turn && plan.wave != self.wave)
         {
             self.wave = plan.wave;
-            tracing::info!(controller, job, "wave {wave} started");
+            tracing::info!(controller, job, "wave {} started", wave.number);
         }
         let has_moved = std::mem::replace(&mut self.tally, status.tally()) != status.tally();
-        if plan.waits_on_purpose {
+        if plan.demand.held == 0 && plan.waits.iter().any(Wait::is_intended) {
             self.progress = None;
         } else if has_moved || self.progress.is_none() {
-            let gauges = || {
-                shared.context.metrics().gauges(
-                    "nodeward_job_progress_timestamp_seconds",
-                    "When a job that is expected to move last did",
-                )
-            };
-            self.progress
-                .get_or_insert_with(gauges)
-                .set(&[("controller", controller), ("name", job)], now.as_second());
+            let gauges = || progress_gauge(shared.context.metrics());
+            let labels = [("controller", controller), ("name", job)];
+            self.progress.get_or_insert_with(gauges).set(&labels, now.as_second());
         }
     }
 
-    /// Tells of a state once the API server has it.
-    pub(super) fn tell_state<K: JobKind>(
+    /// Tells of a state once the job shows it.
+    pub(super) fn report_state<K: JobKind>(
         &mut self,
         shared: &Shared<K>,
         job: &Job,
-        stored: JobState,
         status: &JobStatus,
     ) {
-        if std::mem::replace(&mut self.state, stored) == stored {
+        let Ok(shown) = &job.summary else { return };
+        if std::mem::replace(&mut self.state, shown.state) == shown.state {
             return;
         }
         let (events, subject) = (shared.context.events(), shared.subject(job));
-        let (controller, job, reason) = (K::SHAPE.name, job.meta.name.as_str(), status.reason());
-        match stored {
+        let (controller, job, reason) = (K::SHAPE.name, job.meta.name.as_str(), &shown.reason);
+        match shown.state {
             JobState::New => {}
             JobState::Running => {
                 let note = format!("started on {}", text::count(status.nodes().len(), "node"));
@@ -110,7 +89,7 @@ impl Story {
                 events.normal(&subject, "Completed", reason);
             }
             JobState::Halted | JobState::Failed => {
-                let event = if stored == JobState::Halted { "Halted" } else { "Failed" };
+                let event = if shown.state == JobState::Halted { "Halted" } else { "Failed" };
                 tracing::warn!(controller, job, "{}: {reason}", event.to_lowercase());
                 events.warning(&subject, event, reason);
             }
@@ -118,17 +97,22 @@ impl Story {
     }
 }
 
+pub(super) fn progress_gauge(metrics: &Metrics) -> Gauges {
+    let help = "When a job that is expected to move last did";
+    metrics.gauges("nodeward_job_progress_timestamp_seconds", help)
+}
+
 pub(super) fn node_gauges(metrics: &Metrics) -> Gauges {
     metrics.gauges("nodeward_job_nodes", "A job's nodes by phase")
 }
 
-pub(super) fn count_nodes(gauges: &mut Gauges, controller: &str, job: &str, tally: Tally) {
+pub(super) fn count_nodes(gauges: &mut Gauges, controller: &str, job: &str, counts: Counts) {
     let phases = [
-        ("Pending", tally.pending),
-        ("InProgress", tally.running),
-        ("Successful", tally.succeeded + tally.unchanged),
-        ("Failure", tally.failed + tally.refused),
-        ("Unknown", tally.timed_out + tally.absent),
+        ("Pending", counts.pending),
+        ("InProgress", counts.running),
+        ("Successful", counts.succeeded),
+        ("Failure", counts.failed.saturating_sub(counts.timed_out)),
+        ("Unknown", counts.timed_out + counts.offline),
     ];
     for (phase, nodes) in phases {
         gauges.set(&[("controller", controller), ("name", job), ("phase", phase)], nodes);

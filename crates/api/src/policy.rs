@@ -4,98 +4,110 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Amount;
+use crate::amount::Amount;
 
+/// The spec of a `RolloutPolicy`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Spec {
+#[schemars(description = "")]
+pub struct Spec {
     /// How many nodes have been started when each wave ends, such as `[1, "5%", "25%"]`. A last wave takes the rest.
     #[serde(default)]
     #[schemars(length(max = 32))]
-    pub(super) waves: Vec<Amount>,
+    pub waves: Vec<Amount>,
     /// How many of one wave's nodes may fail before the job halts; none if absent.
-    pub(super) wave_tolerance: Option<Amount>,
+    pub wave_tolerance: Option<Amount>,
     /// How long to wait after each wave; not at all if absent. With this or waves, an upgrade has no canary of its own.
-    pub(super) soak: Option<Duration>,
+    pub soak: Option<Duration>,
     /// An upgraded node that is not Ready for this long, during a soak or within 10m of its upgrade, has failed; 2m if absent.
-    pub(super) not_ready_grace: Option<Duration>,
+    pub not_ready_grace: Option<Duration>,
     /// Limits on the nodes that are worked on at once in one site or zone.
     #[serde(default)]
     #[schemars(length(max = 8))]
-    pub(super) topology: Vec<Topology>,
+    pub topology: Vec<Topology>,
     /// A node that has been down for longer no longer counts against a topology limit; 1h if absent.
-    pub(super) ignore_down_after: Option<Duration>,
+    pub ignore_down_after: Option<Duration>,
     /// Nodes start only inside one of these; at any time if absent.
     #[serde(default)]
     #[schemars(length(max = 32))]
-    pub(super) windows: Vec<Window>,
+    pub windows: Vec<Window>,
     /// If present, a node is cordoned and drained before its upgrade.
-    pub(super) drain: Option<Drain>,
+    pub drain: Option<Drain>,
     /// How long to wait for offline nodes after all others have ended; the job's timeoutSeconds if absent.
-    pub(super) wait_for_offline: Option<Duration>,
+    pub wait_for_offline: Option<Duration>,
     /// If present, a finished pre-pull makes follow-up jobs for the nodes that join later.
-    pub(super) standing: Option<Standing>,
+    pub standing: Option<Standing>,
 }
 
+/// Such as `90s` or `1h30m`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub(super) struct Duration(#[schemars(pattern(r"^([0-9]+(d|h|m|s|ms))+$"))] pub(super) String);
+#[schemars(description = "")]
+pub struct Duration(#[schemars(pattern(r"^([0-9]+(d|h|m|s|ms))+$"))] pub String);
 
+/// A limit for each site or zone.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Topology {
+#[schemars(description = "")]
+pub struct Topology {
     /// A node label. Nodes with the same value form a group, and so do the nodes without the label.
     #[schemars(length(min = 1, max = 317))]
-    pub(super) label: String,
+    pub label: String,
     /// How many of a group at once. A percentage is rounded down, but never below one.
-    pub(super) max_unavailable: Amount,
+    pub max_unavailable: Amount,
 }
 
+/// A time in which nodes may start.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Window {
+#[schemars(description = "")]
+pub struct Window {
     /// The days on which it opens, such as `Sat` or `Sunday`; every day if absent.
     #[serde(default)]
     #[schemars(inner(pattern(r"^(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*$")))]
-    pub(super) days: Vec<String>,
+    pub days: Vec<String>,
     /// When it opens, such as "22:00".
     #[schemars(pattern(r"^([01]?[0-9]|2[0-3]):[0-5][0-9]$"))]
-    pub(super) start: String,
+    pub start: String,
     /// When it closes. If that is not after start, it is on the next day.
     #[schemars(pattern(r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$"))]
-    pub(super) end: String,
+    pub end: String,
     /// An IANA time zone, such as Europe/Berlin; UTC if absent.
-    pub(super) time_zone: Option<String>,
+    pub time_zone: Option<String>,
 }
 
+/// How a node is drained.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Drain {
+#[schemars(description = "")]
+pub struct Drain {
     /// How long evictions may take before the node fails; 10m if absent.
-    pub(super) timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
     /// Also evict Pods that have no controller, which nothing makes again; false if absent.
-    pub(super) force: Option<bool>,
+    pub force: Option<bool>,
     /// Also evict Pods that have an emptyDir, whose data is lost; false if absent.
-    pub(super) delete_empty_dir_data: Option<bool>,
+    pub delete_empty_dir_data: Option<bool>,
     /// Pods with these labels stay on the node, and run through the upgrade.
     #[serde(default)]
-    #[schemars(schema_with = "crate::crd::label_selector")]
-    pub(super) spare: Option<LabelSelector>,
+    #[schemars(schema_with = "crate::schema::label_selector")]
+    pub spare: Option<LabelSelector>,
     /// A Pod that is still there this long after its grace period is no longer waited for; always waited for if absent.
-    pub(super) skip_terminating_after: Option<Duration>,
+    pub skip_terminating_after: Option<Duration>,
 }
 
+/// How a finished pre-pull is kept up.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Standing {
+#[schemars(description = "")]
+pub struct Standing {
     /// How long a new node waits for others to share its follow-up job; 30s if absent.
-    pub(super) batch_delay: Option<Duration>,
+    pub batch_delay: Option<Duration>,
     /// How often all nodes pull again; never if absent.
-    pub(super) refresh_interval: Option<Duration>,
+    pub refresh_interval: Option<Duration>,
     /// How many finished follow-up jobs to keep; 3 if absent.
     #[schemars(range(min = 0, max = 100))]
-    pub(super) history_limit: Option<i32>,
+    pub history_limit: Option<i32>,
     /// A label key under warm.nodeward.dev/, set to "true" on each node that has the images.
     #[schemars(pattern(r"^warm\.nodeward\.dev/.+$"))]
-    pub(super) warm_label: Option<String>,
+    pub warm_label: Option<String>,
 }

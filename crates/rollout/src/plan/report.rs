@@ -1,5 +1,8 @@
 //! Writes what happens to a node into the status.
 
+use std::sync::Arc;
+
+use nodeward_api::{Cause, Item, Reason};
 use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome};
 use nodeward_core::{Node, text};
 
@@ -58,60 +61,72 @@ impl<T: Task> Pass<'_, T> {
         // After a restart, nobody knows which of the running nodes had a slot.
         let may_have_had_slot =
             !self.memory.has_surveyed && self.node_status(name).state == NodeState::Running;
-        let (outcome, reason) =
+        let (outcome, cause) =
             match (self.memory.has_slot(name) || may_have_had_slot, self.inputs.task.disrupts()) {
                 // The work may be why it was deleted.
-                (true, true) => (Outcome::TimedOut, "the node was deleted during the work"),
-                (true, false) => (Outcome::Absent, "the node was deleted during the work"),
-                (false, _) => (Outcome::Absent, "the node was deleted"),
+                (true, true) => (Outcome::TimedOut, Cause::DeletedAtWork),
+                (true, false) => (Outcome::Absent, Cause::DeletedAtWork),
+                (false, _) => (Outcome::Absent, Cause::Deleted),
             };
-        self.close(name, outcome, reason);
+        self.close(name, outcome, cause.into());
     }
 
-    pub(super) fn end(&mut self, node: &Node, outcome: Outcome, reason: &str) {
+    pub(super) fn end(&mut self, node: &Node, outcome: Outcome, reason: Reason) {
         if outcome.was_worked_on() {
             let mut items = self.inputs.task.items(&self.at(node));
             for failure in items.iter_mut().filter_map(|item| item.failure.as_mut()) {
                 *failure = text::clip(failure, LONGEST_ITEM_REASON);
             }
+            let items = self.shared(items);
             self.amend(&node.name, |status| status.items = items);
         }
         self.close(&node.name, outcome, reason);
     }
 
-    pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: &str) {
+    pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: Reason) {
         self.memory.forget(name);
         self.note_end_of_change(name, outcome);
         self.note_end_of_writing(name, outcome);
         // It may have been the last of a wave that was looked at before.
         self.wake_at(self.now());
-        self.report(name, NodeEvent::Ended(outcome, text::clip(reason, LONGEST_REASON)));
+        self.report(name, NodeEvent::Ended(outcome, clipped(reason)));
         if outcome.is_failure() {
             self.plan.failed.push(name.to_owned());
         }
     }
 
     /// Fails a node after all, if it had succeeded.
-    pub(super) fn relapse(&mut self, name: &str, reason: &str) {
+    pub(super) fn relapse(&mut self, name: &str, cause: Cause) {
         if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
             self.note_end_of_change(name, Outcome::Failed);
-            self.report(name, NodeEvent::Relapsed(reason.to_owned()));
+            self.report(name, NodeEvent::Relapsed(cause.into()));
             self.plan.failed.push(name.to_owned());
         }
     }
 
-    pub(super) fn tell(&mut self, name: &str, reason: &str) {
+    pub(super) fn tell(&mut self, name: &str, reason: Reason) {
         if self.node_status(name).reason != reason {
-            self.report(name, NodeEvent::Waiting(text::clip(reason, LONGEST_REASON)));
+            self.report(name, NodeEvent::Waiting(clipped(reason)));
         }
     }
 
-    fn amend(&mut self, name: &str, change: impl FnOnce(&mut NodeStatus)) {
+    pub(super) fn amend(&mut self, name: &str, change: impl FnOnce(&mut NodeStatus)) {
         let mut status = self.node_status(name).clone();
         change(&mut status);
-        let updated =
-            self.inputs.task.update_node_status(self.status, status, self.inputs.world.now);
+        let updated = self.inputs.task.update_node_status(self.status, status, self.now());
         self.plan.faults.extend(updated.err());
-        self.memory.note_change(name, self.status.revision());
     }
+
+    fn shared(&mut self, items: Vec<Item>) -> Arc<[Item]> {
+        let lists = &mut self.memory.item_lists;
+        lists.get(items.as_slice()).cloned().unwrap_or_else(|| {
+            let items = Arc::<[Item]>::from(items);
+            lists.insert(items.clone());
+            items
+        })
+    }
+}
+
+fn clipped(reason: Reason) -> Reason {
+    Reason { message: text::clip(&reason.message, LONGEST_REASON), ..reason }
 }

@@ -9,24 +9,29 @@ use serde::Deserialize;
 /// A number of nodes, or a percentage of some total.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "IntOrString")]
-pub(crate) enum Amount {
+pub enum Amount {
+    /// So many.
     Count(usize),
+    /// So many in a hundred.
     Percent(usize),
 }
 
 impl Amount {
-    pub(crate) fn is_zero(self) -> bool {
+    /// Whether it is none, whatever the total.
+    pub fn is_zero(self) -> bool {
         matches!(self, Self::Count(0) | Self::Percent(0))
     }
 
-    pub(crate) fn rounded_up(self, total: usize) -> usize {
+    /// How many of `total`, with a part of a node as a whole one.
+    pub fn rounded_up(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,
             Self::Percent(percent) => (total * percent).div_ceil(100),
         }
     }
 
-    pub(crate) fn rounded_down(self, total: usize) -> usize {
+    /// How many of `total`, without a part of a node.
+    pub fn rounded_down(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count,
             Self::Percent(percent) => total * percent / 100,

@@ -1,0 +1,110 @@
+//! CRDs, generated from the types that read them.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Resource;
+use schemars::JsonSchema;
+use serde_json::{Value, json};
+
+use crate::{
+    NodeRollout, NodeRolloutSlice, NodeRolloutSliceSpec, NodeRolloutSpec, NodeRolloutStatus, schema,
+};
+
+/// What a cluster-scoped kind is called.
+#[derive(Clone, Copy, Debug)]
+pub struct Names<'a> {
+    /// The API group.
+    pub group: &'a str,
+    /// The versions, of which the first is stored.
+    pub versions: &'a [&'a str],
+    /// Such as `NodeRollout`.
+    pub kind: &'a str,
+    /// Such as `noderollouts`.
+    pub plural: &'a str,
+}
+
+/// The CRDs of `NodeRollout` and `NodeRolloutSlice`.
+pub fn records() -> [CustomResourceDefinition; 2] {
+    [node_rollout(), node_rollout_slice()]
+}
+
+/// The `openAPIV3Schema` of a kind that has a spec and no status.
+pub fn with_spec<Spec: JsonSchema>(description: &str) -> Value {
+    let properties = json!({"spec": schema::of::<Spec>()});
+    json!({"type": "object", "description": description, "required": ["spec"], "properties": properties})
+}
+
+/// An entry of `additionalPrinterColumns`.
+pub fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
+}
+
+/// A CRD whose versions all have the fields of `version`. `kubectl get nodeward` lists its objects.
+pub fn definition(names: Names, version: &Value) -> CustomResourceDefinition {
+    let Names { group, versions, kind, plural } = names;
+    let versions = versions.iter().map(|name| {
+        let mut version = version.clone();
+        version["name"] = json!(name);
+        version["served"] = json!(true);
+        version["storage"] = json!(*name == versions[0]);
+        version
+    });
+    let definition = json!({
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural, "singular": kind.to_lowercase(), "categories": ["nodeward"]},
+            "versions": versions.collect::<Vec<_>>(),
+        },
+    });
+    serde_json::from_value(definition).expect("a derived schema is a valid JSONSchemaProps")
+}
+
+fn node_rollout() -> CustomResourceDefinition {
+    let mut root = with_spec::<NodeRolloutSpec>(
+        "The record of one job. Only the controller writes it, and it outlives the job.",
+    );
+    root["properties"]["spec"]["x-kubernetes-validations"] =
+        json!([{"rule": "self == oldSelf", "message": "a record's spec cannot be changed"}]);
+    root["properties"]["status"] = schema::of::<NodeRolloutStatus>();
+    // Or kstatus would take a record with no status yet for one that is done.
+    root["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    let wide = |mut column: Value| {
+        column["priority"] = json!(1);
+        column
+    };
+    let columns = [
+        column("Phase", "string", ".status.phase"),
+        column("Wave", "integer", ".status.wave.number"),
+        column("Nodes", "integer", ".status.counts.total"),
+        column("Succeeded", "integer", ".status.counts.succeeded"),
+        column("Failed", "integer", ".status.counts.failed"),
+        column("Running", "integer", ".status.counts.running"),
+        wide(column("Pending", "integer", ".status.counts.pending")),
+        column("Offline", "integer", ".status.counts.offline"),
+        column("Waits for", "string", ".status.waits[0].type"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        wide(column("Job", "string", ".spec.owner.name")),
+        wide(column("Message", "string", ".status.message")),
+    ];
+    definition_of::<NodeRollout>(&json!({
+        "schema": {"openAPIV3Schema": root},
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns,
+    }))
+}
+
+fn node_rollout_slice() -> CustomResourceDefinition {
+    let root = with_spec::<NodeRolloutSliceSpec>("Some of the nodes of a NodeRollout.");
+    let mut crd = definition_of::<NodeRolloutSlice>(&json!({"schema": {"openAPIV3Schema": root}}));
+    // A large job has hundreds, which would bury all else in `kubectl get nodeward`.
+    crd.spec.names.categories = None;
+    crd
+}
+
+fn definition_of<K: Resource<DynamicType = ()>>(version: &Value) -> CustomResourceDefinition {
+    let (group, kind, plural) = (K::group(&()), K::kind(&()), K::plural(&()));
+    let name = K::version(&());
+    let versions = [&*name];
+    definition(Names { group: &group, versions: &versions, kind: &kind, plural: &plural }, version)
+}

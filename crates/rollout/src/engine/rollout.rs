@@ -1,0 +1,196 @@
+//! One open rollout's state, and what the planner makes of it. Nothing here sends a request.
+
+use jiff::Timestamp;
+use nodeward_api::{Findings, LeftOut, NodeRolloutSpec, NodeRolloutStatus};
+use nodeward_core::task::{JobState, JobStatus, NodeTask};
+use nodeward_core::{Targets, text};
+
+use super::reading::Reading;
+use crate::accepted::Accepted;
+use crate::annotations::ACCEPTED_ANNOTATION;
+use crate::capacity::Account;
+use crate::mark::Mark;
+use crate::plan::{self, Admission, Inputs, Lists, Memory, Plan, PodsByNode, World};
+use crate::record::{self, Record};
+use crate::{Job, JobKind, Policy, Task};
+
+/// A longer annotation, such as a list of confirmed nodes, is cut in the record's copy.
+const LONGEST_ANNOTATION: usize = 512;
+
+pub(super) struct Rollout<K: JobKind> {
+    pub(super) spec: NodeRolloutSpec,
+    /// Without its text.
+    pub(super) status: NodeRolloutStatus,
+    pub(super) nodes: JobStatus,
+    /// Grows with each change to any of those.
+    pub(super) version: u64,
+    pub(super) memory: Memory,
+    pub(super) reading: Reading<K>,
+    first_seen: Timestamp,
+    /// The nodes' revision at the last version.
+    revision: u64,
+}
+
+/// What one rollout sees in a pass.
+pub(super) struct View<'a> {
+    pub(super) world: World<'a>,
+    pub(super) pods: &'a PodsByNode,
+    pub(super) is_taken: &'a dyn Fn(&str) -> bool,
+    /// Whether a new job's nodes are chosen only from a fresh list.
+    pub(super) lists_before_choosing: bool,
+    /// Whether another rollout has yet to say which slots it holds.
+    pub(super) is_any_loading: bool,
+}
+
+/// What the engine's requests have shown.
+pub(super) struct Facts<'a> {
+    pub(super) admission: Admission,
+    /// Whether what the job's Pods need is there.
+    pub(super) is_prepared: bool,
+    pub(super) stored_findings: &'a Findings,
+    pub(super) account: &'a Account,
+}
+
+impl<K: JobKind> Rollout<K> {
+    pub(super) fn new(Record { spec, status, nodes }: Record, now: Timestamp) -> Self {
+        let has_begun = nodes.state() != JobState::New;
+        Self {
+            reading: Reading::new(has_begun.then(|| Accepted::of_record(&spec, &status))),
+            memory: Memory::resuming(&nodes, status.findings.clone(), status.halt.clone()),
+            first_seen: now,
+            version: 0,
+            revision: nodes.revision(),
+            spec,
+            status,
+            nodes,
+        }
+    }
+
+    /// Whether there is anything to store. A job that is about to begin gets its record then.
+    pub(super) fn has_content(&self) -> bool {
+        self.nodes.state() != JobState::New || !self.status.waits.is_empty()
+    }
+
+    pub(super) fn mark(&self, job: &Job, record_uid: &str) -> Option<Mark> {
+        let mut mark = Mark::new(job, self.reading.accepted.as_ref()?.digests.clone());
+        mark.rollout = Some(record_uid.to_owned());
+        mark.nodes = self.spec.chosen.as_ref().map(|chosen| chosen.count);
+        Some(mark)
+    }
+
+    pub(super) fn plan(&mut self, job: &Job, view: &View, facts: &Facts) -> Plan {
+        let plan = self.decide(job, view, facts);
+        let accepted = self.reading.accepted.as_ref();
+        let status = NodeRolloutStatus {
+            phase: record::phase(self.nodes.state()),
+            wave: plan.wave,
+            counts: self.nodes.tally().counts(),
+            waits: plan.waits.clone(),
+            halt: self.memory.halt.clone(),
+            findings: self.memory.findings.clone(),
+            tuned: accepted.and_then(|accepted| accepted.tuned_since(&self.spec)),
+            ignored_edits: self.reading.ignored_edits.clone(),
+            time: self.nodes.time(),
+            ..NodeRolloutStatus::default()
+        };
+        self.version += u64::from(status != self.status || self.revision != self.nodes.revision());
+        (self.status, self.revision) = (status, self.nodes.revision());
+        plan
+    }
+
+    fn decide(&mut self, job: &Job, view: &View, facts: &Facts) -> Plan {
+        let mut plan = Plan::default();
+        if self.nodes.state().is_finished() {
+            return plan;
+        }
+        let (is_new, policy) = (self.nodes.state() == JobState::New, self.reading.policy.clone());
+        let may_begin = policy.is_some() && facts.is_prepared;
+        let Some((task, terms)) = self.reading.work.clone().filter(|_| may_begin || !is_new) else {
+            match facts.admission.clone() {
+                Admission::Stopped(cause) => {
+                    let (status, memory) = (&mut self.nodes, &mut self.memory);
+                    plan.faults.extend(
+                        plan::abandon(&K::SHAPE, status, memory, cause, view.world.now).err(),
+                    );
+                    if is_new {
+                        self.accept(
+                            job,
+                            Accepted::of_refused_spec(&job.fields(&K::SHAPE)),
+                            None,
+                            false,
+                        );
+                    }
+                }
+                Admission::Held(wait) if self.nodes.state() != JobState::Halted => {
+                    plan.waits.push(wait)
+                }
+                Admission::Held(_) | Admission::Open | Admission::Preparing => {}
+            }
+            return plan;
+        };
+        if let (true, Some(policy)) = (is_new, &policy) {
+            plan = self.begin(job, (&task, &terms.targets, policy), view);
+            if self.nodes.state() == JobState::New {
+                return plan;
+            }
+        }
+        let faults = std::mem::take(&mut plan.faults);
+        facts.account.draw(|share, ledger| {
+            let inputs = Inputs {
+                world: view.world,
+                task: &*task,
+                terms: &terms,
+                policy: policy.as_deref(),
+                admission: &facts.admission,
+                pods: view.pods,
+                is_taken: view.is_taken,
+                is_disrupted: &|node| ledger.is_disrupted(node),
+                share,
+                stored_findings: facts.stored_findings,
+            };
+            plan = plan::plan(&inputs, &mut self.nodes, &mut self.memory);
+            plan.demand.clone()
+        });
+        plan.faults.extend(faults);
+        plan
+    }
+
+    fn begin(
+        &mut self,
+        job: &Job,
+        (task, targets, policy): (&K::Task, &Targets, &Policy),
+        view: &View,
+    ) -> Plan {
+        let (world, has_selector) = (view.world, matches!(targets, Targets::Matching(_)));
+        let selection = task.validate_nodes(targets, world.fleet, world.fence);
+        // A node that joined or was labelled just before the job may not have reached the cache.
+        let is_in_doubt = selection.nodes.is_empty()
+            || !selection.refused.is_empty()
+            || view.lists_before_choosing && has_selector;
+        if is_in_doubt && world.freshness.nodes_listed < self.first_seen {
+            return Plan { relist: Lists::NODES, ..Plan::default() };
+        }
+        let begun =
+            plan::begin((task, policy), &selection, &world, (&mut self.nodes, &mut self.memory));
+        let (count, selector) = (selection.fenced_out.len(), world.fence.to_string());
+        self.spec.left_out = (count > 0).then_some(LeftOut { count, selector });
+        // A standing pre-pull goes on from an accepted job that found no node, but not from one with too many.
+        let is_refused = self.nodes.nodes().len() < selection.nodes.len() + selection.refused.len();
+        let accept = if is_refused { Accepted::of_refused_spec } else { Accepted::of_valid_spec };
+        let is_open = has_selector && task.follows_selector();
+        self.accept(job, accept(&job.fields(&K::SHAPE)), Some(policy), is_open);
+        Plan { faults: Vec::from_iter(begun.err()), ..Plan::default() }
+    }
+
+    /// Fixes the record's spec.
+    fn accept(&mut self, job: &Job, accepted: Accepted, policy: Option<&Policy>, is_open: bool) {
+        let annotations = job.annotations.iter().filter(|(key, _)| *key != ACCEPTED_ANNOTATION);
+        let annotations =
+            annotations.map(|(key, value)| (key.clone(), text::clip(value, LONGEST_ANNOTATION)));
+        self.spec.annotations = annotations.collect();
+        self.spec.policy = policy.map(|policy| policy.source.clone()).unwrap_or_default();
+        self.spec.chosen = Some(record::chosen(self.nodes.nodes(), is_open));
+        (self.spec.fields, self.spec.digests) = (accepted.fields.clone(), accepted.digests.clone());
+        self.reading.accepted = Some(accepted);
+    }
+}

@@ -1,0 +1,78 @@
+//! What all of an engine's work needs.
+
+use nodeward_api::{Counts, NodeRolloutSpec, NodeRolloutStatus, Owner, Phase};
+use nodeward_core::{ApiError, Cache, Context, Lenient, Meta, Node, Subject};
+use serde::Deserialize;
+use tokio::sync::Semaphore;
+
+use super::backing::Backings;
+use super::options::Options;
+use crate::record::Records;
+use crate::{Job, JobKind, TaskPod};
+
+pub(super) struct Shared<K> {
+    pub(super) kind: K,
+    pub(super) context: Context,
+    pub(super) options: Options,
+    pub(super) jobs: Cache<Job>,
+    pub(super) pods: Cache<TaskPod>,
+    pub(super) nodes: Cache<Node>,
+    pub(super) summaries: Cache<RecordSummary>,
+    pub(super) records: Records,
+    pub(super) backings: Backings,
+    pub(super) step_limit: Semaphore,
+    pub(super) delete_limit: Semaphore,
+    pub(super) load_limit: Semaphore,
+}
+
+impl<K: JobKind> Shared<K> {
+    pub(super) fn subject(&self, job: &Job) -> Subject {
+        Subject::new(self.jobs.endpoint(), job.meta.key(), &job.meta.uid)
+    }
+
+    pub(super) fn note_failure(&self, job: &str, error: &ApiError) {
+        if !error.is_conflict() && !error.is_not_found() {
+            self.context.metrics().failed(K::SHAPE.name);
+            tracing::warn!(controller = K::SHAPE.name, job, "{error}");
+        }
+    }
+
+    pub(super) fn warn(&self, job: &Job, reason: &'static str, note: &str) {
+        tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{note}");
+        self.context.events().warning(&self.subject(job), reason, note);
+    }
+}
+
+/// What the cache keeps of a `NodeRollout`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "Wire")]
+pub(super) struct RecordSummary {
+    pub(super) name: String,
+    pub(super) uid: String,
+    pub(super) resource_version: String,
+    /// `None` if the record cannot be read.
+    pub(super) owner: Option<Owner>,
+    pub(super) phase: Phase,
+    pub(super) counts: Counts,
+    pub(super) ignored_edits: Vec<String>,
+    pub(super) owner_gone: Option<jiff::Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Meta,
+    spec: Lenient<NodeRolloutSpec>,
+    #[serde(default)]
+    status: Lenient<NodeRolloutStatus>,
+}
+
+impl From<Wire> for RecordSummary {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let spec = spec.0.ok().filter(|it| it.format <= nodeward_api::FORMAT && status.0.is_ok());
+        let NodeRolloutStatus { phase, counts, ignored_edits, owner_gone, .. } =
+            status.0.unwrap_or_default();
+        let Meta { name, uid, resource_version, .. } = metadata;
+        let owner = spec.map(|spec| spec.owner);
+        Self { name, uid, resource_version, owner, phase, counts, ignored_edits, owner_gone }
+    }
+}

@@ -1,0 +1,65 @@
+//! The parts of a record's status that follow from the others.
+
+use jiff::Timestamp;
+use nodeward_api::{Condition, NodeRolloutSpec, NodeRolloutStatus, Phase, Wait};
+use nodeward_core::task::JobState;
+
+use crate::render;
+
+pub(crate) fn phase(state: JobState) -> Phase {
+    match state {
+        JobState::New => Phase::Pending,
+        JobState::Running => Phase::Running,
+        JobState::Halted => Phase::Halted,
+        JobState::Completed => Phase::Completed,
+        JobState::Failed => Phase::Failed,
+    }
+}
+
+pub(super) fn job_state(phase: Phase) -> JobState {
+    match phase {
+        Phase::Pending => JobState::New,
+        Phase::Running => JobState::Running,
+        Phase::Halted => JobState::Halted,
+        Phase::Completed => JobState::Completed,
+        Phase::Failed | Phase::Abandoned => JobState::Failed,
+    }
+}
+
+/// The status with its message and conditions. Those that keep their value keep their `earlier` time.
+pub(crate) fn with_text(
+    spec: &NodeRolloutSpec,
+    status: NodeRolloutStatus,
+    earlier: &[Condition],
+    now: Timestamp,
+) -> NodeRolloutStatus {
+    let fault = status.waits.iter().find(|wait| Wait::is_fault(wait));
+    let halt = status.halt.as_ref().map(render::halt);
+    let stall = halt.or_else(|| Some(render::wait(fault?, spec)));
+    let is_ready = status.phase == Phase::Completed;
+    let reason = if fault.is_some() { "Held".to_owned() } else { format!("{:?}", status.phase) };
+    // kstatus takes the first of Reconciling and Stalled that is true, so never both are.
+    let states = [
+        ("Ready", is_ready, None),
+        ("Reconciling", !is_ready && stall.is_none(), None),
+        ("Stalled", stall.is_some(), stall),
+    ];
+    let conditions = states.map(|(name, holds, message)| {
+        let value = if holds { "True" } else { "False" };
+        let same = earlier.iter().find(|old| old.r#type == name && old.status == value);
+        Condition {
+            r#type: name.to_owned(),
+            status: value.to_owned(),
+            reason: reason.clone(),
+            message: message.unwrap_or_default(),
+            last_transition_time: same.map_or(now, |old| old.last_transition_time),
+        }
+    });
+    NodeRolloutStatus {
+        // The spec never changes.
+        observed_generation: 1,
+        message: render::message(spec, &status, &[]),
+        conditions: conditions.into(),
+        ..status
+    }
+}

@@ -1,0 +1,278 @@
+//! The sentences that people read, made from a record's enums. Nothing reads them back.
+
+use jiff::Timestamp;
+use nodeward_api::{
+    Cause, Counts, Findings, Halt, NodeRolloutSpec, NodeRolloutStatus, Reason, Wait,
+};
+use nodeward_core::text;
+
+use crate::annotations::{
+    ACCEPTED_ANNOTATION, ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION,
+    PAUSED_ANNOTATION,
+};
+
+pub(crate) const SEPARATOR: &str = "; ";
+
+/// One thing that a rollout has to say beside its counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Remark {
+    /// The sentence.
+    pub text: String,
+    /// When it ends, if it is a wait with a known end.
+    pub until: Option<Timestamp>,
+}
+
+/// Why a rollout has halted, what it waits for, and what else its reader should know.
+pub fn remarks(spec: &NodeRolloutSpec, status: &NodeRolloutStatus) -> Vec<Remark> {
+    let plain = |text| Remark { text, until: None };
+    let waits = status.waits.iter().map(|it| Remark { text: wait(it, spec), until: it.until() });
+    let notes = notes(spec, &status.findings).chain(edits(&status.ignored_edits));
+    status.halt.iter().map(halt).map(plain).chain(waits).chain(notes.map(plain)).collect()
+}
+
+/// A record's `message`, and its job's `reason`. `more` goes before the ignored edits.
+pub(crate) fn message(
+    spec: &NodeRolloutSpec,
+    status: &NodeRolloutStatus,
+    more: &[String],
+) -> String {
+    let parts = (status.halt.iter().map(halt))
+        .chain(counts(status.counts))
+        .chain(status.wave.map(|wave| format!("wave {} of {}", wave.number, wave.of)))
+        .chain(status.waits.iter().map(|it| wait(it, spec)))
+        .chain(notes(spec, &status.findings))
+        .chain(more.iter().cloned())
+        .chain(edits(&status.ignored_edits));
+    parts.collect::<Vec<_>>().join(SEPARATOR)
+}
+
+/// Why a node waits, or has ended as it did.
+pub fn reason(Reason { cause, message }: &Reason) -> String {
+    let separator = match cause {
+        Some(Cause::NothingChanged | Cause::RolledBack { .. }) => SEPARATOR,
+        _ => ": ",
+    };
+    let parts = cause.iter().map(self::cause).chain([message.clone()]);
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}
+
+fn cause(cause: &Cause) -> String {
+    let away = |state: &str, waited: &Option<_>| match waited {
+        Some(waited) => format!("the node is {state}, and was given {waited:#} to return"),
+        None => format!("the node is {state}"),
+    };
+    match cause {
+        Cause::NotFound => "the node was not found".into(),
+        Cause::Ineligible { selector } => {
+            format!("the node does not match --eligible-nodes ({selector})")
+        }
+        Cause::NoLongerEligible { selector } => {
+            format!("the node no longer matches --eligible-nodes ({selector})")
+        }
+        Cause::Deselected => "the node no longer matches labelSelector".into(),
+        Cause::Deleted => "the node was deleted".into(),
+        Cause::DeletedAtWork => "the node was deleted during the work".into(),
+        Cause::NotReady { waited } => away("not Ready", waited),
+        Cause::Departing { waited } => away("being removed", waited),
+        Cause::RunsController => "the node runs the controller, so it goes last".into(),
+        Cause::AwaitsSize => {
+            "the disk has little room, so the node waits for the images' size".into()
+        }
+        Cause::AwaitsRecovery => {
+            "prepared; waiting for a node that was changed to be Ready again".into()
+        }
+        Cause::AwaitsBudget => "prepared; waiting for room in the topology budget".into(),
+        Cause::AwaitsConfirmation { job } => format!(
+            "waiting for confirmation: run `kubectl nodeward confirm {job} NODE`, or annotate the \
+             job with nodeward.dev/confirmed set to node names or *"
+        ),
+        Cause::Claimed { job } => format!("waiting for the job {job} to release the node"),
+        Cause::NotStarted => "not started: the job halted".into(),
+        Cause::Interrupted => "the job failed before the node had a result".into(),
+        Cause::TimedOut { limit, seconds, is_ready } => format!(
+            "no result within {}{}",
+            limit.clone().unwrap_or_else(|| format!("timeoutSeconds ({seconds})")),
+            if *is_ready { "" } else { ": the node is not Ready" }
+        ),
+        // Their messages are whole sentences.
+        Cause::RequestFailed | Cause::CheckFailed | Cause::PullFailed => String::new(),
+        Cause::LowDisk => "nothing was pulled".into(),
+        Cause::DiskPressure => format!(
+            "the node came under disk pressure with these images, so its kubelet removes them and \
+             may evict Pods: free some of its disk, or annotate a new job with \
+             {ALLOW_LOW_DISK_ANNOTATION}=true"
+        ),
+        Cause::AlreadyAtVersion { version } => format!("already at {version}; nothing was done"),
+        Cause::NothingChanged => "nothing was changed".into(),
+        Cause::RolledBack { version } => format!("rolled back to {version}"),
+        Cause::NeedsAttention => "NeedsAttention".into(),
+        Cause::DeletedAfterChange => "the node was deleted soon after its upgrade".into(),
+        Cause::DownAfterChange { grace } => {
+            format!("the node went down after its upgrade, and was not Ready for over {grace:#}")
+        }
+        Cause::DownInSoak { grace } => {
+            format!("the node was not Ready for over {grace:#} during the soak")
+        }
+        Cause::Flapping => "the node has not stayed Ready for a minute since its upgrade".into(),
+    }
+}
+
+/// What the rollout with this spec waits for.
+pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
+    let (kind, job) = (spec.owner.kind.to_lowercase(), &spec.owner.name);
+    match wait {
+        Wait::Paused => format!("paused by the annotation {PAUSED_ANNOTATION}"),
+        Wait::Policy { name, message } => {
+            format!("waiting for the RolloutPolicy {name:?}, {message}")
+        }
+        Wait::Input { message } => message.clone(),
+        Wait::Forgotten => format!(
+            "held, because the job was over a day old when nodeward first saw it: if it should \
+             still run, run `kubectl nodeward resume {job}` or annotate it with \
+             {ALLOW_OLD_ANNOTATION}=true"
+        ),
+        Wait::Restored => format!(
+            "held, because the job was restored or copied from one that nodeward has already run: \
+             to run it again, run `kubectl annotate {kind} {job} {ACCEPTED_ANNOTATION}-`"
+        ),
+        Wait::Record { name, message } => {
+            format!("held, because its record, the NodeRollout {name}, {message}")
+        }
+        Wait::Rival { manager, until } => format!(
+            "another controller ({manager:?}) has written this job's status: switch off KubeEdge's \
+             task manager and its node task controllers. If it writes no more, the job goes on at \
+             {until:.0}"
+        ),
+        Wait::Window { until } => format!("waiting for the window that opens at {until:.0}"),
+        Wait::Soak { until } => format!("waiting for the soak to end at {until:.0}"),
+        Wait::Recovery { names, count } => format!(
+            "waiting for {} to be Ready again: no other node is changed while an upgraded one is \
+             down, and it fails after notReadyGrace",
+            some(names, *count)
+        ),
+        Wait::Canary { name, until } => format!(
+            "one node at a time until one has stayed Ready for a minute, unless a policy has waves \
+             or a soak: waiting for the canary {name}{}",
+            until.map(|until| format!(" until {until:.0}")).unwrap_or_default()
+        ),
+        Wait::Size { count } => format!(
+            "holding back {} with little disk until one node has shown the images' size, unless \
+             {IMAGES_SIZE_ANNOTATION} gives it or {ALLOW_LOW_DISK_ANNOTATION} is set",
+            text::count(*count, "node")
+        ),
+        Wait::Disks { until } => {
+            format!("watching tight or unmeasured disks for pressure until {until:.0}")
+        }
+        Wait::OtherJob { names, count } => format!(
+            "waiting for another job's pull on {}, unless {ALLOW_LOW_DISK_ANNOTATION} is set",
+            some(names, *count)
+        ),
+        Wait::Budget { names, count } => {
+            let group = |name: &String| match name.contains('=') {
+                true => name.clone(),
+                false => format!("nodes without {name}"),
+            };
+            let groups: Vec<_> = names.iter().map(group).collect();
+            format!("waiting for room in the topology budget of {}", some(&groups, *count))
+        }
+        Wait::Capacity => "waiting for other jobs to free a Pod under --max-task-pods".into(),
+        Wait::Offline { count, until } => {
+            format!("waiting for {} until {until:.0}", text::count(*count, "offline node"))
+        }
+        Wait::Parked { count, reason: why } => {
+            format!("{} {}", text::count(*count, "node"), reason(why))
+        }
+    }
+}
+
+/// Why a rollout starts no more nodes.
+pub fn halt(halt: &Halt) -> String {
+    match halt {
+        Halt::Invalid { message } | Halt::PodsRefused { message } | Halt::Adopted { message } => {
+            message.replace(SEPARATOR, ", ")
+        }
+        Halt::NoNodeMatches => "no node matches labelSelector".into(),
+        Halt::TooManyNodes { total, limit } => {
+            format!("the job has {total} nodes, and the limit is {limit}: split it")
+        }
+        Halt::NoNodeCouldRun => "no node could run".into(),
+        Halt::Tolerance { failed, total, allowed } => {
+            format!("{failed}/{total} nodes failed, more than failureTolerate ({allowed}) allows")
+        }
+        Halt::WaveTolerance { wave, failed, total, allowed } => format!(
+            "{failed}/{total} nodes of wave {wave} failed, more than waveTolerance ({allowed}) allows"
+        ),
+        Halt::Canaries { names } => format!(
+            "the release looks bad, since {} were rolled back or went down before any node had \
+             stayed Ready: mend it, or give a new job a policy with waves, or failureTolerate \"1\"",
+            names.join(", ")
+        ),
+        Halt::DiskPressure { names } => format!(
+            "the images brought {} under disk pressure: free some disk on the nodes, or annotate a \
+             new job with {ALLOW_LOW_DISK_ANNOTATION}=true",
+            names.join(", ")
+        ),
+        Halt::OwnerGone => "the record has no job, so it starts nothing".into(),
+        Halt::OwnerEnded => "someone else has marked the job as finished".into(),
+    }
+}
+
+/// The end of a reason, for a job that has such edits.
+pub(crate) fn edits(fields: &[String]) -> Option<String> {
+    let list = text::some_of(fields, 12);
+    (!fields.is_empty()).then(|| format!("edits ignored: {list} (make a new job to apply them)"))
+}
+
+fn notes<'a>(spec: &'a NodeRolloutSpec, findings: &Findings) -> impl Iterator<Item = String> + 'a {
+    let moved = (!findings.moved.is_empty()).then(|| {
+        let images = text::some_of(&findings.moved, 3);
+        format!(
+            "earlier nodes held a different image under {images}, and were sent to pull it again"
+        )
+    });
+    let mixed = (!findings.mixed.is_empty()).then(|| {
+        format!(
+            "the nodes hold different images under {}: make a new job that names it by digest, or \
+             has the pull policy Always",
+            text::some_of(&findings.mixed, 3)
+        )
+    });
+    let unmeasured = findings.disk.has_unmeasured_nodes.then(|| {
+        "some disks were unmeasured: put the image of --runner-image where every node can pull and \
+         run it"
+            .to_owned()
+    });
+    let left_out = spec.left_out.as_ref().map(|left| {
+        let nodes = text::count(left.count, "matching node");
+        format!("{nodes} left out by --eligible-nodes ({})", left.selector)
+    });
+    [moved, mixed, unmeasured, left_out].into_iter().flatten().chain(spec.adopted_notes.clone())
+}
+
+fn counts(counts: Counts) -> Option<String> {
+    let Counts { total, succeeded, unchanged, timed_out, .. } = counts;
+    let idle = (unchanged > 0).then(|| format!(" ({unchanged} with nothing to do)"));
+    let done = format!(
+        "{succeeded} of {} succeeded{}",
+        text::count(total, "node"),
+        idle.unwrap_or_default()
+    );
+    let others = [
+        (counts.failed.saturating_sub(timed_out), "failed"),
+        (timed_out, "timed out"),
+        (counts.offline, "offline or gone"),
+        (counts.running, "running"),
+        (counts.pending, "not started"),
+    ];
+    let others = others.into_iter().filter(|(nodes, _)| *nodes > 0);
+    let parts = std::iter::once(done).chain(others.map(|(nodes, how)| format!("{nodes} {how}")));
+    (total > 0).then(|| parts.collect::<Vec<_>>().join(", "))
+}
+
+fn some(names: &[String], count: usize) -> String {
+    match count.saturating_sub(names.len()) {
+        0 => names.join(", "),
+        more => format!("{} and {more} more", names.join(", ")),
+    }
+}

@@ -1,0 +1,70 @@
+//! A kind of job as the API has it.
+
+use nodeward_core::task::{NodeTask, Stage};
+use nodeward_core::{Apis, Kind, Rule, Scope};
+
+/// The kind `RolloutPolicy`.
+pub const POLICY_KIND: Kind = own_kind("RolloutPolicy", "rolloutpolicies");
+/// The kind `NodeRollout`.
+pub const ROLLOUT_KIND: Kind = own_kind("NodeRollout", "noderollouts");
+/// The kind `NodeRolloutSlice`.
+pub const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
+
+const fn own_kind(name: &'static str, plural: &'static str) -> Kind {
+    Kind { group: "nodeward.dev", versions: &["v1alpha1"], name, plural }
+}
+
+/// Where a job keeps its per-node status. Both are KubeEdge's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One list, `nodeStatus`, with each node's versions, as `NodeUpgradeJob` has it.
+    Versions,
+    /// `nodeStatus` for v1alpha2 and `status` for v1alpha1, with a result for each image, as
+    /// `ImagePrePullJob` has it.
+    Images,
+}
+
+/// A kind of job as the API has it. Jobs are cluster-scoped.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// The controller's name, also in task Pods' names, labels and addresses.
+    pub name: &'static str,
+    /// The job's kind. A version named `v1alpha1` has KubeEdge's older status, any other its newer.
+    pub kind: Kind,
+    /// The field of `spec` that holds the job's fields, if not `spec` itself.
+    pub template: Option<&'static str>,
+    /// Where the per-node status is.
+    pub layout: Layout,
+    /// The stages, as [`NodeTask::stages`] gives them.
+    pub stages: &'static [Stage],
+}
+
+impl Shape {
+    /// The CRDs that the engine uses for this kind.
+    pub fn apis(&self) -> Apis {
+        Apis::any_of([self.kind])
+            .and_all_of([ROLLOUT_KIND, SLICE_KIND])
+            .and_optionally([POLICY_KIND])
+    }
+
+    /// The permissions that the engine needs for this kind.
+    pub fn rules(&self) -> Vec<Rule> {
+        vec![
+            Rule::new(self.kind, &["get", "list", "watch", "patch"]),
+            Rule::new(self.kind, &["update", "patch"]).subresource("status"),
+            Rule::new(ROLLOUT_KIND, &["get", "list", "watch", "create", "delete"]),
+            Rule::new(ROLLOUT_KIND, &["update"]).subresource("status"),
+            Rule::new(SLICE_KIND, &["get", "list", "create", "update", "delete"]),
+            Rule::new(POLICY_KIND, &["list", "watch"]),
+            Rule::new(Kind::POD, &["list", "watch", "create", "delete"])
+                .within(Scope::OwnNamespace),
+        ]
+    }
+}
+
+/// So that a job whose spec gives no task still has a status with stages.
+impl NodeTask for Shape {
+    fn stages(&self) -> &'static [Stage] {
+        self.stages
+    }
+}
