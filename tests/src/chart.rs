@@ -1,6 +1,9 @@
 //! The Helm chart, through the real `helm`.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use nodeward_testkit::{Tool, documents, output};
@@ -9,16 +12,20 @@ use tokio::process::Command;
 
 use crate::{Launcher, repository};
 
-/// Runs `helm` with the chart and `values` after `args`, on the cluster of `kubeconfig` only.
-async fn helm(kubeconfig: &Path, args: &[&str], values: Option<&Value>) -> Result<String> {
+fn ours() -> PathBuf {
+    repository("charts/nodeward")
+}
+
+/// Runs `helm` with a chart and its values after `args`, on the cluster of `kubeconfig` only.
+async fn helm(kubeconfig: &Path, args: &[&str], chart: Option<(&Path, &Value)>) -> Result<String> {
     let home = tempfile::tempdir()?;
     let mut command = Command::new(Tool::Helm.path().await?);
     command.env_clear().env("HOME", home.path()).env("KUBECONFIG", kubeconfig);
     command.args(args).args(["--namespace", Launcher::NAMESPACE]);
-    if let Some(values) = values {
+    if let Some((chart, values)) = chart {
         let file = home.path().join("values.json");
         fs::write(&file, values.to_string())?;
-        command.arg(repository("charts/nodeward")).arg("--values").arg(file);
+        command.arg(chart).arg("--values").arg(file);
     }
     output(&mut command).await
 }
@@ -30,13 +37,26 @@ pub async fn has_helm() -> Result<bool> {
 
 /// The objects that the chart makes of `values`.
 pub async fn render(values: &Value) -> Result<Vec<Value>> {
-    documents(&helm(Path::new("/dev/null"), &["template", "nodeward"], Some(values)).await?)
+    let args = ["template", "nodeward"];
+    documents(&helm(Path::new("/dev/null"), &args, Some((&ours(), values))).await?)
 }
 
 /// Installs or upgrades the release `nodeward` in [`Launcher::NAMESPACE`]. Does not wait for Pods.
 pub async fn install(kubeconfig: &Path, values: &Value) -> Result<()> {
+    install_from(&ours(), kubeconfig, values).await
+}
+
+/// As [`install`], with the chart in another folder.
+pub async fn install_from(chart: &Path, kubeconfig: &Path, values: &Value) -> Result<()> {
     let args = ["upgrade", "--install", "--create-namespace", "nodeward"];
-    helm(kubeconfig, &args, Some(values)).await.map(drop)
+    helm(kubeconfig, &args, Some((chart, values))).await.map(drop)
+}
+
+/// Upgrades the release with `changes` laid over its values, which include the defaults of the
+/// chart that it has now. Does not wait for Pods.
+pub async fn upgrade_reusing_values(kubeconfig: &Path, changes: &Value) -> Result<()> {
+    let args = ["upgrade", "--reuse-values", "nodeward"];
+    helm(kubeconfig, &args, Some((&ours(), changes))).await.map(drop)
 }
 
 /// Uninstalls the release. Returns only when its hook has run, which takes a node or a stand-in.

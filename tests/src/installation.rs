@@ -20,6 +20,8 @@ use serde_json::{Value, json};
 
 use crate::{Launcher, chart};
 
+/// The tag of the image under test.
+const TAG: &str = "e2e";
 const CONTROLLER_PODS: &str =
     "app.kubernetes.io/name=nodeward,app.kubernetes.io/component=controller";
 
@@ -39,24 +41,50 @@ impl Installation {
 
     /// As [`start`](Self::start), with one node for each of these sizes of disk.
     pub async fn with_disks(name: &str, disks: &[u64], values: &Value) -> Result<Self> {
-        let variable = |name| env::var_os(name).context("run this test through `cargo xtask e2e`");
-        let image = variable("NODEWARD_E2E_IMAGE")?;
-        let logs = Path::new(&variable("NODEWARD_E2E_LOGS")?).join(name);
-        let cluster = RealCluster::with_disks(disks, &logs).await?;
-        cluster.registry().push_layout("nodeward:e2e", Path::new(&image)).await?;
-        let installation = Self { cluster, logs };
+        let installation = Self::without_chart(name, disks).await?;
         installation.upgrade(values).await?;
         Ok(installation)
     }
 
+    /// As [`start`](Self::start), with the chart and the image of release 0.1. Only in a full run.
+    pub async fn of_release_0_1(name: &str, nodes: u8, values: &Value) -> Result<Self> {
+        let this = Self::without_chart(name, &vec![RealCluster::ROOMY_DISK; nodes.into()]).await?;
+        this.registry().push_layout("nodeward:0.1", &path("IMAGE_0_1")?).await?;
+        let values = this.values("0.1", values);
+        chart::install_from(&path("CHART_0_1")?, this.kubeconfig(), &values).await?;
+        this.wait_until_rolled_out().await?;
+        Ok(this)
+    }
+
+    async fn without_chart(name: &str, disks: &[u64]) -> Result<Self> {
+        let (image, logs) = (path("IMAGE")?, path("LOGS")?.join(name));
+        let cluster = RealCluster::with_disks(disks, &logs).await?;
+        cluster.registry().push_layout(&format!("nodeward:{TAG}"), &image).await?;
+        Ok(Self { cluster, logs })
+    }
+
     /// Runs `helm upgrade --install` with other values, and waits until the new Pods are ready.
     pub async fn upgrade(&self, values: &Value) -> Result<()> {
+        chart::install(self.kubeconfig(), &self.values(TAG, values)).await?;
+        self.wait_until_rolled_out().await
+    }
+
+    /// Runs `helm upgrade --reuse-values` to this chart and image, and waits likewise.
+    pub async fn upgrade_reusing_values(&self) -> Result<()> {
+        chart::upgrade_reusing_values(self.kubeconfig(), &json!({"image": {"tag": TAG}})).await?;
+        self.wait_until_rolled_out().await
+    }
+
+    fn values(&self, tag: &str, values: &Value) -> Value {
         let mut all = json!({
             "platform": "kubernetes",
-            "image": {"repository": self.registry().reference("nodeward"), "tag": "e2e"},
+            "image": {"repository": self.registry().reference("nodeward"), "tag": tag},
         });
         json_patch::merge(&mut all, values);
-        chart::install(self.kubeconfig(), &all).await?;
+        all
+    }
+
+    async fn wait_until_rolled_out(&self) -> Result<()> {
         let name = format!("{}/nodeward", Launcher::NAMESPACE);
         let has_rolled_out = |deployment: &Value| {
             let (status, wanted) = (&deployment["status"], &deployment["spec"]["replicas"]);
@@ -112,4 +140,10 @@ impl Deref for Installation {
     fn deref(&self) -> &RealCluster {
         &self.cluster
     }
+}
+
+/// What `cargo xtask e2e` has set as `NODEWARD_E2E_<name>`.
+fn path(name: &str) -> Result<PathBuf> {
+    let path = env::var_os(format!("NODEWARD_E2E_{name}"));
+    path.map(Into::into).context("run this test through `cargo xtask e2e`")
 }

@@ -60,8 +60,15 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     if options.full {
         command.arg("--include-ignored").env("NODEWARD_E2E_FULL", "1");
-        command.env("NODEWARD_E2E_ARM64", build_for_arm64().await?);
-        command.env("NODEWARD_E2E_RELEASE_0_1", build_release_0_1()?);
+        // Each of these builds takes minutes, and serves one module.
+        let chosen = list_tests(options)?;
+        let has_module = |prefix| chosen.lines().any(|test| test.starts_with(prefix));
+        if has_module("arm64::") {
+            command.env("NODEWARD_E2E_ARM64", build_for_arm64().await?);
+        }
+        if has_module("release_0_1::") {
+            build_release_0_1(&mut command)?;
+        }
     }
 
     let scratch = tempfile::tempdir()?;
@@ -79,14 +86,21 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// The tests that the options choose, one on each line.
+fn list_tests(options: &Options) -> Result<String> {
+    let mut command = cargo("test --workspace --locked --test");
+    workspace::read(command.arg(&options.test).args(&options.filter).args(["--", "--list"]))
+}
+
 /// Gives the folder of the launcher and the runner.
 async fn build_for_arm64() -> Result<PathBuf> {
     LAUNCHER.compile(ARM64).await?;
     folder_of(&RUNNER.compile(ARM64).await?)
 }
 
-/// Builds its launcher and its runner from git's history, and gives their folder.
-fn build_release_0_1() -> Result<PathBuf> {
+/// Builds its launcher and its runner from git's history, and tells `tests` where they, their
+/// image and its chart are.
+fn build_release_0_1(tests: &mut Command) -> Result<()> {
     let dir = workspace::target("release-0.1")?;
     fs::create_dir_all(&dir)?;
     let archive = dir.join("source.tar");
@@ -99,8 +113,15 @@ fn build_release_0_1() -> Result<PathBuf> {
         let mut command = cargo(&format!("rustc --locked --target-dir=target {words}"));
         workspace::executable(command.current_dir(&dir), flags)
     };
-    build("--package=nodeward --bin=nodeward --no-default-features --features=upgrade", &[])?;
-    folder_of(&build("--package=nodeward-runner --bin=nodeward-runner", &[STATIC])?)
+    let launcher = build("--package=nodeward --bin=nodeward", &[])?;
+    let runner = build("--package=nodeward-runner --bin=nodeward-runner", &[STATIC])?;
+    let layout = dir.join("image");
+    fs::remove_dir_all(&layout).ok();
+    image::write_with_libraries(&launcher, &runner, &layout)?;
+    tests.env("NODEWARD_E2E_RELEASE_0_1", folder_of(&runner)?);
+    tests.env("NODEWARD_E2E_IMAGE_0_1", layout);
+    tests.env("NODEWARD_E2E_CHART_0_1", dir.join("charts/nodeward"));
+    Ok(())
 }
 
 fn folder_of(binary: &Path) -> Result<PathBuf> {

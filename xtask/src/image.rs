@@ -64,7 +64,12 @@ pub(crate) async fn build(targets: &[String]) -> Result<PathBuf> {
 pub(crate) async fn build_for_tests(layout: &Path) -> Result<()> {
     let launcher = workspace::build(LAUNCHER.name)?;
     let runner = RUNNER.compile(&release::host()?).await?;
-    let mut image = image(fs::read(&launcher)?, fs::read(runner)?);
+    write_with_libraries(&launcher, &runner, layout)
+}
+
+/// Writes the image of a launcher that is not static into `layout`.
+pub(crate) fn write_with_libraries(launcher: &Path, runner: &Path, layout: &Path) -> Result<()> {
+    let mut image = image(fs::read(launcher)?, fs::read(runner)?);
     let libraries = workspace::read(Command::new("ldd").arg(launcher))?;
     for path in libraries.split_whitespace().filter(|word| word.starts_with('/')) {
         image = image.file(path, fs::read(path)?, 0o755);

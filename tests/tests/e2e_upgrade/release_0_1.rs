@@ -1,5 +1,7 @@
 //! Nodes that the launcher and the runner of release 0.1 have left in the middle of an upgrade.
 
+mod helm_upgrade;
+
 use std::fs;
 
 use anyhow::Result;
