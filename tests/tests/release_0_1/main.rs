@@ -1,7 +1,10 @@
 //! What release 0.1 (commit eb3a8f8) left in a cluster is carried on by this one.
 //!
-//! The files beside this one were read from the API server after that release had been killed in
-//! mid-job on simulated nodes. Of each Node only what the release touches is kept. Never edit them.
+//! The `jsonl` files beside this one were read from the API server after that release had been
+//! killed in mid-job on simulated nodes. Of each Node only what the release touches is kept. Never
+//! edit them.
+
+mod examples;
 
 use anyhow::Result;
 use nodeward_testkit::fleet::Runner;
