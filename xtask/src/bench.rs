@@ -5,13 +5,19 @@ mod consumers;
 mod domains;
 mod floor;
 mod fuse;
+mod history;
 mod jobs;
 mod launcher;
 mod rest;
 mod site;
 mod table;
 
-use std::{env, path::PathBuf, process::Command, time::Duration};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Duration,
+};
 
 use anyhow::Result;
 use clap::{ValueEnum, builder::RangedU64ValueParser as Range};
@@ -21,7 +27,7 @@ use crate::{release, workspace};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
-    /// The largest fleet. The smaller ones have a tenth and a fifth of it
+    /// The usual fleet. The others have a tenth, a fifth and ten times as many
     #[arg(long, default_value_t = 5000, value_parser = Range::<usize>::new().range(10..=5000))]
     nodes: usize,
 
@@ -37,7 +43,7 @@ pub(crate) struct Options {
     #[arg(long, value_delimiter = ',', value_name = "LIST")]
     only: Vec<Work>,
 
-    /// Measure this binary, and build nothing
+    /// Measure this binary and the plugin beside it, and build nothing
     #[arg(long, value_name = "FILE")]
     launcher: Option<PathBuf>,
 }
@@ -45,7 +51,13 @@ pub(crate) struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Work {
     Prepull,
+    /// A pre-pull on ten times the nodes, whose objects are small
+    Large,
+    /// A pre-pull whose 20 images all fail
+    Failing,
     Upgrade,
+    /// Memory with many finished jobs
+    History,
     FuseLabel,
     /// Many runtimes, with their fuses and consumers
     FuseHealth,
@@ -59,9 +71,12 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let Some(launcher) = &options.launcher else {
         return build_and_run_again().await;
     };
-    let mut site = Site::start(launcher).await?;
     let mut table = Table::default();
-    let measured = Box::pin(measure(options, &mut site, &mut table)).await;
+    let measured = async {
+        Box::pin(measure(options, &mut Site::start(launcher).await?, &mut table)).await?;
+        Box::pin(measure_apart(options, launcher, &mut table)).await
+    };
+    let measured = measured.await;
     // Also after a failure: what was measured took minutes.
     println!("{table}");
     measured
@@ -70,14 +85,46 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 /// Slow simulated nodes would add the same time to a job and to its floor, and flatter the ratio.
 async fn build_and_run_again() -> Result<()> {
     let launcher = release::LAUNCHER.compile(&release::host()?).await?;
+    release::PLUGIN.compile(&release::host()?).await?;
     let mut build = workspace::cargo("build --locked --release --package xtask");
     let mut again = Command::new(workspace::executable(&mut build, &[])?);
     again.args(env::args_os().skip(1)).arg("--launcher");
     workspace::run(again.arg(launcher))
 }
 
+impl Options {
+    fn wants(&self, work: Work) -> bool {
+        self.only.is_empty() || self.only.contains(&work)
+    }
+}
+
+/// Each of these needs a cluster of its own.
+async fn measure_apart(options: &Options, launcher: &Path, table: &mut Table) -> Result<()> {
+    if options.wants(Work::History) {
+        let mut site = Site::start(launcher).await?;
+        site.grow_to(options.nodes * 3 / 50).await?;
+        let plugin = launcher.with_file_name(release::PLUGIN.name);
+        history::measure(&site, options.nodes * 2 / 5, &plugin, table).await?;
+    }
+    if options.wants(Work::Failing) {
+        let mut site = Site::start(launcher).await?;
+        let script = jobs::Kind::Failing.rehearse(&site).await?;
+        site.grow_with(options.nodes, |_, node| jobs::Kind::Failing.node(node)).await?;
+        jobs::Kind::Failing.measure(&site, &script, 1).await?.report_time(table, 1.5);
+    }
+    if options.wants(Work::Large) {
+        let mut site = Site::start(launcher).await?;
+        let script = jobs::Kind::Prepull.rehearse(&site).await?;
+        site.grow_with_small_nodes(options.nodes * 10).await?;
+        let samples = jobs::Kind::Prepull.measure(&site, &script, 1).await?;
+        samples.report_time(table, 1.15);
+        samples.report_memory(table, 200.0);
+    }
+    Ok(())
+}
+
 async fn measure(options: &Options, site: &mut Site, table: &mut Table) -> Result<()> {
-    let wants = |work| options.only.is_empty() || options.only.contains(&work);
+    let wants = |work| options.wants(work);
     let Options { nodes, runs, .. } = *options;
     if wants(Work::Rest) {
         rest::idle(site, table).await?;
@@ -96,11 +143,13 @@ async fn measure(options: &Options, site: &mut Site, table: &mut Table) -> Resul
         middle.report_requests(table);
         pulls = Some((script, small));
     }
-    site.grow_to(nodes / 5).await?;
+    if wants(Work::Upgrade) || wants(Work::FuseLabel) {
+        site.grow_to(nodes / 5).await?;
+    }
     if wants(Work::Upgrade) {
         let script = jobs::Kind::Upgrade.rehearse(site).await?;
         let upgrades = jobs::Kind::Upgrade.measure(site, &script, runs).await?;
-        upgrades.report_time(table, 2.0);
+        upgrades.report_time(table, 1.25);
     }
     if wants(Work::FuseLabel) {
         fuse::measure(site, runs, table).await?;
@@ -117,7 +166,8 @@ async fn measure(options: &Options, site: &mut Site, table: &mut Table) -> Resul
     }
     if let Some((script, small)) = pulls {
         let large = jobs::Kind::Prepull.measure(site, &script, runs).await?;
-        large.report_time(table, 1.5);
+        large.report_time(table, 1.05);
+        large.report_memory(table, 100.0);
         large.report_growth(&small, table);
     }
     // Last, since its Pods stay.

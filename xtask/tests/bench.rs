@@ -27,6 +27,10 @@ fn a_small_benchmark_measures_every_work() {
         "| Writes besides the Lease in 3 s after that | 0 |",
         "| Requests that cover 300 Pods in other namespaces | 0 |",
         "| Time of a pre-pull, from 3 to 30 nodes |",
+        "| Peak memory with 12 finished jobs of 1 nodes |",
+        "| Peak memory of the plugin's list of them |",
+        "| Pre-pull of 20 images on 30 nodes, all failing |",
+        "| Peak memory in the pre-pull on 300 nodes |",
     ] {
         assert!(table.contains(row), "{row} is missing from\n{table}");
     }

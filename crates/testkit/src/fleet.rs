@@ -132,6 +132,11 @@ impl Fleet {
         self.shared.state().runs.all()
     }
 
+    /// How many [`runs`](Self::runs) there are.
+    pub fn run_count(&self) -> usize {
+        self.shared.state().runs.count()
+    }
+
     /// The [`runs`](Self::runs) of the job with this UID.
     pub fn runs_of(&self, job_uid: &str) -> Vec<Run> {
         let mut runs = self.runs();

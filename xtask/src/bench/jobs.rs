@@ -1,26 +1,31 @@
 //! A job over the whole fleet, each time right after its floor.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nodeward_testkit::{
-    Cluster, Fleet, NodeSpec, Object, eventually, eventually_within, fleet::Runner, proxy::Proxy,
+    Behavior, Cluster, Fleet, NodeSpec, Object, eventually, eventually_within, fleet::Runner,
+    proxy::Proxy,
 };
 use serde_json::{Value, json};
 
 use super::floor::{self, Script};
 use super::launcher::{cpu_seconds, peak_mebibytes};
-use super::site::{AT_ONCE, Site};
+use super::site::{AT_ONCE, PATIENCE, Site};
 use super::table::{Table, median, real};
 
-const PATIENCE: Duration = Duration::from_mins(20);
+const OURS: &str = "nodeward.dev/v1alpha1";
+const FAILURE: &str = "the registry is away";
+const FAILING_IMAGES: usize = 20;
 /// An upgrade with no policy waits this long after its first node, however large the fleet.
 const CANARY_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Prepull,
+    /// A pre-pull on nodes from [`Kind::node`].
+    Failing,
     Upgrade,
 }
 
@@ -40,16 +45,34 @@ struct Sample {
 }
 
 impl Kind {
+    /// A node for this work. A failure's message has 700 bytes.
+    pub(super) fn node(self, node: NodeSpec) -> NodeSpec {
+        let message = format!("{FAILURE}{}", ", and this goes on".repeat(38));
+        if self == Self::Failing { node.behavior(Behavior::FailingPulls(message)) } else { node }
+    }
+
+    /// Runs a job on all nodes, with a launcher that the caller has started.
+    pub(super) async fn complete(self, site: &Site, images: usize) -> Result<Object> {
+        let job = self.create(site, everyone(), images, floor::VERSION).await?;
+        job.wait_within(PATIENCE, "it has completed", |job| job["status"]["phase"] == "Completed")
+            .await?;
+        Ok(job)
+    }
+
+    fn images(self) -> usize {
+        if self == Self::Failing { FAILING_IMAGES } else { 3 }
+    }
+
     /// Records what a job on one node sends.
     pub(super) async fn rehearse(self, site: &Site) -> Result<Script> {
         let proxy = Proxy::start(site).await?;
         let fleet = Fleet::start(&Cluster::connect(proxy.kubeconfig()).await?);
         Runner::install(&fleet);
-        fleet.add([NodeSpec::new(floor::NODE).edge()]).await?;
+        fleet.add([self.node(NodeSpec::new(floor::NODE).edge())]).await?;
         let mut launcher = site.spawn_with(proxy.kubeconfig())?;
         // With this tolerance there is no canary to wait for.
         let targets = json!({"nodeNames": [floor::NODE], "failureTolerate": "1"});
-        let job = self.create(site, targets, floor::VERSION).await?;
+        let job = self.create(site, targets, self.images(), floor::VERSION).await?;
         job.wait_until("it has completed", |job| job["status"]["phase"] == "Completed").await?;
         let recorded = async || Script::of(&proxy.exchanges());
         let script = eventually("its Pods are deleted", recorded).await?;
@@ -86,16 +109,26 @@ impl Kind {
         let mut launcher = site.launch().await?;
         let processes = [launcher.id(), site.api_server_id()];
         let [cpu, server_cpu] = processes.map(cpu_seconds);
-        let all_pods = site.fleet.runs().len() + pods_each * site.size;
+        let all_pods = site.fleet.run_count() + pods_each * site.size;
         let (mut audit, start) = (site.audit()?, Timestamp::now());
-        let everyone = json!({"labelSelector": {"matchLabels": {"kubernetes.io/os": "linux"}}});
-        let job = self.create(site, everyone, version).await?;
-        // Reading the job is costly, so that waits until the last Pod has run.
-        eventually_within(PATIENCE, "the job has completed", async || {
-            let missing = all_pods.saturating_sub(site.fleet.runs().len());
+        let job = self.create(site, everyone(), self.images(), version).await?;
+        let of_job = format!(
+            "nodeward.dev/job-uid={}",
+            job.get().await?["metadata"]["uid"].as_str().unwrap_or_default()
+        );
+        eventually_within(PATIENCE, "its record is complete", async || {
+            let missing = all_pods.saturating_sub(site.fleet.run_count());
             ensure!(missing == 0, "{missing} Pods have yet to run");
+            let status = site.list(OURS, "NodeRollout", &of_job).await?[0]["status"].take();
+            ensure!(status["phase"] == "Completed", "{}", status["message"]);
+            Ok(())
+        })
+        .await?;
+        // Reading the job is costly, so that waits until the launcher has stopped writing.
+        eventually_within(PATIENCE, "the job has completed", async || {
             audit.until_quiet().await?;
-            ensure_success(&job.get().await?["status"], site.size)
+            ensure!(job.get().await?["status"]["phase"] == "Completed");
+            Ok(())
         })
         .await?;
         audit.until_quiet().await?;
@@ -104,10 +137,11 @@ impl Kind {
         let (cpu, peak_memory) = (cpu_seconds(launcher.id())? - cpu?, peak_mebibytes(&launcher)?);
         let server_cpu = cpu_seconds(site.api_server_id())? - server_cpu?;
         launcher.terminate().await?;
+        self.ensure_results(&site.list(OURS, "NodeRolloutSlice", &of_job).await?, site.size)?;
         job.delete().await?;
         let left = site.list("v1", "Pod", "").await?.len();
         ensure!(left == 0, "the job has left {left} Pods");
-        let extra = site.fleet.runs().len() - all_pods;
+        let extra = site.fleet.run_count() - all_pods;
         ensure!(
             self == Self::Upgrade || extra == 0,
             "the job took {extra} Pods more than one a node"
@@ -117,7 +151,8 @@ impl Kind {
         let mut status_writes = 0;
         for request in &audit.requests {
             let target = &request.object_ref;
-            *counts.entry(format!("{} {}", request.verb, target.resource)).or_default() += 1;
+            let count = counts.entry(format!("{} {}", request.verb, target.resource)).or_default();
+            *count += 1;
             status_writes +=
                 usize::from(target.resource.ends_with("jobs") && target.subresource == "status");
         }
@@ -135,13 +170,22 @@ impl Kind {
         })
     }
 
-    async fn create(self, site: &Site, mut spec: Value, version: &str) -> Result<Object> {
+    async fn create(
+        self,
+        site: &Site,
+        mut spec: Value,
+        images: usize,
+        version: &str,
+    ) -> Result<Object> {
         spec["concurrency"] = json!(AT_ONCE);
         let kind = match self {
-            Self::Prepull => {
+            Self::Prepull | Self::Failing => {
                 let image =
                     |n| format!("registry.example.com/platform/services/workload-{n}:v1.20.300");
-                spec["images"] = (1..=3).map(image).collect();
+                spec["images"] = (1..=images).map(image).collect();
+                if self == Self::Failing {
+                    spec["failureTolerate"] = json!("1");
+                }
                 spec = json!({"imagePrePullTemplate": spec});
                 "ImagePrePullJob"
             }
@@ -157,19 +201,39 @@ impl Kind {
         )
         .await
     }
+
+    /// Every node has succeeded, or has kept the cause of each failed image.
+    fn ensure_results(self, slices: &[Value], nodes: usize) -> Result<()> {
+        let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+        let has_cause =
+            |item: &&Value| item["failure"].as_str().is_some_and(|it| it.contains(FAILURE));
+        let is_right = |spec: &Value, node: &Value| match (self, node["results"].as_u64()) {
+            (Self::Failing, index) => {
+                let items =
+                    index.and_then(|index| spec["results"].get(usize::try_from(index).ok()?));
+                items.is_some_and(|it| {
+                    list(&it["items"]).iter().filter(has_cause).count() == FAILING_IMAGES
+                })
+            }
+            _ => node["phase"] == "Succeeded",
+        };
+        let count =
+            |spec: &Value| list(&spec["nodes"]).iter().filter(|node| is_right(spec, node)).count();
+        let right: usize = slices.iter().map(|slice| count(&slice["spec"])).sum();
+        ensure!(right == nodes, "{right} of {nodes} nodes have the right result");
+        Ok(())
+    }
 }
 
-fn ensure_success(status: &Value, nodes: usize) -> Result<()> {
-    let entries = status["nodeStatus"].as_array().into_iter().flatten();
-    let done = entries.filter(|node| node["phase"] == "Successful").count();
-    ensure!(status["phase"] == "Completed" && done == nodes, "{}", status["reason"]);
-    Ok(())
+fn everyone() -> Value {
+    json!({"labelSelector": {"matchLabels": {"kubernetes.io/os": "linux"}}})
 }
 
 impl Samples {
     pub(super) fn report_time(&self, table: &mut Table, limit: f64) {
         let name = match self.kind {
             Kind::Prepull => format!("Pre-pull of 3 images on {} nodes", self.nodes),
+            Kind::Failing => format!("Pre-pull of 20 images on {} nodes, all failing", self.nodes),
             Kind::Upgrade => format!("Upgrade of {} nodes, less the canary's minute", self.nodes),
         };
         let detail = format!(
@@ -205,9 +269,12 @@ impl Samples {
         };
         add("Time", |run| run.seconds);
         add("Launcher CPU", |run| run.cpu);
+    }
+
+    pub(super) fn report_memory(&self, table: &mut Table, limit: f64) {
         let peak = self.runs.iter().map(|run| run.peak_memory).fold(0.0, f64::max);
         let work = format!("Peak memory in the pre-pull on {} nodes", self.nodes);
-        table.add(&work, (peak, 100.0), " MiB", "the highest of the runs");
+        table.add(&work, (peak, limit), " MiB", "the highest of the runs");
     }
 
     fn median(&self, figure: impl Fn(&Sample) -> f64) -> f64 {

@@ -4,11 +4,14 @@ use std::{
     env,
     ops::Deref,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use nodeward_testkit::{ControlPlane, Fleet, NodeSpec, Process, User, eventually, fleet::Runner};
+use nodeward_testkit::{
+    ControlPlane, Fleet, NodeSpec, Process, User, eventually_within, fleet::Runner,
+};
 use serde_json::{Value, json};
 
 use super::audit::{self, Audit};
@@ -16,6 +19,7 @@ use super::launcher::{self, NAMESPACE};
 
 /// A job's concurrency, and how many nodes the floor works on at once.
 pub(super) const AT_ONCE: usize = 100;
+pub(super) const PATIENCE: Duration = Duration::from_mins(40);
 /// A launcher that watches these has started all its controllers.
 const WATCHED: [&str; 5] =
     ["nodes", "imageprepulljobs", "nodeupgradejobs", "thinruntimes", "domains"];
@@ -65,6 +69,14 @@ impl Site {
         Ok(())
     }
 
+    pub(super) async fn grow_with_small_nodes(&mut self, size: usize) -> Result<()> {
+        self.fleet
+            .add((self.size..size).map(|number| NodeSpec::new(node_name(number)).edge()))
+            .await?;
+        self.size = size;
+        Ok(())
+    }
+
     /// Does something for each node's number, [`AT_ONCE`] at a time.
     pub(super) async fn for_each_node(&self, act: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
         let acts = stream::iter(0..self.size).map(|number| act(number));
@@ -97,7 +109,7 @@ impl Site {
     pub(super) async fn launch(&self) -> Result<Process> {
         let mut audit = self.audit()?;
         let mut process = self.spawn()?;
-        eventually("all controllers have started", async || {
+        eventually_within(PATIENCE, "all controllers have started", async || {
             audit.catch_up()?;
             for resource in WATCHED {
                 let mut watches = audit.requests.iter().filter(|one| one.verb == "watch");

@@ -80,6 +80,10 @@ impl Runs {
         *count
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
     pub(super) fn all(&self) -> Vec<Run> {
         self.all.clone()
     }
