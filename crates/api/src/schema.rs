@@ -1,4 +1,4 @@
-//! OpenAPI schemas in the structural form that Kubernetes requires.
+//! Schemas in the structural form that Kubernetes requires.
 
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;

@@ -117,7 +117,7 @@ mod tests {
     fn digests_are_those_that_release_0_1_stored() {
         let accepted =
             Accepted::of_valid_spec(&fields(&json!({"concurrency": 2, "images": ["a"]})));
-        assert_eq!(Vec::from_iter(accepted.digests.values()), ["d4735e3a265e", "0eb5b8d6f81b"]);
+        assert_eq!(accepted.digests.values().collect::<Vec<_>>(), ["d4735e3a265e", "0eb5b8d6f81b"]);
     }
 
     #[test]

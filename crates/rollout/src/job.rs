@@ -70,7 +70,13 @@ struct FieldsEntry {
     subresource: String,
     time: Timestamp,
     #[serde(rename = "fieldsV1")]
-    fields: BTreeMap<String, serde::de::IgnoredAny>,
+    fields: OwnedFields,
+}
+
+#[derive(Default, Deserialize)]
+struct OwnedFields {
+    #[serde(rename = "f:spec")]
+    spec: Option<serde::de::IgnoredAny>,
 }
 
 impl TryFrom<Wire> for Job {
@@ -80,7 +86,7 @@ impl TryFrom<Wire> for Job {
         let MoreMeta { mut annotations, managed_fields } = serde_json::from_str(metadata.get())?;
         let is_annotated = !annotations.is_empty();
         annotations.retain(|key, _| key.starts_with("nodeward.dev/"));
-        let authors = managed_fields.iter().filter(|entry| entry.fields.contains_key("f:spec"));
+        let authors = managed_fields.iter().filter(|entry| entry.fields.spec.is_some());
         let author = authors.min_by_key(|entry| entry.time).map(|entry| entry.manager.clone());
         let others = managed_fields
             .into_iter()

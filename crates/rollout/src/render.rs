@@ -169,9 +169,8 @@ pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
             some(names, *count)
         ),
         Wait::Budget { names, count } => {
-            let group = |name: &String| match name.contains('=') {
-                true => name.clone(),
-                false => format!("nodes without {name}"),
+            let group = |name: &String| {
+                if name.contains('=') { name.clone() } else { format!("nodes without {name}") }
             };
             let groups: Vec<_> = names.iter().map(group).collect();
             format!("waiting for room in the topology budget of {}", some(&groups, *count))

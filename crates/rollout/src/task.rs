@@ -60,6 +60,7 @@ pub trait Task: NodeTask + Send + Sync + 'static {
 /// All that a task knows about one node.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct AtNode<'a> {
     /// The node.
     pub node: &'a Node,

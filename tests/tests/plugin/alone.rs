@@ -126,12 +126,19 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
     };
     assert_eq!(
         kinds(&documents(&plugin.run("crds").await?.succeeded())?),
-        json!(["RolloutPolicy", "UpgradeProfile"])
+        json!(["NodeRollout", "NodeRolloutSlice", "RolloutPolicy", "UpgradeProfile"])
     );
     let all = documents(&plugin.run("crds --platform kubernetes").await?.succeeded())?;
     assert_eq!(
         kinds(&all),
-        json!(["RolloutPolicy", "ImagePrePullJob", "NodeUpgradeJob", "UpgradeProfile"])
+        json!([
+            "NodeRollout",
+            "NodeRolloutSlice",
+            "RolloutPolicy",
+            "ImagePrePullJob",
+            "NodeUpgradeJob",
+            "UpgradeProfile"
+        ])
     );
     assert_eq!(plugin.json("crds --platform kubernetes").await?["items"], json!(all));
     Ok(())

@@ -92,7 +92,7 @@ pub(crate) async fn failures_are_grouped_and_retried(
     assert_eq!((&template["images"], template.get("labelSelector")), (&json!(["app:1"]), None));
     assert_eq!(
         job["metadata"]["annotations"],
-        json!({"nodeward.dev/pull-policy": "Always", "nodeward.dev/images-size": "50Mi+"})
+        json!({"nodeward.dev/pull-policy": "Always", "nodeward.dev/images-size": "50Mi+", "nodeward.dev/requested-by": "operator"})
     );
     Ok(())
 }

@@ -196,21 +196,30 @@ async fn an_unreadable_claim_is_left_alone(world: &World) -> Result<()> {
 /// As when the write of a leader that was cut off lands after another has taken over.
 #[tokio::test]
 async fn a_late_claim_waits_for_room_in_its_budget() -> Result<()> {
-    let world = World::start(&[]).await?;
+    let mut world = World::start(&[]).await?;
     let selector = world.add_group("site", 2).await?;
-    let policy =
-        json!({"soak": "0s", "drain": {}, "topology": [{"label": "group", "maxUnavailable": 1}]});
-    world.define("RolloutPolicy", "sites", policy).await?;
+    let policy = |most: u8| {
+        let topology = [json!({"label": "group", "maxUnavailable": most})];
+        json!({"soak": "0s", "drain": {"force": true}, "topology": topology})
+    };
+    world.define("RolloutPolicy", "sites", policy(2)).await?;
+    world.pod("till", "site-01", json!({})).await?;
+    let budget = world.budget("till").await?;
     world.runner.set_frozen(true);
     let more = json!({"labelSelector": selector, "concurrency": 2});
     let job = world.plain_job("late", &[], &[("policy", "sites")], more).await?;
-    let node = world.claimed("site-00", "settle").await?;
+    job.says("site-00", "settling").await?;
+    let claim = world.claimed("site-01", "drain").await?["metadata"]["annotations"][CLAIM].take();
 
-    let mut claim: Value =
-        node["metadata"]["annotations"][CLAIM].as_str().unwrap_or_default().parse()?;
-    claim["stage"] = json!({"name": "drain", "timeout": "PT10M", "blockedBy": ""});
-    let late = json!({"metadata": {"annotations": {CLAIM: claim.to_string()}}});
-    world.object("v1", "Node", "site-01").patch(&late).await?;
+    // As if that write were still on its way, when a leader with less room takes over.
+    world.launcher.kill();
+    let node = world.object("v1", "Node", "site-01");
+    node.patch(&json!({"metadata": {"annotations": {CLAIM: null}}})).await?;
+    world.define("RolloutPolicy", "sites", policy(1)).await?;
+    world.restart().await?;
+    job.tells("waiting for room in the topology budget of group=site").await?;
+    budget.delete().await?;
+    node.patch(&json!({"metadata": {"annotations": {CLAIM: claim}}})).await?;
     job.says("site-01", "waiting for room in the topology budget").await?;
     assert_eq!(world.installs_of(&job), ["site-00"]);
     Ok(())

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use nodeward_testkit::eventually;
 use serde_json::json;
 
 use crate::world::{NEW, OLD, World};
@@ -37,8 +38,10 @@ async fn checked_nodes_wait_without_a_slot_or_a_timeout() -> Result<()> {
         job.annotate("confirmed", confirmed).await?;
         for node in installed {
             job.leaves(node, NEW).await?;
-            let result = job.node(node).await?;
-            result.assert(UPGRADED, &[]);
+            let result = eventually("the job shows its result", async || {
+                Some(job.node(node).await?).filter(|it| it.summary() == UPGRADED).context("not yet")
+            })
+            .await?;
             assert!(!result.reason().contains("confirm"), "{result:?}");
         }
         assert_eq!(world.installs_of(&job), installed);

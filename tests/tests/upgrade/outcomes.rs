@@ -11,7 +11,7 @@ use crate::world::{NEW, OLD, PAYLOAD, ROLLED_BACK, UPGRADED, USER, World};
 async fn each_ending_is_reported() -> Result<()> {
     let world =
         World::on(ControlPlane::builder().audit().start().await?, &["--node-name=own"]).await?;
-    a_node_costs_ten_writes(&world).await?;
+    a_node_costs_eight_writes(&world).await?;
     assert_eq!(world.rollbacks().await?, Some(0));
     tokio::try_join!(
         nodes_go_in_turn_and_our_own_last(&world),
@@ -26,8 +26,8 @@ async fn each_ending_is_reported() -> Result<()> {
     Ok(())
 }
 
-/// Three Pods made and deleted, and a claim taken, settled, ended and released.
-async fn a_node_costs_ten_writes(world: &World) -> Result<()> {
+/// Three Pods made and deleted, and a claim taken and released.
+async fn a_node_costs_eight_writes(world: &World) -> Result<()> {
     world.add(&["counted"]).await?;
     let job = world.job("counted", &["counted"], &[], json!({"version": "v1.33.5"})).await?;
     job.succeeds().await?;
@@ -40,8 +40,7 @@ async fn a_node_costs_ten_writes(world: &World) -> Result<()> {
     };
     eventually("the audit log has them all", async || {
         let writes: Vec<_> = world.audit_log()?.into_iter().filter(is_ours).collect();
-        // One more if Apply's report overtakes the Node's new version.
-        ensure!((10..=11).contains(&writes.len()), "{:#}", json!(writes));
+        ensure!(writes.len() == 8, "{:#}", json!(writes));
         Ok(())
     })
     .await

@@ -152,13 +152,11 @@ impl Rollout {
         let job = format!("{}{}", self.job, if self.is_job_deleted { " (deleted)" } else { "" });
         let mut row = row![job, &self.work, by.map_or("<unknown>", String::as_str)];
         row.extend(is_wide.then(|| Cell::from(&self.name)));
+        let Counts { total, succeeded, failed, .. } = self.counts;
+        let (phase, nodes) = (format!("{:?}", self.phase), format!("{succeeded}/{total}"));
         row.extend(match &self.node {
             Some(AtNode { entry, .. }) => self.node_cells(entry, entry.time.or(*time)),
-            None => {
-                let Counts { total, succeeded, failed, .. } = self.counts;
-                let (phase, nodes) = (format!("{:?}", self.phase), format!("{succeeded}/{total}"));
-                row![age(*time), phase, nodes, Tone::Bad.on_any(failed)]
-            }
+            None => row![age(*time), phase, nodes, Tone::Bad.on_any(failed)],
         });
         row
     }
@@ -181,9 +179,10 @@ impl View for Rollouts {
         let is_wide = most != ViewFlag::BRIEF;
         let mut headings = vec!["JOB", "WORK", "ASKED BY"];
         headings.extend(is_wide.then_some("RECORD"));
-        headings.extend(match self.0.iter().any(|rollout| rollout.node.is_some()) {
-            true => &["AGE", "RESULT", "DETAIL"][..],
-            false => &["AGE", "PHASE", "NODES", "FAILED"],
+        headings.extend(if self.0.iter().any(|rollout| rollout.node.is_some()) {
+            &["AGE", "RESULT", "DETAIL"][..]
+        } else {
+            &["AGE", "PHASE", "NODES", "FAILED"]
         });
         page.section(&headings, self.0.iter().map(|rollout| rollout.row(is_wide)));
     }

@@ -69,7 +69,7 @@ impl Command {
             Self::Pause(command) => command.set_paused(connection, true).await,
             Self::Resume(command) => command.set_paused(connection, false).await,
             Self::Confirm(command) => command.run(connection).await,
-            Self::Retry(command) => command.run(connection).await,
+            Self::Retry(command) => Box::pin(command.run(connection)).await,
             Self::Fleet(command) => command.run(connection).await,
             Self::Fuses(command) => command.run(connection).await,
             Self::Domains(command) => command.run(connection).await,

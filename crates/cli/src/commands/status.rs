@@ -47,10 +47,10 @@ impl Jobs {
         for ((shape, job), record) in jobs.into_iter().zip(records) {
             match record {
                 Ok(record) => {
-                    summaries.push(Summary::of(shape, job, &record, None, Timestamp::now()))
+                    summaries.push(Summary::of(shape, job, &record, None, Timestamp::now()));
                 }
                 Err(error) => {
-                    Stream::Err.say(Tone::Doubtful.on(unreadable(job, error).to_string()))?
+                    Stream::Err.say(Tone::Doubtful.on(unreadable(job, error).to_string()))?;
                 }
             }
         }

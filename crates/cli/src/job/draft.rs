@@ -10,6 +10,7 @@ use nodeward_rollout::{
 };
 use serde_json::{Value, json};
 
+use super::outcome::share;
 use super::{DryRun, DryRunFlag, Found, WaitFlags, create_strictly, follow, full_name};
 use crate::cluster::{Cluster, Connection, narrowing_selector, node_names, object_name};
 use crate::show::{DataFormat, Stream, print_data};
@@ -50,14 +51,6 @@ pub(crate) struct JobFlags {
 fn seconds(text: &str) -> Result<i32, String> {
     let seconds = i32::try_from(parse_duration(text)?.as_secs()).ok();
     seconds.filter(|seconds| *seconds > 0).ok_or_else(|| "it must be at least 1s".to_owned())
-}
-
-pub(super) fn share(text: &str) -> Result<Tolerance, String> {
-    // Whoever means one node would get a job that never halts.
-    if text.trim() == "1" {
-        return Err("it is a share, not a count of nodes: for all of them, say 100%".to_owned());
-    }
-    text.parse()
 }
 
 impl JobFlags {

@@ -13,8 +13,8 @@ use nodeward_rollout::{Job, ROLLOUT_KIND, Record, Tolerance, parse_duration, rec
 use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::draft::share;
 use super::groups::{cause, group_statuses};
+use super::outcome::share;
 use super::{Found, Summary, outcome, policy_of, read_record, record_error};
 use crate::cluster::Cluster;
 use crate::row;
@@ -109,7 +109,7 @@ async fn until_it_ends(
             match read_record(cluster, found, &job).await {
                 Ok(fresh) => (record, is_stale) = (fresh, false),
                 Err(error) if error.downcast_ref().is_some_and(ApiError::is_transient) => {
-                    is_away = true
+                    is_away = true;
                 }
                 Err(error) => return Err(error),
             }

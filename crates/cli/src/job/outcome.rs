@@ -23,6 +23,15 @@ impl fmt::Display for LeftBehind {
 
 impl std::error::Error for LeftBehind {}
 
+/// Reads a flag that gives a share of the nodes.
+pub(super) fn share(text: &str) -> Result<Tolerance, String> {
+    // Whoever means one node would get a job that never halts.
+    if text.trim() == "1" {
+        return Err("it is a share, not a count of nodes: for all of them, say 100%".to_owned());
+    }
+    text.parse()
+}
+
 /// The default tolerance only keeps a job going. One that the job sets is its author's word that
 /// so many failures are fine.
 pub(super) fn judge(name: &str, record: &Record, min_done: Option<Tolerance>) -> Result<()> {

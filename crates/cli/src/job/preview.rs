@@ -3,12 +3,12 @@
 use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::Timestamp;
-use nodeward_api::{NodeRolloutSpec, Owner};
-use nodeward_core::{Fence, Fleet, Kind};
+use nodeward_api::{NodeRollout, NodeRolloutSpec, Owner, Wait};
+use nodeward_core::{Fence, Fleet, Kind, Meta, text};
 use nodeward_prepull::Prepull;
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, Copies, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview, SizeHint,
-    Task, Terms, first_hold, preview, render,
+    ALLOW_LOW_DISK_ANNOTATION, Copies, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview, ROLLOUT_KIND,
+    SizeHint, Task, Terms, first_hold, preview, record_name, render,
 };
 use nodeward_upgrade::{Upgrade, Workload};
 
@@ -37,7 +37,7 @@ impl Planner<'_> {
             owner: Owner { kind, name, ..Owner::default() },
             ..NodeRolloutSpec::default()
         };
-        let hold = first_hold(self.job, Timestamp::now());
+        let hold = self.recorded_hold().await.or_else(|| first_hold(self.job, Timestamp::now()));
         let mut facts = Vec::from_iter(hold.map(|wait| ("Held:", render::wait(&wait, &spec))));
         let selected = self.terms.targets.select(self.fleet, self.fence).nodes;
         if selected.iter().any(|node| upgrade.depends_on_workloads(node, self.policy)) {
@@ -86,6 +86,19 @@ impl Planner<'_> {
             ),
         };
         Ok((preview, vec![("Disks:", disks)]))
+    }
+
+    /// For a job that was saved from this cluster.
+    async fn recorded_hold(&self) -> Option<Wait> {
+        let Meta { name, uid, .. } = &self.job.meta;
+        let name =
+            Some(record_name(UPGRADE.name, name, uid)).filter(|it| text::is_object_name(it))?;
+        let record: NodeRollout = self.cluster.endpoint(ROLLOUT_KIND).get(&name).await.ok()??;
+        record
+            .status?
+            .waits
+            .into_iter()
+            .find(|wait| matches!(wait, Wait::Forgotten | Wait::Rival { .. }))
     }
 
     fn run(&self, task: &impl Task) -> Preview {

@@ -123,9 +123,10 @@ impl<K: JobKind> Shared<K> {
             return Ok(());
         };
         let (owner, now) = (&rollout.spec.owner.name, Timestamp::now());
-        let job = match nodeward_core::text::is_object_name(owner) {
-            true => self.jobs.endpoint().get::<Job>(owner).await?,
-            false => None,
+        let job = if nodeward_core::text::is_object_name(owner) {
+            self.jobs.endpoint().get::<Job>(owner).await?
+        } else {
+            None
         };
         let mut status = rollout.status.take().unwrap_or_default();
         let halt = match job.filter(|job| Self::owns(job, name)) {

@@ -24,13 +24,17 @@ impl<K: JobKind> Shared<K> {
         let _turn = self.load_limit.acquire().await;
         // The job first, since whatever it vouches for was written before it.
         let fresh = self.jobs.endpoint().get::<JobWithStatus>(&job.meta.name).await?;
-        fresh.iter().for_each(|fresh| self.jobs.record(&fresh.json));
+        if let Some(fresh) = &fresh {
+            self.jobs.record(&fresh.json);
+        }
         let is_open = |it: &JobWithStatus| it.job.meta.uid == job.meta.uid && !it.job.is_finished();
         let Some(JobWithStatus { job, status, .. }) = fresh.filter(is_open) else {
             return Ok(None);
         };
         let stored = self.records.rollouts.get::<Stored>(name).await?;
-        stored.iter().for_each(|stored| self.summaries.record(&stored.json));
+        if let Some(stored) = &stored {
+            self.summaries.record(&stored.json);
+        }
         let held = stored.as_ref().map(Held::of);
         let mut record = match trust::source(&job, stored.as_ref()) {
             Source::Held(problem) => return Err(ReadError::Record { name: name.into(), problem }),

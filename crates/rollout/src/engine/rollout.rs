@@ -122,7 +122,7 @@ impl<K: JobKind> Rollout<K> {
                     }
                 }
                 Admission::Held(wait) if self.nodes.state() != JobState::Halted => {
-                    plan.waits.push(wait)
+                    plan.waits.push(wait);
                 }
                 Admission::Held(_) | Admission::Open | Admission::Preparing => {}
             }

@@ -297,7 +297,8 @@ impl<K: JobKind> Run<K> {
             self.keep_up(now, output)
         };
         // Whoever sees a final phase may count on the clean-up.
-        let may_write = self.rollout.has_content() && (!is_finished || self.setup.is_gone());
+        let may_write =
+            self.rollout.has_content() && !plan.is_survey && (!is_finished || self.setup.is_gone());
         let write_at = if may_write {
             [self.write_job(now, output), self.write_record(now, false, output)]
         } else {

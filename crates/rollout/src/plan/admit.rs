@@ -245,9 +245,10 @@ impl<'a, T: Task> Pass<'a, T> {
                 .max(watching_since + patience.min(TIME_TO_RETURN));
             if self.has_surely_passed(until, Lists::NODES) {
                 let waited = Some(patience);
-                let cause = match node.departing {
-                    true => Cause::Departing { waited },
-                    false => Cause::NotReady { waited },
+                let cause = if node.departing {
+                    Cause::Departing { waited }
+                } else {
+                    Cause::NotReady { waited }
                 };
                 self.close(&node.name, Outcome::Absent, cause.into());
             } else {

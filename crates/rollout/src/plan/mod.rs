@@ -119,6 +119,8 @@ pub(crate) struct Plan {
     /// For a job with several.
     pub(crate) wave: Option<Wave>,
     pub(crate) waits: Vec<Wait>,
+    /// Whether the pass only looked at the nodes, and so knows nothing of waits. Another follows at once.
+    pub(crate) is_survey: bool,
     /// Whether a node waits for its permits to be stored.
     pub(crate) awaits_permits: bool,
     /// What a faulty task reported.
@@ -172,6 +174,7 @@ impl<T: Task> Pass<'_, T> {
         if self.is_running() {
             if is_first {
                 // Other jobs have yet to say which slots they hold.
+                self.plan.is_survey = true;
                 self.wake_at(self.now());
             } else {
                 self.admit(idle, wave.room);

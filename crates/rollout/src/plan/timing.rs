@@ -20,11 +20,12 @@ impl<T: Task> Pass<'_, T> {
 
     /// Plans the steps unless they failed a moment ago, and gives the error that they last met.
     pub(super) fn take_steps(&mut self, name: &str, steps: Vec<Step>) -> Option<StepError> {
+        let retry = self.memory.retries.get(name).map(|retry| (retry.at, self.weigh(retry)));
         if steps.is_empty() {
             self.memory.retries.remove(name);
-            return None;
+            // The step that failed may have left something that the task now waits for.
+            return retry.map(|(_, error)| error).filter(|it| matches!(it, StepError::OfNode(_)));
         }
-        let retry = self.memory.retries.get(name).map(|retry| (retry.at, self.weigh(retry)));
         match retry {
             Some((_, StepError::OfNode(_))) => {}
             // No node gets past this, so the one that met it must not hold the job open.

@@ -2,7 +2,7 @@
 //! cannot be a canary, and an edit of the policy takes effect at once.
 
 use nodeward_api::{Cause, Halt, Wait};
-use nodeward_core::task::{Outcome, Tally};
+use nodeward_core::task::{NodeStatus, Outcome, Tally};
 
 use super::memory::has_started;
 use super::{Lists, Pass, first_few};
@@ -116,7 +116,7 @@ impl<T: Task> Pass<'_, T> {
         let sizes = starts.zip(&ends[..ends.len() - 1]).map(|(start, end)| end - start);
         let allowed = policy.wave_tolerance;
         let cause = (1..).zip(sizes).find_map(|(wave, total)| {
-            let outcomes = started.by_ref().take(total).filter_map(|node| node.outcome());
+            let outcomes = started.by_ref().take(total).filter_map(NodeStatus::outcome);
             let failed = outcomes.filter(|outcome| outcome.is_failure()).count();
             (failed > allowed.rounded_down(total)).then(|| Halt::WaveTolerance {
                 wave,

@@ -191,7 +191,7 @@ impl Records {
             }
         };
         match self.rollouts.for_each(&Query::default(), add).await {
-            Err(error) if !error.is_not_found() => Err(error),
+            Err(error) if !error.is_not_found() && !jobs.is_empty() => Err(error),
             _ => Ok(all),
         }
     }

@@ -76,7 +76,8 @@ impl Assembly {
         began: &Chosen,
     ) -> Result<(Vec<NodeStatus>, Slices), &'static str> {
         // A node that joined counts only once all before it are stored, and no Pod is made before that.
-        let count = (0..).take_while(|order| self.nodes.contains_key(order)).count();
+        let count =
+            (0..self.nodes.len()).take_while(|order| self.nodes.contains_key(order)).count();
         for (number, slice) in &mut self.slices {
             let listed = slice.positions.len();
             slice.positions.retain(|order| *order < count && self.nodes[order].0 == *number);

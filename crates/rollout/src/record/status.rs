@@ -35,21 +35,21 @@ pub(crate) fn with_text(
 ) -> NodeRolloutStatus {
     let fault = status.waits.iter().find(|wait| Wait::is_fault(wait));
     let halt = status.halt.as_ref().map(render::halt);
-    let stall = halt.or_else(|| Some(render::wait(fault?, spec)));
+    let obstacle = halt.or_else(|| Some(render::wait(fault?, spec)));
     let is_ready = status.phase == Phase::Completed;
     let reason = if fault.is_some() { "Held".to_owned() } else { format!("{:?}", status.phase) };
     // kstatus takes the first of Reconciling and Stalled that is true, so never both are.
-    let states = [
+    let values = [
         ("Ready", is_ready, None),
-        ("Reconciling", !is_ready && stall.is_none(), None),
-        ("Stalled", stall.is_some(), stall),
+        ("Reconciling", !is_ready && obstacle.is_none(), None),
+        ("Stalled", obstacle.is_some(), obstacle),
     ];
-    let conditions = states.map(|(name, holds, message)| {
-        let value = if holds { "True" } else { "False" };
-        let same = earlier.iter().find(|old| old.r#type == name && old.status == value);
+    let conditions = values.map(|(name, holds, message)| {
+        let word = if holds { "True" } else { "False" };
+        let same = earlier.iter().find(|old| old.r#type == name && old.status == word);
         Condition {
             r#type: name.to_owned(),
-            status: value.to_owned(),
+            status: word.to_owned(),
             reason: reason.clone(),
             message: message.unwrap_or_default(),
             last_transition_time: same.map_or(now, |old| old.last_transition_time),

@@ -1,7 +1,7 @@
 //! A record with all its nodes.
 
 use nodeward_api::{FORMAT, NodeRolloutSpec, NodeRolloutStatus, Owner};
-use nodeward_core::task::{JobState, JobStatus, NodeStatus};
+use nodeward_core::task::{JobState, JobStatus, NodeStatus, Outcome};
 
 use super::status::job_state;
 use crate::accepted::Accepted;
@@ -29,7 +29,7 @@ impl Record {
         nodes: Vec<NodeStatus>,
     ) -> Self {
         let worked_on =
-            nodes.iter().filter(|node| node.outcome().is_some_and(|it| it.was_worked_on()));
+            nodes.iter().filter(|node| node.outcome().is_some_and(Outcome::was_worked_on));
         status.time = status.time.max(worked_on.filter_map(|node| node.time).max());
         let nodes = JobStatus::restore(job_state(status.phase), status.time, nodes);
         status.counts = nodes.tally().counts();

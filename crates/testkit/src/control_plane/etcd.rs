@@ -43,9 +43,13 @@ impl Etcd {
 
     /// Calls etcd's JSON gateway.
     pub(super) async fn post(&self, path: &str, body: &Value) -> Result<String> {
+        // An object can be longer than an argument may be.
+        let file = tempfile::NamedTempFile::new_in(&self.dir)?;
+        std::fs::write(&file, body.to_string())?;
         let mut curl = Command::new("curl");
         curl.args(["--fail", "--silent", "--show-error", "--noproxy", "*", "--data"]);
-        curl.arg(body.to_string()).arg(format!("http://127.0.0.1:{}/v3/{path}", self.port));
+        curl.arg(format!("@{}", file.path().display()))
+            .arg(format!("http://127.0.0.1:{}/v3/{path}", self.port));
         output(&mut curl).await
     }
 

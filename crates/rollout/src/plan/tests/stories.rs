@@ -363,7 +363,9 @@ fn nodes_come_and_go_while_a_job_that_follows_its_selector_runs() {
     let mut sim = Sim::new(fields, &json!({}), &["a shop", "b shop", "c"]);
     sim.task.follows_selector = true;
     assert_eq!(sim.settle(), "a");
-    ["a", "b", "c shop"].into_iter().for_each(|words| sim.set(words));
+    for words in ["a", "b", "c shop"] {
+        sim.set(words);
+    }
     assert_eq!(sim.end("a"), "", "a node starts only once its transaction id is stored");
     assert_eq!(
         ["a", "b"].map(|name| sim.outcome(name)),
