@@ -56,7 +56,7 @@ impl Context {
     /// Holds back every write of its controllers once `term` is over. Events are still sent.
     #[must_use]
     pub fn during(self, term: Term) -> Self {
-        Self { client: term.guard(self.client), term: Some(term), ..self }
+        Self { client: term.enforce(self.client), term: Some(term), ..self }
     }
 
     /// The client.

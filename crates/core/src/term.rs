@@ -40,9 +40,9 @@ impl Term {
 
     /// A client that reads the clock before each write. When a frozen process wakes, its
     /// controllers may run before the election does.
-    pub(crate) fn guard(&self, client: Client) -> Client {
+    pub(crate) fn enforce(&self, client: Client) -> Client {
         let (term, namespace) = (self.clone(), client.default_namespace().to_owned());
-        let guarded = tower::service_fn(move |mut request: Request<Body>| {
+        let checked = tower::service_fn(move |mut request: Request<Body>| {
             let (client, term) = (client.clone(), term.clone());
             async move {
                 term.admit(request.method()).await;
@@ -51,7 +51,7 @@ impl Term {
                 client.send(request).await
             }
         });
-        Client::new(guarded, namespace)
+        Client::new(checked, namespace)
     }
 
     /// Never returns for a write after the term's end.
@@ -78,7 +78,7 @@ mod tests {
         const TERM: Duration = Duration::from_secs(10);
         let server = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
         let end = watch::Sender::new(Instant::now() + TERM);
-        let client = Term::until(end.subscribe()).guard(Client::new(server, "default"));
+        let client = Term::until(end.subscribe()).enforce(Client::new(server, "default"));
         let passes = async |method: Method| {
             let request = Request::builder().method(method).body(Body::empty()).unwrap();
             matches!(timeout(TERM, client.send(request)).await, Ok(Ok(_)))

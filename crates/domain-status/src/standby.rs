@@ -93,12 +93,12 @@ impl Standby {
         let (began, watching_since) = (Instant::now(), self.lease.watching_since());
         self.wait = length.map(|length| Wait { began, length, watching_since });
         self.gauge.set(&[], length.is_some());
-        let news = match (self.is_on.send_replace(length.is_some()), length) {
+        let line = match (self.is_on.send_replace(length.is_some()), length) {
             (false, Some(_)) => "standing by: Kuscia is renewing its Lease",
             (true, None) => "taking over: Kuscia has stopped renewing its Lease",
             _ => return,
         };
-        tracing::info!(controller = NAME, "{news}");
+        tracing::info!(controller = NAME, "{line}");
     }
 }
 

@@ -58,7 +58,7 @@ impl PodWatches {
 
     /// Lists afresh, unless another runtime has had that done since `since`.
     pub(crate) async fn refresh(&self, watch: &PodWatch, since: Instant) -> Result<(), ApiError> {
-        let _turn = self.by_namespace.lock().await;
+        let _held = self.by_namespace.lock().await;
         if *lock(&watch.listed) < since {
             let started = Instant::now();
             watch.cache.refresh().await?;

@@ -52,6 +52,6 @@ pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
 pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
-pub use shape::{Layout, POLICY_KIND, ROLLOUT_KIND, SLICE_KIND, Shape};
+pub use shape::{Layout, POLICY_KIND, ROLLOUT_KIND, Shape};
 pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
 pub use task::{AtNode, Digest, Disk, Impact, Limit, Observation, Progress, SizeHint, Step, Task};

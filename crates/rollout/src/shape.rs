@@ -7,8 +7,7 @@ use nodeward_core::{Apis, Kind, Rule, Scope};
 pub const POLICY_KIND: Kind = own_kind("RolloutPolicy", "rolloutpolicies");
 /// The kind `NodeRollout`.
 pub const ROLLOUT_KIND: Kind = own_kind("NodeRollout", "noderollouts");
-/// The kind `NodeRolloutSlice`.
-pub const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
+pub(crate) const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
 
 const fn own_kind(name: &'static str, plural: &'static str) -> Kind {
     Kind { group: "nodeward.dev", versions: &["v1alpha1"], name, plural }

@@ -153,7 +153,7 @@ pub enum Impact {
 pub struct Limit {
     /// What the operator knows it as.
     pub name: &'static str,
-    /// How long the node may go without news.
+    /// How long the node may go without progress.
     pub duration: SignedDuration,
     /// How far the work has come. Each step further than ever before starts the time afresh.
     pub step: u8,

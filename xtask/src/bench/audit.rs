@@ -87,6 +87,17 @@ impl Audit {
         }
     }
 
+    /// The seconds from `start` to the first write of a Pod, and from the last to the last request.
+    pub(super) fn seconds_without_pods(&self, start: Timestamp) -> Option<[f64; 2]> {
+        let of_pods =
+            self.requests.iter().filter(|it| it.is_work() && it.object_ref.resource == "pods");
+        let (first, last) = (of_pods.clone().next()?, of_pods.clone().next_back()?);
+        let end = self.requests.last()?.stage_timestamp;
+        let spans =
+            [first.stage_timestamp.duration_since(start), end.duration_since(last.stage_timestamp)];
+        Some(spans.map(|span| span.as_secs_f64()))
+    }
+
     /// Forgets what came after the last write, and gives the seconds from `start` to its end.
     pub(super) fn end_at_last_write(&mut self, start: Timestamp) -> Result<f64> {
         let last = self.requests.iter().rposition(Request::is_work);

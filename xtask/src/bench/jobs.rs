@@ -1,6 +1,6 @@
 //! A job over the whole fleet, each time right after its floor.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, process};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -93,11 +93,13 @@ impl Kind {
         for run in 0..runs {
             // Each pass takes the nodes to a later version, so that none of its writes is idle.
             let [first, second] = [10, 11].map(|patch| format!("v1.33.{}", patch + 2 * run));
-            let server_cpu = cpu_seconds(site.api_server_id())?;
+            let [server_cpu, own_cpu] = [site.api_server_id(), process::id()].map(cpu_seconds);
             let floor = script.play(site, &first).await?;
-            let server_cpu = cpu_seconds(site.api_server_id())? - server_cpu;
+            let server_cpu = cpu_seconds(site.api_server_id())? - server_cpu?;
+            let own_cpu = cpu_seconds(process::id())? - own_cpu?;
             eprintln!(
-                "{self:?}, {} nodes: floor {floor:.1} s, API server CPU {server_cpu:.1} s",
+                "{self:?}, {} nodes: floor {floor:.1} s, API server CPU {server_cpu:.1} s, \
+                 client CPU {own_cpu:.1} s",
                 site.size
             );
             samples.push(self.run(site, script.pods(), &second, floor).await?);
@@ -107,8 +109,8 @@ impl Kind {
 
     async fn run(self, site: &Site, pods_each: usize, version: &str, floor: f64) -> Result<Sample> {
         let mut launcher = site.launch().await?;
-        let processes = [launcher.id(), site.api_server_id()];
-        let [cpu, server_cpu] = processes.map(cpu_seconds);
+        let processes = [launcher.id(), site.api_server_id(), process::id()];
+        let [cpu, server_cpu, own_cpu] = processes.map(cpu_seconds);
         let all_pods = site.fleet.run_count() + pods_each * site.size;
         let (mut audit, start) = (site.audit()?, Timestamp::now());
         let job = self.create(site, everyone(), self.images(), version).await?;
@@ -136,6 +138,8 @@ impl Kind {
         let seconds = audit.end_at_last_write(start)? - waited;
         let (cpu, peak_memory) = (cpu_seconds(launcher.id())? - cpu?, peak_mebibytes(&launcher)?);
         let server_cpu = cpu_seconds(site.api_server_id())? - server_cpu?;
+        let own_cpu = cpu_seconds(process::id())? - own_cpu?;
+        let [lead, tail] = audit.seconds_without_pods(start).unwrap_or_default();
         launcher.terminate().await?;
         self.ensure_results(&site.list(OURS, "NodeRolloutSlice", &of_job).await?, site.size)?;
         job.delete().await?;
@@ -157,7 +161,8 @@ impl Kind {
                 usize::from(target.resource.ends_with("jobs") && target.subresource == "status");
         }
         eprintln!(
-            "  job {seconds:.1} s, API server CPU {server_cpu:.1} s, launcher CPU {cpu:.2} s, \
+            "  job {seconds:.1} s ({lead:.1} s before the first Pod, {tail:.1} s after the last), API server \
+             CPU {server_cpu:.1} s, launcher CPU {cpu:.2} s, simulated nodes' CPU {own_cpu:.1} s, \
              {peak_memory:.1} MiB, {counts:?}"
         );
         Ok(Sample {

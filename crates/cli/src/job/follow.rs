@@ -95,7 +95,7 @@ async fn until_it_ends(
     let jobs = Cache::<Job>::start(found.endpoint.clone(), named(&meta.name)).await?;
     let its_record = named(&record_name(found.shape.name, &meta.name, &meta.uid)).metadata_only();
     let records = Cache::<IgnoredAny>::start(cluster.require(ROLLOUT_KIND).await?, its_record);
-    let (mut changes, mut news) =
+    let (mut changes, mut record_changes) =
         (jobs.subscribe(), records.await.map_err(record_error)?.subscribe());
     let policy = policy_of(cluster, &found.job).await.ok();
     let (mut display, mut record) = (Display::on(stream), found.record(cluster).await?);
@@ -131,7 +131,7 @@ async fn until_it_ends(
         }
         tokio::select! {
             _ = changes.next() => is_stale = true,
-            _ = news.next() => is_stale = true,
+            _ = record_changes.next() => is_stale = true,
             () = sleep_until(read_at), if is_stale && !is_away => {}
             () = sleep(REDRAW_INTERVAL) => {}
         }

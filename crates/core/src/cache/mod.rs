@@ -39,7 +39,7 @@ struct Shared<T> {
     store: Mutex<Store<T>>,
     inboxes: Mutex<Vec<Weak<Inbox<T>>>>,
     watching_since: Mutex<Option<Timestamp>>,
-    /// Whether a list has brought news, and the watch has said nothing since.
+    /// Whether a list has brought changes, and the watch has said nothing since.
     is_overtaken: tokio::sync::watch::Sender<bool>,
     /// Makes the watch give up its connection.
     stalled: Notify,

@@ -87,11 +87,6 @@ impl<T> Objects<T> {
             .filter_map(|entry| entry.object.as_ref())
     }
 
-    /// The objects that exist but are no `T`.
-    pub fn undecodable(&self) -> impl Iterator<Item = Key> {
-        self.entries().filter(|(_, entry)| entry.object.is_none()).map(|(key, _)| key)
-    }
-
     /// How many objects exist.
     pub fn len(&self) -> usize {
         self.by_namespace.values().map(BTreeMap::len).sum()

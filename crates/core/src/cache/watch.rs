@@ -51,11 +51,11 @@ impl<T: DeserializeOwned> Shared<T> {
             (items, version) = self.read_all().await?;
         }
         self.update(|store| {
-            let news = store.listed(items, version);
-            if !news.is_empty() {
+            let changes = store.listed(items, version);
+            if !changes.is_empty() {
                 self.is_overtaken.send_replace(true);
             }
-            news
+            changes
         });
         Ok(version)
     }

@@ -111,7 +111,7 @@ mod tests {
             Ok::<_, Infallible>(response.body(Body::empty()).unwrap())
         });
         let end = watch::Sender::new(Instant::now() + Duration::from_secs(10));
-        let client = Term::until(end.subscribe()).guard(paced(Client::new(busy, "default")));
+        let client = Term::until(end.subscribe()).enforce(paced(Client::new(busy, "default")));
         let write = || client.send(Request::post("/api/v1/nodes").body(Body::empty()).unwrap());
         assert!(write().await.is_ok());
         assert!(timeout(Duration::from_secs(60), write()).await.is_err());

@@ -35,15 +35,7 @@ pub fn conditional(resource_version: &str, old: &Value, new: &Value) -> Patch<Va
 }
 
 /// The smallest JSON merge patch (RFC 7386) that turns `old` into `new`; `{}` for equal objects.
-///
-/// ```
-/// # use serde_json::json;
-/// let old = json!({"labels": {"keep": "1", "drop": "2"}, "list": [1]});
-/// let new = json!({"labels": {"keep": "1"}, "list": [1, 2]});
-/// let patch = nodeward_core::patch::merge_patch(&old, &new);
-/// assert_eq!(patch, json!({"labels": {"drop": null}, "list": [1, 2]}));
-/// ```
-pub fn merge_patch(old: &Value, new: &Value) -> Value {
+fn merge_patch(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return new.clone();
     };

@@ -63,9 +63,9 @@ impl Backings {
 
     pub(super) fn publish(&self, job_uid: &str, nodes: Permitted) {
         self.open.send_if_modified(|open| {
-            let is_news = open.get(job_uid) != Some(&nodes);
+            let has_changed = open.get(job_uid) != Some(&nodes);
             open.insert(job_uid.to_owned(), nodes);
-            is_news
+            has_changed
         });
     }
 

@@ -72,11 +72,13 @@ impl<K: JobKind> Entry<K> {
     }
 
     pub(super) fn see(&mut self, job: Arc<Job>) {
-        let is_news = job.meta.resource_version != self.job.meta.resource_version;
+        let has_changed = job.meta.resource_version != self.job.meta.resource_version;
         self.job = job.clone();
         match &mut self.state {
-            State::Running(run) if is_news => run.see(job),
-            State::Waiting(until) if is_news && *until == Timestamp::MAX => *until = Timestamp::MIN,
+            State::Running(run) if has_changed => run.see(job),
+            State::Waiting(until) if has_changed && *until == Timestamp::MAX => {
+                *until = Timestamp::MIN;
+            }
             _ => {}
         }
     }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeward_api::{Halt, NodeRollout, Phase};
-use nodeward_core::{ApiError, Backoff, Objects};
+use nodeward_api::{Halt, NodeRollout, Owner, Phase};
+use nodeward_core::{ApiError, Backoff, Kind, Objects};
 use serde_json::value::RawValue;
 
 use super::options::History;
@@ -34,8 +34,7 @@ fn sweep<'a>(
     now: Timestamp,
 ) -> Sweep<'a> {
     let (mut sweep, mut closed) = (Sweep::default(), Vec::new());
-    // One that cannot be read may be a later release's.
-    for record in records.filter(|record| record.owner.is_some()) {
+    for record in records {
         match (job_of(record), record.owner_gone) {
             (None, Some(since)) => closed.push((since, record)),
             (None, None) => sweep.close.push(&record.name),
@@ -100,7 +99,13 @@ impl<K: JobKind> Shared<K> {
                 && self.backings.is_open(&owner.uid);
             if is_running { Some(false) } else { is_finished }
         };
-        let all = records.values().map(AsRef::as_ref);
+        let Kind { group, name, .. } = K::SHAPE.kind;
+        let is_ours = |owner: &Owner| {
+            owner.kind == name && owner.api_version.split('/').next() == Some(group)
+        };
+        // One that cannot be read may be a later release's.
+        let all =
+            records.values().filter(|it| it.owner.as_ref().is_some_and(is_ours)).map(AsRef::as_ref);
         let sweep = sweep(all, job_of, self.options.history, Timestamp::now());
         let mut result = Ok(sweep.next_expiry);
         for name in sweep.close {
@@ -152,7 +157,6 @@ impl<K: JobKind> Shared<K> {
 #[cfg(test)]
 mod tests {
     use jiff::SignedDuration;
-    use nodeward_api::Owner;
 
     use super::*;
 
@@ -161,7 +165,6 @@ mod tests {
         let day = |days: i64| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(24 * days);
         let record = |name: &str, phase, gone: Option<i64>| RecordSummary {
             name: name.to_owned(),
-            owner: (name != "unreadable").then(Owner::default),
             phase,
             owner_gone: gone.map(day),
             ..RecordSummary::default()
@@ -170,7 +173,6 @@ mod tests {
             record("running", Phase::Running, None),
             record("finished", Phase::Completed, None),
             record("overtaken", Phase::Running, None),
-            record("unreadable", Phase::Pending, None),
             record("orphan", Phase::Running, None),
             record("expired", Phase::Failed, Some(10)),
             record("older", Phase::Completed, Some(11)),

@@ -21,7 +21,7 @@ pub(super) struct Loaded {
 impl<K: JobKind> Shared<K> {
     /// `None` if the job has finished or is gone, which the cache is about to show.
     pub(super) async fn load(&self, job: &Job, name: &str) -> Result<Option<Loaded>, ReadError> {
-        let _turn = self.load_limit.acquire().await;
+        let _held = self.load_limit.acquire().await;
         // The job first, since whatever it vouches for was written before it.
         let fresh = self.jobs.endpoint().get::<JobWithStatus>(&job.meta.name).await?;
         if let Some(fresh) = &fresh {

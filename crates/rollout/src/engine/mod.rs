@@ -49,14 +49,14 @@ use shared::{RecordSummary, Shared};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Planning may take one part of the time in this many.
-const PAUSE_PER_PASS: u32 = 10;
+const PAUSE_PER_PASS: u32 = 30;
 /// Deadlines are in wall-clock time, which can jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
-/// A lost watch that comes back with no news wakes nobody.
+/// A lost watch that comes back with no change wakes nobody.
 const WATCH_CHECK: Duration = Duration::from_secs(1);
 /// A list of up to this many Nodes is cheap enough to make before each job.
 const SMALL_FLEET: usize = 400;
-/// After this long with no news, the Node watch has no backlog.
+/// After this long with no change, the Node watch has no backlog.
 const NODES_SETTLE: Duration = Duration::from_secs(3);
 const STEPS_AT_ONCE: usize = 64;
 const DELETES_AT_ONCE: usize = 32;
@@ -106,8 +106,9 @@ impl<K: JobKind> Engine<K> {
         let ours = Query::default().labels(format!("{TASK_LABEL}={}", K::SHAPE.name));
         let (nodes, records) = (context.nodes().await?, Records::new(context.client()));
         // Pods first: a Pod whose job is not listed counts as an orphan, and a missing Pod's result is then in its record.
-        let pods = Cache::start(own_pods, ours.clone()).await?;
-        let summaries = Cache::start(records.rollouts.clone(), ours).await?;
+        let pods = Cache::start(own_pods, ours).await?;
+        // Of every kind, since anyone may remove a label.
+        let summaries = Cache::start(records.rollouts.clone(), Query::default()).await?;
         let jobs = Cache::start(endpoint, Job::query()).await?;
         let shared = Shared {
             backings: Backings::new(jobs.clone()),
@@ -169,7 +170,7 @@ impl<K: JobKind> Engine<K> {
         let shared = self.shared.clone();
         let (mut jobs, mut records) = (shared.jobs.subscribe(), shared.summaries.subscribe());
         let (mut pods, mut nodes) = (shared.pods.subscribe(), shared.nodes.subscribe());
-        // What exists is no news.
+        // What exists is no change.
         drop((nodes.take(), records.take()));
         let mut capacity = shared.options.capacity.subscribe();
         loop {
@@ -387,11 +388,11 @@ impl<K: JobKind> Engine<K> {
     }
 
     fn nodes_changed(&mut self, changes: &[Change<Node>]) {
-        let is_news = |change: &Change<Node>| match (&change.old, &change.new) {
+        let has_changed = |change: &Change<Node>| match (&change.old, &change.new) {
             (Some(old), Some(new)) => !is_same_but_for_heartbeat(old, new),
             _ => true,
         };
-        if changes.iter().any(is_news) {
+        if changes.iter().any(has_changed) {
             self.nodes_changed_at = Some(Instant::now());
             self.runs().for_each(Run::wake);
         }

@@ -75,11 +75,11 @@ impl<K: JobKind> Shared<K> {
     pub(super) async fn delete_pod(&self, pod: &TaskPod) {
         let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
         loop {
-            let turn = self.delete_limit.acquire().await;
+            let held = self.delete_limit.acquire().await;
             let Err(error) = self.pods.endpoint().delete(&pod.name, Some(&pod.uid)).await else {
                 return;
             };
-            drop(turn);
+            drop(held);
             self.note_step_failure(&pod.address, &error);
             tokio::time::sleep(backoff.next_delay()).await;
         }

@@ -106,18 +106,18 @@ impl<'a> Locked<'a> {
     /// A step forward. After an error the phase is as it was.
     pub(super) fn enter(&mut self, phase: Phase) -> Result<()> {
         let before = self.journal.clone();
-        let news = self.set_phase(phase);
+        let line = self.set_phase(phase);
         self.save().inspect_err(|_| self.journal = before)?;
-        self.host.log(&news);
+        self.host.log(&line);
         Ok(())
     }
 
     /// A step back.
     pub(super) fn retreat(&mut self, phase: Phase) {
-        let news = self.set_phase(phase);
+        let line = self.set_phase(phase);
         self.free_ballast();
         self.record();
-        self.host.log(&news);
+        self.host.log(&line);
     }
 
     fn set_phase(&mut self, phase: Phase) -> String {
@@ -128,13 +128,13 @@ impl<'a> Locked<'a> {
 
     /// Records how `id` ended, for good.
     pub(super) fn end(&mut self, id: &str, report: Report) {
-        let news = format!("{id}: ended, {}", report.encode());
+        let line = format!("{id}: ended, {}", report.encode());
         self.note_ending(id, report);
         if self.open.is_none() {
             self.free_ballast();
         }
         self.record();
-        self.host.log(&news);
+        self.host.log(&line);
     }
 
     pub(super) fn set_ballast_aside(&self) -> Result<()> {

@@ -70,8 +70,8 @@ pub(super) fn decide(view: &View) -> Act {
 }
 
 fn silence_due(&View { node, claim, watching_since, .. }: &View) -> Option<Timestamp> {
-    let is_news = claim.is_swapping() && !condition::is_on(node, condition::NEEDS_ATTENTION);
-    let since = node.down_since().filter(|_| is_news)?.max(claim.started).max(watching_since);
+    let is_unreported = claim.is_swapping() && !condition::is_on(node, condition::NEEDS_ATTENTION);
+    let since = node.down_since().filter(|_| is_unreported)?.max(claim.started).max(watching_since);
     since.checked_add(claim.commit_within.unwrap_or(USUAL_COMMIT_WITHIN)).ok()
 }
 
@@ -141,7 +141,9 @@ fn apply(view: &View) -> Act {
         (Some((_, Answer::Reported(report))), _) => match report.failure() {
             Some(failure) => revert(&failure.reason),
             // Only now, so that the verdict is not older than the host's own judgement.
-            None if claim.has_arrived(node) => settle(claim, Verdict::Commit),
+            None if claim.has_arrived(node) || has_settled(view.pods) => {
+                settle(claim, Verdict::Commit)
+            }
             None => advance(claim, Stage::Verify { since: now }).into(),
         },
         (Some((pod, Answer::Running | Answer::Pending)), None) if claim.has_arrived(node) => {
@@ -165,8 +167,7 @@ fn apply(view: &View) -> Act {
 fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
     let action = Action::Settle(verdict.clone());
     let pod = latest(view.pods, SETTLE);
-    let has_reported = pod.is_some_and(|pod| matches!(Answer::of(pod), Answer::Reported(_)));
-    if *verdict == Verdict::Commit && !view.node.is_ready() && !has_reported {
+    if *verdict == Verdict::Commit && !view.node.is_ready() && !has_settled(view.pods) {
         return advance(view.claim, Stage::Verify { since: view.now }).into();
     }
     let Some(pod) = pod else {
@@ -289,6 +290,10 @@ fn abandonment(view: &View) -> Option<&'static str> {
         Support::Over => Some("the job stopped waiting for the node"),
         Support::Gone => Some("the job was deleted"),
     }
+}
+
+fn has_settled(pods: &[Arc<TaskPod>]) -> bool {
+    latest(pods, SETTLE).is_some_and(|pod| matches!(Answer::of(pod), Answer::Reported(_)))
 }
 
 fn latest<'a>(pods: &'a [Arc<TaskPod>], stage: &str) -> Option<&'a TaskPod> {

@@ -340,3 +340,20 @@ fn a_claim_is_held_to_the_payload_rules() {
     case.claim.image = "b.io/p:v1.34.3".into();
     assert_eq!(case.reverts_for(), "the payload is not allowed");
 }
+
+#[test]
+fn only_what_a_pod_reports_goes_unwritten_and_a_new_leader_reads_it_there() {
+    let defers = |case: &Case| super::decide::can_defer(&case.view(), &case.saved());
+    let mut case = Case::at(APPLYING);
+    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional))];
+    assert!(matches!(case.saved().claim.stage, Stage::Verify { .. }) && defers(&case));
+    // The earlier leader's commit has yet to run, and must be withdrawn.
+    case.pods.push(pod(SETTLE, 0, &json!({"waiting": {}})));
+    assert!(matches!(case.saved().claim.stage, Stage::Verify { .. }) && !defers(&case));
+    case.pods[1] = pod(SETTLE, 0, &reported(&Report::Committed));
+    assert!(defers(&case));
+    case.claim = *case.saved().claim;
+    assert!(case.saved().claim.has_ended() && defers(&case));
+    case.pods[1] = pod(SETTLE, 0, &reported(&rolled_back()));
+    assert!(case.saved().claim.has_ended() && !defers(&case));
+}
