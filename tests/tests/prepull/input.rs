@@ -17,6 +17,10 @@ async fn a_bad_job_says_what_is_wrong_and_stops_no_other() -> Result<()> {
             json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     }
     cluster.apply(&crd).await?;
+    let unreadable = json!({"apiVersion": NEWER, "kind": KIND, "metadata": {"name": "unreadable"}});
+    let (unreadable, garbage) =
+        (cluster.apply(&unreadable).await?, json!({"status": {"nodeStatus": "none"}}));
+    unreadable.patch_status(&garbage).await?;
     let world = World::on(cluster, &[]).await?;
     world.add("typed", &[Healthy, Healthy]).await?;
 
@@ -49,9 +53,14 @@ async fn a_bad_job_says_what_is_wrong_and_stops_no_other() -> Result<()> {
         .apply(&json!({"apiVersion": NEWER, "kind": KIND, "metadata": {"name": "bare"}, "spec": 7}))
         .await?;
     world.track(bare).await?.fails().await?.assert_says("images is empty");
-    let garbled = world.track(world.object(NEWER, KIND, "bad-0")).await?;
-    garbled.patch_status(&json!({"status": {"nodeStatus": "none"}})).await?;
-    garbled.wait_for_event("StatusUnreadable").await?;
+
+    // A garbled status is written again from the record, and with no record it is left alone.
+    let garbled = world.object(NEWER, KIND, "bad-0");
+    let before = garbled.get().await?["status"].take();
+    garbled.patch_status(&garbage).await?;
+    garbled.wait_until("its status is as it was", |job| job["status"] == before).await?;
+    unreadable.wait_for_event("StatusUnreadable").await?;
+    assert_eq!(unreadable.get().await?["status"], garbage["status"]);
 
     let typed = json!({
         "nodeNames": [" typed-1", "", "typed-0\n", "typed-1"], "images": ["a:1 ", "", "a:1", "\tb:1"],

@@ -51,35 +51,31 @@ impl Script {
                 (&Method::PATCH, _) if body["status"]["nodeInfo"].is_object() => {}
                 _ => continue,
             }
-            let is_repeat = |line: &Line| line.method == Method::DELETE && line.path == path;
+            // A Pod that has not ended takes two deletes that differ: ours and its kubelet's.
+            let body = body.to_string();
+            let is_repeat = |line: &Line| {
+                line.method == Method::DELETE && line.path == path && line.body == body
+            };
             if !lines.iter().any(is_repeat) {
                 lines.push(Line {
                     method: request.method.clone(),
                     path,
                     content_type: request.content_type.clone(),
-                    body: body.to_string(),
+                    body,
                 });
             }
         }
         let script = Self(lines);
-        let (created, deleted) = (script.pods(), script.count(&Method::DELETE));
-        ensure!(
-            created > 0 && created == deleted,
-            "the rehearsal created {created} Pods and deleted {deleted}"
-        );
+        ensure!(script.pods() > 0, "the rehearsal created no Pod");
         Ok(script)
     }
 
     pub(super) fn pods(&self) -> usize {
-        self.count(&Method::POST)
+        self.0.iter().filter(|line| line.method == Method::POST).count()
     }
 
     pub(super) fn requests(&self) -> usize {
         self.0.len()
-    }
-
-    fn count(&self, method: &Method) -> usize {
-        self.0.iter().filter(|line| line.method == method).count()
     }
 
     /// Plays it for every node, and gives the seconds that it took. Nodes report `version`.

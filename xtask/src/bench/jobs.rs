@@ -5,8 +5,9 @@ use std::{collections::BTreeMap, process};
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nodeward_testkit::{
-    Behavior, Cluster, Fleet, NodeSpec, Object, eventually, eventually_within, fleet::Runner,
-    proxy::Proxy,
+    Behavior, Cluster, Fleet, NodeSpec, Object, eventually, eventually_within,
+    fleet::Runner,
+    proxy::{Exchange, Proxy},
 };
 use serde_json::{Value, json};
 
@@ -74,8 +75,14 @@ impl Kind {
         let targets = json!({"nodeNames": [floor::NODE], "failureTolerate": "1"});
         let job = self.create(site, targets, self.images(), floor::VERSION).await?;
         job.wait_until("it has completed", |job| job["status"]["phase"] == "Completed").await?;
-        let recorded = async || Script::of(&proxy.exchanges());
-        let script = eventually("its Pods are deleted", recorded).await?;
+        let recorded = async || {
+            ensure!(site.list("v1", "Pod", "").await?.is_empty(), "a Pod is left");
+            let exchanges = proxy.exchanges();
+            let is_open = |it: &Exchange| it.path.contains("/pods/") && it.answer.is_none();
+            ensure!(!exchanges.iter().any(is_open), "a request has no answer yet");
+            Script::of(&exchanges)
+        };
+        let script = eventually("its Pods are gone", recorded).await?;
         launcher.terminate().await?;
         job.delete().await?;
         site.object("v1", "Node", floor::NODE).delete().await?;
