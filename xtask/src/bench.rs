@@ -101,7 +101,7 @@ impl Options {
 /// Each of these needs a cluster of its own.
 async fn measure_apart(options: &Options, launcher: &Path, table: &mut Table) -> Result<()> {
     if options.wants(Work::History) {
-        let mut site = Site::start(launcher).await?;
+        let mut site = Site::start_without_watch_cache(launcher).await?;
         site.grow_to(options.nodes * 3 / 50).await?;
         let plugin = launcher.with_file_name(release::PLUGIN.name);
         history::measure(&site, options.nodes * 2 / 5, &plugin, table).await?;

@@ -72,7 +72,7 @@ async fn a_large_job_starves_none_of_199_small_ones() -> Result<()> {
 }
 
 /// In full, the results of 100 nodes are already more than an object can hold.
-/// `NODEWARD_FAILING_NODES=5000` runs it at the limit of a job.
+/// `NODEWARD_FAILING_NODES` sets the number of nodes, up to 10,000.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_status_fits_when_every_pull_fails_at_length() -> Result<()> {
     let count = env::var("NODEWARD_FAILING_NODES").map_or(Ok(250), |count| count.parse())?;

@@ -13,7 +13,7 @@ use super::launcher::peak_mebibytes;
 use super::site::Site;
 use super::table::Table;
 
-/// So many of the jobs have 20 images. With that many in all, the jobs would not fit in etcd's 2 GiB.
+/// So many of the jobs have 20 images. With that many in all, the jobs would take gigabytes of etcd.
 const ONE_IN: usize = 50;
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
@@ -30,6 +30,7 @@ pub(super) async fn measure(
         let job = Kind::Prepull.complete(site, images).await?;
         launcher.terminate().await?;
         let original = job.get().await?;
+        eprintln!("History: a job of {images} images has {} bytes", original.to_string().len());
         let uid = original["metadata"]["uid"].as_str().context("the job has no UID")?.to_owned();
         let mut objects = vec![original];
         for kind in ["NodeRollout", "NodeRolloutSlice"] {

@@ -10,7 +10,8 @@ use std::{
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use nodeward_testkit::{
-    ControlPlane, Fleet, NodeSpec, Process, User, eventually_within, fleet::Runner,
+    ControlPlane, ControlPlaneBuilder, Fleet, NodeSpec, Process, User, eventually_within,
+    fleet::Runner,
 };
 use serde_json::{Value, json};
 
@@ -34,8 +35,17 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) async fn start(binary: &Path) -> Result<Self> {
+        Self::on(ControlPlane::builder(), binary).await
+    }
+
+    /// An API server that caches thousands of large jobs needs over 20 GB.
+    pub(super) async fn start_without_watch_cache(binary: &Path) -> Result<Self> {
+        Self::on(ControlPlane::builder().api_server_flag("--watch-cache=false"), binary).await
+    }
+
+    async fn on(cluster: ControlPlaneBuilder, binary: &Path) -> Result<Self> {
         ensure!(binary.is_file(), "{} is no file", binary.display());
-        let cluster = ControlPlane::builder().audit().start().await?;
+        let cluster = cluster.audit().start().await?;
         cluster.create_namespace(NAMESPACE).await?;
         install_crds(&cluster).await?;
         let fleet = Fleet::start(&cluster);
