@@ -114,7 +114,7 @@ impl TryFrom<Wire> for Job {
 impl Job {
     /// Lists jobs, in pages that stay small although a job can have 1.5 MiB.
     pub fn query() -> Query {
-        Query::default().page_size(8)
+        Query::default().page_size(4)
     }
 
     /// The fields of its spec, as they are now.
