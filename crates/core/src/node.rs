@@ -8,7 +8,7 @@ use kube::api::Patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Key, Objects, patch};
+use crate::{Key, Labels, Objects, patch};
 
 /// All Nodes, by name.
 pub type Fleet = Objects<Node>;
@@ -35,7 +35,7 @@ pub struct Node {
     /// When it registered.
     pub created: Timestamp,
     /// All its labels.
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Our own annotations, and the cluster autoscaler's.
     pub annotations: BTreeMap<String, String>,
     /// Whether it is cordoned.
@@ -154,7 +154,7 @@ impl From<wire::Node> for Node {
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             created: metadata.creation_timestamp.unwrap_or_default(),
-            labels: metadata.labels,
+            labels: metadata.labels.into(),
             annotations: metadata.annotations.into_iter().filter(|(key, _)| is_kept(key)).collect(),
             unschedulable: spec.unschedulable,
             departing: tainted || metadata.deletion_timestamp.is_some(),

@@ -15,7 +15,7 @@ pub struct Fence(Selector);
 impl Fence {
     /// Whether the node is inside.
     pub fn admits(&self, node: &Node) -> bool {
-        self.0.matches(&node.labels)
+        self.0.selects(node)
     }
 }
 
@@ -89,7 +89,7 @@ impl Targets {
                 }
             }
             Self::Matching(selector) => {
-                for node in fleet.values().filter(|node| selector.matches(&node.labels)) {
+                for node in fleet.values().filter(|node| selector.selects(node)) {
                     if fence.admits(node) {
                         selection.nodes.push(node.clone());
                     } else {

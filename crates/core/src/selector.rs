@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 use kube::core::SelectorExt;
 use serde::{Deserialize, Serialize};
 
+use crate::Node;
 use crate::text::{is_label_key, is_label_value};
 
 /// A checked label selector. The default matches everything.
@@ -27,6 +28,15 @@ impl Selector {
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         self.compiled.matches(labels)
+    }
+
+    /// Whether a Node is selected.
+    pub fn selects(&self, node: &Node) -> bool {
+        let LabelSelector { match_labels, match_expressions } = &self.source;
+        let exact = match_labels.iter().flat_map(BTreeMap::keys);
+        let keys = exact.chain(match_expressions.iter().flatten().map(|term| &term.key));
+        let label = |key: &String| Some((key.clone(), node.labels.get(key)?.to_owned()));
+        self.matches(&keys.filter_map(label).collect())
     }
 
     /// The form that objects hold.

@@ -82,7 +82,7 @@ impl From<&Node> for NodeStatus {
 }
 
 /// The name of the Domain that a Node says it belongs to.
-pub(crate) fn domain_of(node: &Node) -> Option<&String> {
+pub(crate) fn domain_of(node: &Node) -> Option<&str> {
     node.labels.get(MEMBER_LABEL)
 }
 

@@ -40,18 +40,18 @@ impl Membership {
         let (mut index, mut domains) = (lock(&self.0), BTreeSet::new());
         for Change { key, old, new, .. } in changes {
             if let Some(domain) = old.as_deref().and_then(domain_of) {
-                let members = index.entry(domain.clone()).or_default();
+                let members = index.entry(domain.to_owned()).or_default();
                 members.remove(&key.name);
                 if members.is_empty() {
                     index.remove(domain);
                 }
-                domains.insert(domain.clone());
+                domains.insert(domain.to_owned());
             }
             if let Some(node) = &new
                 && let Some(domain) = domain_of(node)
             {
-                index.entry(domain.clone()).or_default().insert(key.name, node.clone());
-                domains.insert(domain.clone());
+                index.entry(domain.to_owned()).or_default().insert(key.name, node.clone());
+                domains.insert(domain.to_owned());
             }
         }
         domains

@@ -30,7 +30,7 @@ impl Strays {
     pub(crate) fn update(&mut self, strays: &[Arc<Node>]) {
         let (mut before, now) = (std::mem::take(&mut self.warn_at), Instant::now());
         for node in strays {
-            let key = (node.uid.clone(), domain_of(node).cloned().unwrap_or_default());
+            let key = (node.uid.clone(), domain_of(node).unwrap_or_default().to_owned());
             let mut warn_at = before.remove(&key).unwrap_or(Some(now + GRACE));
             if warn_at.take_if(|at| *at <= now).is_some() {
                 let note = format!(

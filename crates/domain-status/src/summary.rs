@@ -49,7 +49,7 @@ pub async fn domains(client: &Client) -> Result<Vec<DomainSummary>, ApiError> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     let nodes = Endpoint::new(client, Kind::NODE).list::<Lenient<Node>>(&labelled).await?;
     for node in nodes.into_iter().filter_map(|node| node.0.ok()) {
-        let (domain, state) = (domain_of(&node).cloned(), NodeState::of(&node));
+        let (domain, state) = (domain_of(&node).map(str::to_owned), NodeState::of(&node));
         let reason = cause(&node);
         members.entry(domain.unwrap_or_default()).or_default().push(DomainNode {
             name: node.name,

@@ -133,7 +133,7 @@ async fn summarize(
         key::on(node).for_each(|key| carriers.entry(key).or_default().push(node.name.clone()));
     }
     let describe = |surroundings: &Surroundings| {
-        let labelled = carriers.get(&surroundings.label_key).map_or(&[][..], Vec::as_slice);
+        let labelled = carriers.get(surroundings.label_key.as_str()).map_or(&[][..], Vec::as_slice);
         FuseSummary {
             omissions: omissions.clone(),
             ..describe(surroundings, &pods, &fleet, labelled)

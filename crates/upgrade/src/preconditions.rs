@@ -30,7 +30,7 @@ pub(crate) fn objection(
     if node.operating_system != "linux" {
         return Some(format!("only Linux nodes are upgraded, not {:?}", node.operating_system));
     }
-    if CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(*label)) {
+    if CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(label)) {
         return Some("control-plane nodes are not upgraded; use the cluster's installer".into());
     }
     if agent.name == Agent::KUBELET

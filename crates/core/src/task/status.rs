@@ -133,6 +133,12 @@ impl NodeStatus {
         let mut from_there = stages.iter().skip_while(|earlier| **earlier != stage);
         from_there.any(|later| self.actions.iter().any(|action| action.stage == *later))
     }
+
+    pub(super) fn add_action(&mut self, action: Action) {
+        // A push alone would make room for four, and most nodes have two.
+        self.actions.reserve_exact(1);
+        self.actions.push(action);
+    }
 }
 
 /// Where a job is.

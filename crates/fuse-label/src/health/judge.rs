@@ -142,7 +142,7 @@ impl<'a> Inputs<'a> {
         let failing = |fault, cause: &str| {
             (FuseState::Failing, Some(fault), text::clip(cause, LONGEST_CAUSE))
         };
-        let is_wanted = key::on(node).any(|key| *key == self.surroundings.label_key);
+        let is_wanted = key::on(node).any(|key| key == self.surroundings.label_key);
         match residents.daemon.map(|pod| (pod, pod.gone_by)) {
             Some((pod, None)) if pod.ready => (FuseState::Ready, None, String::new()),
             Some((pod, None)) => match (&pod.rejection, &pod.fault) {

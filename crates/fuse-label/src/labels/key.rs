@@ -33,7 +33,7 @@ pub(crate) fn current_form(runtime: &Key, dataset_uid: Option<&str>) -> String {
 }
 
 /// The keys that Fluid has set on a node. It sets no value but `true`.
-pub(crate) fn on(node: &Node) -> impl Iterator<Item = &String> {
+pub(crate) fn on(node: &Node) -> impl Iterator<Item = &str> {
     node.labels
         .iter()
         .filter(|(label, value)| is_fuse_key(label) && *value == "true")

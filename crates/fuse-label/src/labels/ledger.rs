@@ -44,7 +44,7 @@ impl Ledger {
     pub(crate) fn node_changed(&mut self, old: Option<&Node>, new: Option<&Node>, now: Instant) {
         // Additions first, so that a key that stays keeps its place in the grace period.
         for key in new.into_iter().flat_map(key::on) {
-            *self.labelled.entry(key.clone()).or_default() += 1;
+            *self.labelled.entry(key.to_owned()).or_default() += 1;
             self.review(key, now);
         }
         for key in old.into_iter().flat_map(key::on) {

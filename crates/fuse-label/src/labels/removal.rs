@@ -79,7 +79,7 @@ async fn remove_unclaimed(
         }
     }
     let nodes = nodes.into_values().collect();
-    Ok(remove(&endpoint, nodes, |key| keys.contains(key), on_removed).await?)
+    Ok(remove(&endpoint, nodes, |key| keys.iter().any(|own| own == key), on_removed).await?)
 }
 
 /// Removes the keys that `is_doomed` names when a node's turn comes. The nodes must have been read
@@ -88,11 +88,11 @@ async fn remove_unclaimed(
 pub(super) async fn remove(
     endpoint: &Endpoint,
     nodes: Vec<Arc<Node>>,
-    is_doomed: impl Fn(&String) -> bool,
+    is_doomed: impl Fn(&str) -> bool,
     mut on_removed: impl FnMut(usize),
 ) -> Result<(), ApiError> {
     let patches = stream::iter(0..nodes.len()).map(|index| {
-        let keys = key::on(&nodes[index]).filter(|key| is_doomed(key)).cloned().collect();
+        let keys = key::on(&nodes[index]).filter(|key| is_doomed(key)).map(str::to_owned).collect();
         unlabel(endpoint, &nodes[index], keys)
     });
     let mut answers = patches.buffer_unordered(NODES_AT_ONCE);

@@ -122,7 +122,7 @@ impl Sweeper {
             CleanupMode::Remove => {
                 // Asked anew for each node, so that a runtime created meanwhile stops the removal.
                 let is_doomed =
-                    |key: &String| keys.contains(key) && self.ledger().is_due(key, started);
+                    |key: &str| keys.contains(key) && self.ledger().is_due(key, started);
                 let count = |count| self.removed.add(&[], count as u64);
                 removal::remove(self.nodes.endpoint(), nodes, is_doomed, count).await
             }

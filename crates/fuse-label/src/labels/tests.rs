@@ -6,7 +6,7 @@ use std::time::Duration;
 use nodeward_core::{Key, Node};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use serde_json::{Value, from_value, json};
+use serde_json::{from_value, json};
 use tokio::time::Instant;
 
 use super::{Claimant, Ledger};
@@ -103,7 +103,9 @@ impl World {
             Step::Label { node, key, set } => {
                 let old = self.nodes.remove(&node);
                 let mut new = old.clone().unwrap_or_default();
-                new.labels.insert(KEYS[key].to_owned(), Value::from(set).to_string());
+                let value = set.to_string();
+                let labels = new.labels.iter().chain([(KEYS[key], value.as_str())]);
+                new.labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
                 self.ledger.node_changed(old.as_ref(), Some(&new), self.now);
                 self.nodes.insert(node, new);
             }

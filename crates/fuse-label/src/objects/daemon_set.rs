@@ -28,7 +28,8 @@ impl DaemonSet {
     /// What the node lacks for the selector, besides the label that Fluid sets at the first mount.
     pub(crate) fn unmet_selector(&self, node: &Node, label_key: &str) -> Option<String> {
         let mut wanted = self.pod.node_selector.iter().filter(|(key, _)| *key != label_key);
-        let (key, value) = wanted.find(|(key, value)| node.labels.get(*key) != Some(value))?;
+        let (key, value) =
+            wanted.find(|(key, value)| node.labels.get(key) != Some(value.as_str()))?;
         Some(format!("{key}={value}"))
     }
 

@@ -99,5 +99,5 @@ impl<'a> Budgets<'a> {
 }
 
 fn value_of<'n>(rule: &Budget, node: &'n Node) -> Option<&'n str> {
-    node.labels.get(&rule.label).map(String::as_str)
+    node.labels.get(&rule.label)
 }

@@ -17,7 +17,7 @@ impl<T: Task> Pass<'_, T> {
         }
         let (world, mut joining) = (self.inputs.world, Vec::new());
         for node in world.fleet.values() {
-            let is_selected = selector.matches(&node.labels) && world.fence.admits(node);
+            let is_selected = selector.selects(node) && world.fence.admits(node);
             let Some(status) = self.status.node(&node.name) else {
                 joining.extend(is_selected.then(|| node.name.clone()));
                 continue;

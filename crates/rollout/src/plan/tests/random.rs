@@ -112,7 +112,7 @@ impl Trial {
             }
             Happening::Flip(index) if !sim.nodes.is_empty() => {
                 let node = index.get(&sim.nodes);
-                sim.set(&describe(&node.name, &node.labels["site"], !node.is_ready()));
+                sim.set(&describe(&node.name, node.labels.get("site").unwrap(), !node.is_ready()));
             }
             Happening::DeleteNode(index) if !sim.nodes.is_empty() => {
                 drop(sim.nodes.remove(index.index(sim.nodes.len())));
@@ -217,7 +217,7 @@ impl Trial {
                 })
         };
         let out = sim.nodes.iter().filter(|other| {
-            other.labels["site"] == node.labels["site"]
+            other.labels.get("site") == node.labels.get("site")
                 && (at_work.contains(&other.name) || is_fallen(other))
         });
         assert!(out.count() <= case.budget.unwrap_or(usize::MAX), "over the budget with {name}");
