@@ -2,7 +2,7 @@
 
 use std::{ops::Deref, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nodeward_testkit::{Cluster, Object, eventually};
 use serde_json::{Value, json};
 
@@ -120,6 +120,15 @@ impl UpgradeJob {
     /// The job's Pods, also those that a Node owns.
     pub async fn pods(&self) -> Result<Vec<Value>> {
         self.cluster.list("v1", "Pod", &format!("nodeward.dev/job-uid={}", self.uid)).await
+    }
+
+    /// The id that its record has for a node's attempt.
+    pub async fn transaction(&self, node: &str) -> Result<String> {
+        let own = format!("nodeward.dev/job-uid={}", self.uid);
+        let slices = self.cluster.list("nodeward.dev/v1alpha1", "NodeRolloutSlice", &own).await?;
+        let mut entries = slices.iter().filter_map(|it| it["spec"]["nodes"].as_array()).flatten();
+        let id = entries.find(|it| it["name"] == node).and_then(|it| it["transaction"].as_str());
+        Ok(id.with_context(|| format!("the record has no attempt on {node}"))?.to_owned())
     }
 
     /// Waits for a Pod of a stage, such as `apply`, to be in a phase, and returns it.

@@ -48,14 +48,15 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     let may_commit = fault == Fault::Full && (Step::Swapping..=Step::Committing).contains(&step);
     let profile = if may_commit || step == Step::Committing { "impatient" } else { "plain" };
     let (attempt, steps) = Attempt::up_to(step, site, node, profile).await?;
+    let transaction = attempt.job.transaction(node.name()).await?;
     match fault {
         Fault::ReadOnlyRoot => node.set_root_writable(false).await?,
         Fault::Full => node.exhaust_disk()?,
         Fault::DiskError => node.fail_disk()?,
     }
     steps.release()?;
-    let has_rebooted = finds_its_own_way(&attempt, node).await?;
-    let committed = format!(r#"{}: ended, {{"result":"committed"}}"#, attempt.job.uid());
+    let has_rebooted = finds_its_own_way(&transaction, node).await?;
+    let committed = format!(r#"{transaction}: ended, {{"result":"committed"}}"#);
     let is_upgraded = step.is_after_commit() || may_commit && host::log(node)?.contains(&committed);
     let version = if is_upgraded { attempt.to } else { attempt.from };
     ensure!(host::steady_kubelet(node).await? == version, "it does not run {version}");
@@ -94,9 +95,9 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
 }
 
 /// Waits until the node has ended the upgrade with no help, and says whether that took a reboot.
-async fn finds_its_own_way(attempt: &Attempt<'_>, node: &RealNode) -> Result<bool> {
+async fn finds_its_own_way(transaction: &str, node: &RealNode) -> Result<bool> {
     let mut has_rebooted = false;
-    let endings = [&format!("{}: ended", attempt.job.uid()), "files could not be written back"];
+    let endings = [&format!("{transaction}: ended"), "files could not be written back"];
     let has_ended = async || {
         if node.has_shut_down() {
             assert!(!std::mem::replace(&mut has_rebooted, true), "it reboots a second time");

@@ -77,6 +77,7 @@ async fn a_link_that_is_cut(site: &Site, node: &RealNode, image: &str) -> Result
     Gate::SWAPPED.close(node)?;
     let job = site.job("cut-off", node, image, "impatient").await?;
     Gate::SWAPPED.reached(node).await?;
+    let transaction = job.transaction(node.name()).await?;
     node.cut_link().await?;
     Gate::SWAPPED.open(node)?;
     eventually_within(
@@ -84,7 +85,7 @@ async fn a_link_that_is_cut(site: &Site, node: &RealNode, image: &str) -> Result
         "the node has rolled back alone",
         async || {
             let log = host::log(node)?;
-            ensure!(log.contains(&format!("{}: ended", job.uid())), "{log}");
+            ensure!(log.contains(&format!("{transaction}: ended")), "{log}");
             Ok(())
         },
     )
