@@ -7,7 +7,7 @@ use std::{
     net::Ipv4Addr,
     path::{Path, PathBuf},
     sync::{Arc, atomic::Ordering},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
@@ -124,6 +124,11 @@ impl Proxy {
     /// afterwards, even if its sender has given up.
     pub fn set_cut(&self, is_cut: bool) {
         self.relay.is_cut.send_replace(is_cut);
+    }
+
+    /// From now on, each `DELETE` takes this much longer.
+    pub fn delay_deletes(&self, delay: Duration) {
+        self.relay.delete_delay.send_replace(delay);
     }
 
     /// Ends every open watch with `410 Gone`.

@@ -1,5 +1,7 @@
 //! What large jobs and a long history cost.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 use nodeward_testkit::{Behavior, NodeSpec};
 use serde_json::{Value, json};
@@ -41,6 +43,29 @@ async fn each_node_costs_its_pods_and_two_patches_for_an_upgrade() -> Result<()>
     };
     assert_eq!([count("POST", "/pods"), count("DELETE", "/pods/")], [4 * NODES; 2]);
     assert_eq!(count("PATCH", "/nodes/"), 2 * NODES);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn spent_pods_do_not_pile_up_when_deletes_are_slow() -> Result<()> {
+    const NODES: usize = 500;
+    let world = World::start().await?;
+    let names: Vec<_> = (0..NODES).map(|number| format!("n{number}")).collect();
+    world.add(&names.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+    world.proxy.delay_deletes(Duration::from_secs(3));
+    prepull(&world, "pull", json!({"images": ["app:1"], "nodeNames": names, "concurrency": 20}))
+        .await?;
+
+    let (mut undeleted, mut most) = (0_usize, 0);
+    for request in world.proxy.exchanges().iter().filter(|it| it.path.contains("/pods")) {
+        match request.method.as_str() {
+            "POST" => undeleted += 1,
+            "DELETE" => undeleted = undeleted.saturating_sub(1),
+            _ => {}
+        }
+        most = most.max(undeleted);
+    }
+    assert!((20..NODES / 2).contains(&most), "{most} Pods waited for their deletion");
     Ok(())
 }
 

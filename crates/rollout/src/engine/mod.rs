@@ -58,8 +58,7 @@ const WATCH_CHECK: Duration = Duration::from_secs(1);
 const SMALL_FLEET: usize = 400;
 /// After this long with no change, the Node watch has no backlog.
 const NODES_SETTLE: Duration = Duration::from_secs(3);
-const STEPS_AT_ONCE: usize = 64;
-const DELETES_AT_ONCE: usize = 32;
+const WRITES_AT_ONCE: usize = 96;
 const LOADS_AT_ONCE: usize = 8;
 const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(60);
 
@@ -113,8 +112,7 @@ impl<K: JobKind> Engine<K> {
         let shared = Shared {
             backings: Backings::new(jobs.clone()),
             context: context.clone(),
-            step_limit: Semaphore::new(STEPS_AT_ONCE),
-            delete_limit: Semaphore::new(DELETES_AT_ONCE),
+            write_limit: Semaphore::new(WRITES_AT_ONCE),
             load_limit: Semaphore::new(LOADS_AT_ONCE),
             kind,
             options,

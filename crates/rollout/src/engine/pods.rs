@@ -75,7 +75,7 @@ impl<K: JobKind> Shared<K> {
     pub(super) async fn delete_pod(&self, pod: &TaskPod) {
         let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
         loop {
-            let held = self.delete_limit.acquire().await;
+            let held = self.write_limit.acquire().await;
             let Err(error) = self.pods.endpoint().delete(&pod.name, Some(&pod.uid)).await else {
                 return;
             };

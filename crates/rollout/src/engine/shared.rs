@@ -20,8 +20,8 @@ pub(super) struct Shared<K> {
     pub(super) summaries: Cache<RecordSummary>,
     pub(super) records: Records,
     pub(super) backings: Backings,
-    pub(super) step_limit: Semaphore,
-    pub(super) delete_limit: Semaphore,
+    /// Steps and deletions wait in one queue, so that Pods are not made faster than they are removed.
+    pub(super) write_limit: Semaphore,
     pub(super) load_limit: Semaphore,
 }
 

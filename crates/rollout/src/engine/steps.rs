@@ -27,7 +27,7 @@ impl<K: JobKind> Shared<K> {
         node: String,
         steps: Vec<Step>,
     ) -> Taken {
-        let _held = self.step_limit.acquire().await;
+        let _held = self.write_limit.acquire().await;
         let mut taken = Taken { node, deleted: Vec::new(), result: Ok(()) };
         for step in steps {
             let Some(owner) = job.upgrade().as_deref().cloned() else {

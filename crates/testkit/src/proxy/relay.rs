@@ -5,7 +5,7 @@ use std::{
     future::pending,
     sync::atomic::{AtomicBool, Ordering},
     sync::{Arc, Mutex, MutexGuard},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
@@ -36,6 +36,7 @@ pub(super) struct Relay {
     /// By the end of a path.
     throttles: Mutex<BTreeMap<String, RetryAfter>>,
     pub(super) is_closing_watches: AtomicBool,
+    pub(super) delete_delay: watch::Sender<Duration>,
     pub(super) is_cut: watch::Sender<bool>,
     /// Each new value strikes the watches that are open at that moment.
     pub(super) watches: watch::Sender<WatchFault>,
@@ -49,6 +50,7 @@ impl Relay {
             dice: Mutex::default(),
             throttles: Mutex::default(),
             is_closing_watches: AtomicBool::default(),
+            delete_delay: watch::Sender::default(),
             is_cut: watch::Sender::default(),
             watches: watch::Sender::new(WatchFault::Expire),
             log: watch::Sender::default(),
@@ -91,6 +93,10 @@ impl Relay {
                 answer: None,
             });
         });
+        let delay = *self.delete_delay.borrow();
+        if request.method() == Method::DELETE && !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         self.link().await;
         if let Some(WriteFault::Refused(code)) = fault {
             let reply = whole(line(&refusal(code, "the proxy refuses this write")));
