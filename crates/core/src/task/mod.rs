@@ -150,14 +150,14 @@ fn after(
         }
         (Running, NodeEvent::Passed(stage)) => {
             if !node.has_reached(stage, stages) {
-                node.actions.push(Action { stage, failure: None, time: Some(now) });
+                node.add_action(Action { stage, failure: None, time: Some(now) });
             }
             return Ok(node);
         }
         (Running, NodeEvent::Failed(stage, reason)) => {
             if !node.actions.iter().any(|action| action.stage == stage && action.failure.is_some())
             {
-                node.actions.push(Action { stage, failure: Some(reason), time: Some(now) });
+                node.add_action(Action { stage, failure: Some(reason), time: Some(now) });
             }
             return Ok(node);
         }

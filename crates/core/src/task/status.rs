@@ -8,9 +8,6 @@ use nodeward_api::{Counts, Item, Reason};
 
 use super::{IllegalTransition, JobEvent};
 
-/// As many as a pre-pull has.
-const USUAL_ACTIONS: usize = 2;
-
 /// A step of a node's work, by the names that KubeEdge's two status shapes give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stage {
@@ -137,14 +134,10 @@ impl NodeStatus {
         from_there.any(|later| self.actions.iter().any(|action| action.stage == *later))
     }
 
-    /// Keeps the allocations from the job's start. One that is made in mid-job lies among the buffers
-    /// of requests, and keeps the allocator from using their room again.
-    fn overwrite(&mut self, node: Self) {
-        let Self { name, mut actions, .. } = std::mem::replace(self, node);
-        actions.clear();
-        actions.reserve_exact(self.actions.len());
-        actions.append(&mut self.actions);
-        (self.name, self.actions) = (name, actions);
+    pub(super) fn add_action(&mut self, action: Action) {
+        // A push alone would make room for four, and most nodes have two.
+        self.actions.reserve_exact(1);
+        self.actions.push(action);
     }
 }
 
@@ -365,7 +358,8 @@ impl JobStatus {
                 self.time = Some(now);
             }
             *self.tally.of(current.state) -= 1;
-            current.overwrite(node);
+            *current = node;
+            current.actions.shrink_to_fit();
             self.revision += 1;
             self.changed[position] = self.revision;
             self.index(position);
@@ -376,11 +370,8 @@ impl JobStatus {
     fn add(&mut self, nodes: impl IntoIterator<Item = NodeStatus>) {
         let nodes = nodes.into_iter();
         self.nodes.reserve(nodes.size_hint().0);
-        for mut node in nodes {
+        for node in nodes {
             if !self.positions.contains_key(node.name.as_str()) {
-                if node.state == NodeState::Pending {
-                    node.actions.reserve_exact(USUAL_ACTIONS);
-                }
                 self.positions.insert(node.name.as_str().into(), self.nodes.len());
                 self.nodes.push(node);
                 self.changed.push(self.revision);
