@@ -41,6 +41,10 @@ pub struct NodeRolloutSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
     pub policy: Map<String, Value>,
+    /// The specs of the job's profiles when it began, by name, unless they are built in. The profiles themselves are what counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(schema_with = "any_object")]
+    pub profiles: Map<String, Value>,
     /// The nodes that it began with. Absent while the job is held before that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chosen: Option<Chosen>,

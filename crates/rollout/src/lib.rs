@@ -47,7 +47,7 @@ pub use hold::first_hold;
 pub use job::Job;
 pub use kind::{JobKind, Problem};
 pub use logins::{Copies, Logins, RunnerLogin, UnusableLogins};
-pub use plan::{Preview, preview};
+pub use plan::{LateResult, Preview, preview};
 pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Findings, Item};
 use nodeward_core::Node;
 use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::pod::TaskPod;
 use crate::pod_template::NewPod;
@@ -49,6 +49,11 @@ pub trait Task: NodeTask + Send + Sync + 'static {
     /// when they come to match, and those that have not started leave when they cease to.
     fn follows_selector(&self) -> bool {
         false
+    }
+
+    /// The specs of the profiles that it works by, by name. The record keeps a copy, as history.
+    fn profiles(&self) -> Map<String, Value> {
+        Map::new()
     }
 
     /// Whether any job's work of this kind still holds the node, even after its time is up.

@@ -19,6 +19,7 @@
 mod claim;
 mod confirm;
 mod controller;
+mod outcome;
 mod payload;
 mod pods;
 mod preconditions;

@@ -3,7 +3,7 @@
 use nodeward_core::{Kind, Lenient, Objects, text};
 use nodeward_runner::Profile;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::version::Agent;
 
@@ -31,14 +31,22 @@ pub(crate) struct Custom {
 pub(crate) struct Profiles {
     edgecore: Profile,
     kubelet: Profile,
+    /// The specs of those that are not built in, by name.
+    pub(crate) sources: Map<String, Value>,
 }
 
 impl Profiles {
     /// The profile `named` for every node, or else for each node the one named after its agent.
     pub(crate) fn choose(named: Option<&str>, custom: &Objects<Custom>) -> Result<Self, String> {
+        let names = [Agent::EDGECORE, Agent::KUBELET].map(|agent| named.unwrap_or(agent));
+        let source = |name: &str| {
+            let Lenient(spec) = &custom.get(name)?.spec;
+            Some((name.to_owned(), json!(spec.as_ref().ok()?)))
+        };
         Ok(Self {
-            edgecore: find(named.unwrap_or(Agent::EDGECORE), custom)?,
-            kubelet: find(named.unwrap_or(Agent::KUBELET), custom)?,
+            edgecore: find(names[0], custom)?,
+            kubelet: find(names[1], custom)?,
+            sources: names.into_iter().filter_map(source).collect(),
         })
     }
 

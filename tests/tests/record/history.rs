@@ -1,6 +1,7 @@
 //! What a record shows, and how long it stays.
 
 use anyhow::Result;
+use nodeward_testkit::Behavior;
 use nodeward_testkit::fleet::Release;
 use nodeward_tests::UpgradeJob;
 use serde_json::{Value, json};
@@ -91,5 +92,53 @@ async fn a_record_outlives_its_job_and_tells_what_happened_to_a_node() -> Result
     let slices = world.list(OURS, "NodeRolloutSlice", "").await?;
     assert_eq!(slices, world.owned("NodeRolloutSlice", kept.uid()).await?);
     assert_eq!(world.record_of(kept.uid()).await?.get().await?["status"]["phase"], "Running");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_node_that_settles_after_its_job_was_deleted_has_its_result_in_the_record() -> Result<()>
+{
+    let world = World::start().await?;
+    world.add(&["a", "b", "queued"]).await?;
+    world.runner.set_frozen(true);
+    let job =
+        world.upgrade("spring", &["a", "b", "queued"], &[], json!({"concurrency": 2})).await?;
+    for node in ["a", "b"] {
+        job.says(node, "settling").await?;
+    }
+    let record = world.record_of(job.uid()).await?;
+    world.fleet.set("b", Behavior::Offline).await?;
+    job.delete().await?;
+    record.wait_until("it is closed", |it| it["status"]["phase"] == "Abandoned").await?;
+    assert!(world.plugin.run("history --node a").await?.succeeded().contains("unknown"));
+
+    world.runner.set_frozen(false);
+    record.wait_until("a has its result", |it| it["status"]["counts"]["succeeded"] == 1).await?;
+    let of_a = world.plugin.run("history --node a").await?.succeeded();
+    assert!(of_a.contains("succeeded") && of_a.contains("from v1.33.4 to v1.34.3"), "{of_a}");
+    world.fleet.set("b", Behavior::Healthy).await?;
+    let has_all = |it: &Value| it["status"]["counts"]["running"] == 0;
+    let status = record.wait_until("b has its result", has_all).await?["status"].take();
+    assert_eq!((text(&status["phase"]), &status["counts"]["pending"]), ("Abandoned", &json!(1)));
+    assert!(status["ownerGone"].is_string(), "{status:#}");
+    let of_b = world.plugin.json("history --node b").await?[0]["node"].take();
+    job.leaves("b", text(&of_b["currentVersion"])).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_record_keeps_the_profile_that_its_job_began_with() -> Result<()> {
+    let world = World::start().await?;
+    world.add(&["a"]).await?;
+    let spec = json!({"unit": "first.service", "agent": "/k", "trial": {"args": ["-v"]}});
+    let profile = json!({"apiVersion": OURS, "kind": "UpgradeProfile", "metadata": {"name": "own"}, "spec": spec});
+    let profile = world.apply(&profile).await?;
+    let more = json!({"requireConfirmation": true});
+    let job = world.upgrade("spring", &["a"], &[("profile", "own")], more).await?;
+    job.says("a", "waiting for confirmation").await?;
+    profile.patch(&json!({"spec": {"unit": "second.service"}})).await?;
+    job.annotate("confirmed", "*").await?;
+    job.succeeds().await?;
+    let record = world.record_of(job.uid()).await?.get().await?;
+    assert_eq!(record["spec"]["profiles"]["own"]["unit"], "first.service");
     Ok(())
 }

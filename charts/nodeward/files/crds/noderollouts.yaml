@@ -146,6 +146,12 @@ spec:
                 description: The spec of the job's policy when it began. The policy itself is what counts.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              profiles:
+                description: >-
+                  The specs of the job's profiles when it began, by name, unless they are built
+                  in. The profiles themselves are what counts.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               requester:
                 description: Who made the job.
                 properties:

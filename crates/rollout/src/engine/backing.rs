@@ -8,9 +8,13 @@ use nodeward_core::task::JobStatus;
 use tokio::sync::watch;
 
 use crate::Job;
+use crate::plan::LateResult;
 
 /// By node: the permits of each that has some, and is running.
 pub(super) type Permitted = HashMap<String, Arc<[String]>>;
+
+/// By the name and UID of their job.
+pub(super) type LateResults = HashMap<(String, String), Vec<LateResult>>;
 
 /// What a job's stored record says of a change on one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +35,8 @@ pub struct Backings {
     jobs: Option<Cache<Job>>,
     /// By job UID.
     open: watch::Sender<HashMap<String, Permitted>>,
+    /// Those that have yet to be stored.
+    pub(super) late: watch::Sender<LateResults>,
 }
 
 impl Backings {
@@ -59,6 +65,15 @@ impl Backings {
         futures::stream::unfold(state, async |mut state| {
             Some((state.0.changed().await.ok()?, state))
         })
+    }
+
+    /// Has the result stored in the record of a job that is [gone](Backing::Gone), if that awaited it.
+    /// Nothing waits for the write, so that a record which takes none keeps no node.
+    pub fn add_late_result(&self, job: &str, job_uid: &str, result: LateResult) {
+        if self.jobs.is_some() {
+            let key = (job.to_owned(), job_uid.to_owned());
+            self.late.send_modify(|late| late.entry(key).or_default().push(result));
+        }
     }
 
     pub(super) fn publish(&self, job_uid: &str, nodes: Permitted) {

@@ -6,6 +6,7 @@ mod entry;
 mod history;
 mod job_requests;
 mod job_writer;
+mod late;
 mod load;
 mod options;
 mod pods;
@@ -161,7 +162,7 @@ impl<K: JobKind> Engine<K> {
     /// Works until dropped.
     pub async fn run(self) {
         let shared = self.shared.clone();
-        tokio::join!(self.run_rollouts(), shared.keep_history());
+        tokio::join!(self.run_rollouts(), shared.keep_history(), shared.store_late_results());
     }
 
     async fn run_rollouts(mut self) {

@@ -178,6 +178,7 @@ impl<K: JobKind> Rollout<K> {
         let is_refused = self.nodes.nodes().len() < selection.nodes.len() + selection.refused.len();
         let accept = if is_refused { Accepted::of_refused_spec } else { Accepted::of_valid_spec };
         let is_open = has_selector && task.follows_selector();
+        self.spec.profiles = task.profiles();
         self.accept(job, accept(&job.fields(&K::SHAPE)), Some(policy), is_open);
         Plan { faults: Vec::from_iter(begun.err()), ..Plan::default() }
     }

@@ -6,6 +6,7 @@ mod budget;
 mod canary;
 mod digests;
 mod disk;
+mod late;
 mod members;
 mod memory;
 mod observe;
@@ -27,6 +28,7 @@ use nodeward_core::{Fence, Fleet};
 use crate::capacity::{Demand, Share};
 use crate::{Policy, Step, Task, TaskPod, Terms};
 pub(crate) use begin::{abandon, begin};
+pub use late::LateResult;
 pub(crate) use memory::{Memory, StepError};
 pub use preview::{Preview, preview};
 

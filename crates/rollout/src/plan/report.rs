@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nodeward_api::{Cause, Item, Reason};
-use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome};
+use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome, Stage};
 use nodeward_core::{Node, text};
 
 use super::Pass;
@@ -33,16 +33,10 @@ impl<T: Task> Pass<'_, T> {
             }
         }
         if self.node_status(name).state == NodeState::Running {
-            for (stage, failure) in &observation.stages {
-                match failure {
-                    Some(reason) => self.report(
-                        name,
-                        NodeEvent::Failed(*stage, text::clip(reason, LONGEST_REASON)),
-                    ),
-                    None if self
-                        .node_status(name)
-                        .has_reached(*stage, self.inputs.task.stages()) => {}
-                    None => self.report(name, NodeEvent::Passed(*stage)),
+            for ended @ (stage, failure) in &observation.stages {
+                let stages = self.inputs.task.stages();
+                if failure.is_some() || !self.node_status(name).has_reached(*stage, stages) {
+                    self.report(name, stage_event(ended));
                 }
             }
         }
@@ -127,6 +121,13 @@ impl<T: Task> Pass<'_, T> {
     }
 }
 
-fn clipped(reason: Reason) -> Reason {
+pub(super) fn stage_event((stage, failure): &(Stage, Option<String>)) -> NodeEvent {
+    match failure {
+        Some(reason) => NodeEvent::Failed(*stage, text::clip(reason, LONGEST_REASON)),
+        None => NodeEvent::Passed(*stage),
+    }
+}
+
+pub(super) fn clipped(reason: Reason) -> Reason {
     Reason { message: text::clip(&reason.message, LONGEST_REASON), ..reason }
 }

@@ -13,7 +13,7 @@ use super::*;
 use crate::{Job, Layout, Shape};
 
 const PULL: Stage = Stage { action: "Pull", event: "Pull", state: "Pulling" };
-const SHAPE: Shape = Shape {
+pub(crate) const SHAPE: Shape = Shape {
     name: "pull",
     kind: Kind::POD,
     template: None,

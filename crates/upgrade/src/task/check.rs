@@ -6,9 +6,9 @@ use nodeward_rollout::{
 };
 use nodeward_runner::{Action, Check, Failure, Report, Request, Step};
 
-use super::{Order, Upgrade, claimed, historic_version, once_in_a_slot, preparing};
-use crate::Agent;
+use super::{Order, Upgrade, historic_version, once_in_a_slot, preparing};
 use crate::pods::{self, Answer};
+use crate::{Agent, outcome};
 
 /// The stage of a check that a claim may follow.
 pub(super) const FINAL_CHECK: &str = "check";
@@ -35,7 +35,7 @@ impl Upgrade {
         };
         let failed = |reason: &str| {
             let report = Report::Unchanged(Failure::new(Step::Check, reason));
-            claimed::ending(&report, Agent::of(at.node).version, &self.target)
+            outcome::ending(&report, Agent::of(at.node).version, &self.target)
         };
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
@@ -77,7 +77,7 @@ impl Upgrade {
                 again(pod.attempt + 1)
             }
             Answer::Reported(report) => {
-                claimed::ending(&report, historic_version(at), &self.target)
+                outcome::ending(&report, historic_version(at), &self.target)
             }
         }
     }

@@ -1,16 +1,15 @@
 //! What a job's status says about a node that it has claimed.
 
 use jiff::SignedDuration;
-use nodeward_api::Cause;
-use nodeward_core::task::Outcome;
 use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress};
-use nodeward_runner::{Report, Step, Verdict};
+use nodeward_runner::{Report, Verdict};
 
 use super::preparing;
 use crate::Agent;
 use crate::claim::{self, APPLY, Claim, Stage};
+use crate::outcome::{ending, noting};
 use crate::pods::Answer;
-use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
+use crate::spec::BACKUP;
 
 /// For a node that has rolled back at `commitWithin` to start its old agent and say so.
 const TIME_TO_REPORT: SignedDuration = SignedDuration::from_secs(30);
@@ -81,14 +80,6 @@ pub(super) fn progress(
     if current.is_at(to) { observation.passed(BACKUP) } else { observation }
 }
 
-fn noting(mut observation: Observation, notes: &[String]) -> Observation {
-    if let Progress::Working(reason) | Progress::Ended(_, reason) = &mut observation.progress {
-        let parts = Some(&*reason).filter(|reason| !reason.is_empty()).into_iter().chain(notes);
-        *reason = parts.cloned().collect::<Vec<_>>().join("; ");
-    }
-    observation
-}
-
 /// How far the swap has come. The node's own timer starts only when Apply runs.
 fn swap_step(claim: &Claim, at: &AtNode) -> Option<u8> {
     let has_run = || {
@@ -101,37 +92,5 @@ fn swap_step(claim: &Claim, at: &AtNode) -> Option<u8> {
         Stage::Verify { .. } => Some(2),
         Stage::Settle { .. } => Some(3),
         Stage::Ended { .. } => Some(4),
-    }
-}
-
-/// The result that the host has reported.
-pub(super) fn ending(report: &Report, from: &str, to: &str) -> Observation {
-    let failed = |cause, message| {
-        Observation::from(Progress::Ended(Outcome::Failed, message))
-            .because(cause)
-            .versions(from, from)
-    };
-    match report {
-        Report::Committed => Observation::from(Progress::Ended(Outcome::Succeeded, String::new()))
-            .passed(BACKUP)
-            .passed(UPGRADE)
-            .versions(from, to),
-        Report::Unchanged(failure) => {
-            let stage = if failure.step == Step::Check { CHECK } else { BACKUP };
-            failed(Cause::NothingChanged, failure.to_string())
-                .failed(stage, failure.to_string())
-                .impact(Impact::Preparing)
-        }
-        Report::RolledBack(failure) => {
-            failed(Cause::RolledBack { version: from.to_owned() }, failure.to_string())
-                .passed(BACKUP)
-                .failed(UPGRADE, failure.to_string())
-                .passed(ROLLBACK)
-        }
-        Report::NeedsAttention(failure) => failed(Cause::NeedsAttention, failure.reason.clone())
-            .passed(BACKUP)
-            .failed(UPGRADE, format!("given up at step {}", failure.step))
-            .failed(ROLLBACK, &failure.reason),
-        Report::Checked { .. } | Report::Provisional => preparing(Progress::Working(String::new())),
     }
 }

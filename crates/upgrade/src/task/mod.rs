@@ -15,6 +15,7 @@ use nodeward_rollout::{
     Step, Task, transaction_id,
 };
 use nodeward_runner::Profile;
+use serde_json::{Map, Value};
 use tokio::sync::watch;
 
 use self::check::{EARLY_CHECK, FINAL_CHECK, PAYLOAD_KEY};
@@ -346,6 +347,10 @@ impl Task for Upgrade {
     fn canary_group(&self, node: &Node) -> String {
         let profile = self.profile_name.as_deref().unwrap_or(Agent::of(node).name);
         format!("{}/{profile}", node.architecture)
+    }
+
+    fn profiles(&self) -> Map<String, Value> {
+        self.profiles.as_ref().map(|profiles| profiles.sources.clone()).unwrap_or_default()
     }
 
     fn is_held(&self, node: &Node) -> bool {

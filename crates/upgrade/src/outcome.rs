@@ -1,0 +1,51 @@
+//! A host's report as the result of its node.
+
+use nodeward_api::Cause;
+use nodeward_core::task::Outcome;
+use nodeward_rollout::{Impact, Observation, Progress};
+use nodeward_runner::{Report, Step};
+
+use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
+
+/// The result that the host has reported.
+pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
+    let failed = |cause, message| {
+        Observation::from(Progress::Ended(Outcome::Failed, message))
+            .because(cause)
+            .versions(from, from)
+    };
+    match report {
+        Report::Committed => Observation::from(Progress::Ended(Outcome::Succeeded, String::new()))
+            .passed(BACKUP)
+            .passed(UPGRADE)
+            .versions(from, to),
+        Report::Unchanged(failure) => {
+            let stage = if failure.step == Step::Check { CHECK } else { BACKUP };
+            failed(Cause::NothingChanged, failure.to_string())
+                .failed(stage, failure.to_string())
+                .impact(Impact::Preparing)
+        }
+        Report::RolledBack(failure) => {
+            failed(Cause::RolledBack { version: from.to_owned() }, failure.to_string())
+                .passed(BACKUP)
+                .failed(UPGRADE, failure.to_string())
+                .passed(ROLLBACK)
+        }
+        Report::NeedsAttention(failure) => failed(Cause::NeedsAttention, failure.reason.clone())
+            .passed(BACKUP)
+            .failed(UPGRADE, format!("given up at step {}", failure.step))
+            .failed(ROLLBACK, &failure.reason),
+        Report::Checked { .. } | Report::Provisional => {
+            Observation::from(Progress::Working(String::new())).impact(Impact::Preparing)
+        }
+    }
+}
+
+/// Adds these to its reason.
+pub(crate) fn noting(mut observation: Observation, notes: &[String]) -> Observation {
+    if let Progress::Working(reason) | Progress::Ended(_, reason) = &mut observation.progress {
+        let parts = Some(&*reason).filter(|reason| !reason.is_empty()).into_iter().chain(notes);
+        *reason = parts.cloned().collect::<Vec<_>>().join("; ");
+    }
+    observation
+}
