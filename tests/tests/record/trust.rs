@@ -130,3 +130,25 @@ async fn no_node_starts_while_results_cannot_be_stored() -> Result<()> {
     assert_eq!(job.succeeds().await?["reason"], "2 of 2 nodes succeeded");
     Ok(())
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_status_that_lists_only_some_nodes_never_stands_in_for_a_lost_record() -> Result<()> {
+    let mut world = World::start().await?;
+    world.add(&["a"]).await?;
+    // Names of no node cost the test nothing.
+    let strangers: Vec<_> = (0..10_000).map(|number| format!("none-{number}")).collect();
+    let nodes: Vec<_> = strangers.iter().map(String::as_str).chain(["a"]).collect();
+    let more = json!({"failureTolerate": "1"});
+    let job = world.upgrade("large", &nodes, &[("paused", "true")], more).await?;
+    job.tells("10000 failed").await?;
+    world.record_of(job.uid()).await?.delete().await?;
+    job.tells("does not exist").await?;
+
+    world.launcher.kill();
+    job.patch(&json!({"metadata": {"annotations": {ACCEPTED: null}}})).await?;
+    world.restart(&[]).await?;
+    job.wait_for_event("StatusUnreadable").await?;
+    assert_eq!(job.get().await?["status"]["phase"], "InProgress");
+    assert!(world.owned("NodeRollout", job.uid()).await?.is_empty());
+    Ok(())
+}

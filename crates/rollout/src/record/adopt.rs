@@ -6,6 +6,7 @@ use nodeward_api::{Halt, NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobState, JobStatus};
 use serde_json::value::RawValue;
 
+use super::name::record_name;
 use super::slices::chosen;
 use super::status::phase;
 use super::whole::{Record, first_spec};
@@ -35,7 +36,16 @@ pub(crate) fn view(job: &Job, stored: Option<&RawValue>, shape: &Shape) -> Resul
 pub(crate) fn overview(job: &Job, shape: &Shape) -> Result<Record, String> {
     let Summary { state, counts, reason, .. } = job.summary.clone()?;
     let (current, mark) = (job.fields(shape), Mark::of(job));
-    if mark.as_ref().and_then(|mark| mark.nodes).is_some_and(|all| all > counts.total) {
+    let is_partial = match &mark {
+        Some(mark) => mark.nodes.is_some_and(|all| all > counts.total),
+        // Such a list has only running and failed nodes, and its reason names the record.
+        None => {
+            state != JobState::New
+                && counts.total == counts.running + counts.failed
+                && reason.contains(&record_name(shape.name, &job.meta.name, &job.meta.uid))
+        }
+    };
+    if is_partial {
         return Err("only some nodes are listed, and its NodeRollout is gone".to_owned());
     }
     let Accepted { digests, fields } = match mark {
