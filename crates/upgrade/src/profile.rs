@@ -38,15 +38,15 @@ pub(crate) struct Profiles {
 impl Profiles {
     /// The profile `named` for every node, or else for each node the one named after its agent.
     pub(crate) fn choose(named: Option<&str>, custom: &Objects<Custom>) -> Result<Self, String> {
-        let names = [Agent::EDGECORE, Agent::KUBELET].map(|agent| named.unwrap_or(agent));
+        let chosen = [Agent::EDGECORE, Agent::KUBELET].map(|agent| named.unwrap_or(agent));
         let source = |name: &str| {
             let Lenient(spec) = &custom.get(name)?.spec;
             Some((name.to_owned(), json!(spec.as_ref().ok()?)))
         };
         Ok(Self {
-            edgecore: find(names[0], custom)?,
-            kubelet: find(names[1], custom)?,
-            sources: names.into_iter().filter_map(source).collect(),
+            edgecore: find(chosen[0], custom)?,
+            kubelet: find(chosen[1], custom)?,
+            sources: chosen.into_iter().filter_map(source).collect(),
         })
     }
 

@@ -162,7 +162,8 @@ impl<K: JobKind> Engine<K> {
     /// Works until dropped.
     pub async fn run(self) {
         let shared = self.shared.clone();
-        tokio::join!(self.run_rollouts(), shared.keep_history(), shared.store_late_results());
+        let late_results = Box::pin(shared.store_late_results());
+        tokio::join!(self.run_rollouts(), shared.keep_history(), late_results);
     }
 
     async fn run_rollouts(mut self) {
