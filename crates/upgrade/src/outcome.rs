@@ -35,10 +35,13 @@ pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .passed(BACKUP)
             .failed(UPGRADE, format!("given up at step {}", failure.step))
             .failed(ROLLBACK, &failure.reason),
-        Report::Checked { .. } | Report::Provisional => {
-            Observation::from(Progress::Working(String::new())).impact(Impact::Preparing)
-        }
+        Report::Checked { .. } | Report::Provisional => preparing(Progress::Working(String::new())),
     }
+}
+
+/// For a node on which nothing has been changed.
+pub(crate) fn preparing(progress: Progress) -> Observation {
+    Observation::from(progress).impact(Impact::Preparing)
 }
 
 /// Adds these to its reason.

@@ -6,9 +6,10 @@ use nodeward_rollout::{
 };
 use nodeward_runner::{Action, Check, Failure, Report, Request, Step};
 
-use super::{Order, Upgrade, historic_version, once_in_a_slot, preparing};
+use super::{Order, Upgrade, historic_version, once_in_a_slot};
+use crate::Agent;
+use crate::outcome::{self, preparing};
 use crate::pods::{self, Answer};
-use crate::{Agent, outcome};
 
 /// The stage of a check that a claim may follow.
 pub(super) const FINAL_CHECK: &str = "check";

@@ -4,10 +4,9 @@ use jiff::SignedDuration;
 use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress};
 use nodeward_runner::{Report, Verdict};
 
-use super::preparing;
 use crate::Agent;
 use crate::claim::{self, APPLY, Claim, Stage};
-use crate::outcome::{ending, noting};
+use crate::outcome::{ending, noting, preparing};
 use crate::pods::Answer;
 use crate::spec::BACKUP;
 

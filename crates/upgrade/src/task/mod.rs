@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 use self::check::{EARLY_CHECK, FINAL_CHECK, PAYLOAD_KEY};
 use crate::claim::{self, Claim, Unsaved};
+use crate::outcome::preparing;
 use crate::profile::Profiles;
 use crate::spec::{CHECK, Spec, WAITING};
 use crate::version::Minor;
@@ -287,11 +288,6 @@ fn once_in_a_slot(at: &AtNode, step: impl FnOnce() -> Step) -> Observation {
     } else {
         preparing(Progress::Ready)
     }
-}
-
-/// For a node on which nothing has been changed.
-fn preparing(progress: Progress) -> Observation {
-    Observation::from(progress).impact(Impact::Preparing)
 }
 
 fn historic_version<'a>(at: &AtNode<'a>) -> &'a str {
