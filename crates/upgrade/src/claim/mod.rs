@@ -10,6 +10,7 @@ mod drain;
 mod events;
 mod leftovers;
 mod reconciler;
+mod result;
 pub(crate) mod schedule;
 mod store;
 mod support;

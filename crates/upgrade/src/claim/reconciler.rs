@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Cache, Context, Node, lock};
-use nodeward_rollout::{Backings, LateResult, NewPod, PodSettings, RunnerLogin, TaskPod};
+use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, TaskPod};
 use nodeward_runner::{Action, Request};
 use serde_json::value::RawValue;
 
@@ -17,7 +17,7 @@ use super::deletions::Deletions;
 use super::drain::{self, Evicted};
 use super::support::Support;
 use super::{Claim, Stage, Store, has_leftovers, is_claimed, leftovers};
-use crate::{PayloadRules, SHAPE, outcome, pods};
+use crate::{PayloadRules, SHAPE, pods};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 
@@ -134,7 +134,10 @@ impl Reconciler {
             }
             Act::ReportSilence => return self.store.report_silence(&view).await.map(|()| None),
             Act::Release => {
-                self.hand_over_result(&view);
+                let View { node, claim, support, .. } = view;
+                if let (Support::Gone, Some(result)) = (support, claim.late_result(node)) {
+                    self.backings.add_late_result(&claim.job, &claim.job_uid, result);
+                }
                 return self.store.release(&view).await.map(|()| None);
             }
             Act::Save(save) => save,
@@ -146,19 +149,6 @@ impl Reconciler {
         self.store.save(&view, save).await?;
         // A claim that is kept in memory causes no event.
         Ok(Some(Duration::ZERO))
-    }
-
-    /// A job that is gone no longer reads the claim, and its record would lack the result.
-    fn hand_over_result(&self, &View { node, claim, support, .. }: &View) {
-        if let (Support::Gone, Stage::Ended { report, .. }) = (support, &claim.stage) {
-            let ending = outcome::ending(report, &claim.from, &claim.to);
-            let result = LateResult {
-                node: node.name.clone(),
-                permits: claim.permits(),
-                observation: outcome::noting(ending, &claim.notes),
-            };
-            self.backings.add_late_result(&claim.job, &claim.job_uid, result);
-        }
     }
 
     /// One round of a drain, or the look at the Pods that comes before it.

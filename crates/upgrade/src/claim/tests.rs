@@ -357,3 +357,14 @@ fn only_what_a_pod_reports_goes_unwritten_and_a_new_leader_reads_it_there() {
     case.pods[1] = pod(SETTLE, 0, &reported(&rolled_back()));
     assert!(case.saved().claim.has_ended() && !defers(&case));
 }
+
+#[test]
+fn a_late_result_shows_the_agent_that_the_node_fell_back_to() {
+    let mut case = Case::at(&ROLLED_BACK.replace("rolledBack", "needsAttention"));
+    // The Node may still show the version that was given up.
+    for (reported, current) in [("v1.33.1", "v1.33.1"), ("v1.34.3", "v1.33.4")] {
+        case.node.kubelet_version = reported.into();
+        let versions = case.claim.late_result(&case.node).unwrap().observation.versions;
+        assert_eq!(versions, Some(("v1.33.4".into(), current.into())));
+    }
+}

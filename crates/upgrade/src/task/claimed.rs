@@ -6,7 +6,7 @@ use nodeward_runner::{Report, Verdict};
 
 use crate::Agent;
 use crate::claim::{self, APPLY, Claim, Stage};
-use crate::outcome::{ending, noting, preparing};
+use crate::outcome::{noting, preparing};
 use crate::pods::Answer;
 use crate::spec::BACKUP;
 
@@ -56,11 +56,7 @@ pub(super) fn progress(
         Stage::Ended { report: Report::Committed, .. } if !current.is_at(to) => {
             working("committed; waiting for the node to report the new version")
         }
-        // The rollback may have fallen back to an earlier agent.
-        Stage::Ended { report: report @ Report::NeedsAttention(_), .. } if !current.is_at(to) => {
-            return noting(ending(report, from, to).versions(from, current.version), &claim.notes);
-        }
-        Stage::Ended { report, .. } => return noting(ending(report, from, to), &claim.notes),
+        Stage::Ended { report, .. } => return claim.result(report, current),
     };
     let mut observation = Observation::from(progress).versions(from, current.version);
     if claim.is_swapping() && !at.node.is_ready() {
