@@ -48,6 +48,9 @@ controllers:
     # The key of the kubeconfig in that Secret.
     kubeconfigKey: "kubeconfig"
 
+# The servers that a policy's gates may ask. Each has its exact `url`, and may name Secrets in the release's namespace: `caSecret`, with the key `ca.crt`, and `tokenSecret`, with a bearer token under `token`.
+gateEndpoints: []
+
 history:
   # How long the record of a job is kept after the job is deleted.
   retention: "90d"

@@ -226,6 +226,16 @@ prepull:
   verbs:
   - patch
 - apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - nodeward-rollout-actions
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  scope: Cluster
+  verbs:
+  - get
+- apiGroups:
   - nodeward.dev
   resources:
   - noderolloutslices
@@ -255,6 +265,15 @@ prepull:
   verbs:
   - list
   - watch
+- apiGroups:
+  - nodeward.dev
+  resources:
+  - rolloutactions
+  scope: Cluster
+  verbs:
+  - list
+  - watch
+  - delete
 - apiGroups:
   - nodeward.dev
   resources:
@@ -337,6 +356,16 @@ upgrade:
   verbs:
   - patch
 - apiGroups:
+  - admissionregistration.k8s.io
+  resourceNames:
+  - nodeward-rollout-actions
+  resources:
+  - validatingadmissionpolicies
+  - validatingadmissionpolicybindings
+  scope: Cluster
+  verbs:
+  - get
+- apiGroups:
   - nodeward.dev
   resources:
   - noderolloutslices
@@ -367,6 +396,15 @@ upgrade:
   verbs:
   - list
   - watch
+- apiGroups:
+  - nodeward.dev
+  resources:
+  - rolloutactions
+  scope: Cluster
+  verbs:
+  - list
+  - watch
+  - delete
 - apiGroups:
   - nodeward.dev
   resources:

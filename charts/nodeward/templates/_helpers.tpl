@@ -53,6 +53,16 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
     {{- range $name, $value := $.Values.history }}
       {{- $_ = set $flags (print "history-" $name) (ternary $value (int $value | toString) (kindIs "string" $value)) }}
     {{- end }}
+    {{- with $.Values.gateEndpoints }}
+      {{- $endpoints := list }}
+      {{- range $index, $entry := . }}
+        {{- $endpoint := dict "url" $entry.url }}
+        {{- if $entry.caSecret }}{{ $_ = set $endpoint "caFile" (printf "/etc/nodeward/gates/%d/ca.crt" $index) }}{{ end }}
+        {{- if $entry.tokenSecret }}{{ $_ = set $endpoint "tokenFile" (printf "/etc/nodeward/gates/%d/token" $index) }}{{ end }}
+        {{- $endpoints = append $endpoints $endpoint }}
+      {{- end }}
+      {{- $_ = set $flags "gate-endpoints" (toJson $endpoints) }}
+    {{- end }}
     {{- $_ = set $flags "runner-image" (include "nodeward.image" $) }}
   {{- end }}
   {{- if and .prepull.enabled .prepull.secretNamespaces }}

@@ -2,7 +2,7 @@
 {{- $files := list }}
 {{- $ownJobs := eq .Values.platform "kubernetes" }}
 {{- with .Values.controllers }}
-  {{- if or .prepull.enabled .upgrade.enabled }}{{ $files = concat $files (list "noderollouts" "noderolloutslices" "rolloutpolicies") }}{{ end }}
+  {{- if or .prepull.enabled .upgrade.enabled }}{{ $files = concat $files (list "noderollouts" "noderolloutslices" "rolloutpolicies" "rolloutactions") }}{{ end }}
   {{- if .upgrade.enabled }}{{ $files = append $files "upgradeprofiles" }}{{ end }}
   {{- if and $ownJobs .prepull.enabled }}{{ $files = append $files "imageprepulljobs" }}{{ end }}
   {{- if and $ownJobs .upgrade.enabled }}{{ $files = append $files "nodeupgradejobs" }}{{ end }}

@@ -30,8 +30,25 @@ spec:
     spec:
       {{- include "nodeward.pod" . | nindent 6 }}
       {{- $domainSecret := include "nodeward.domainSecret" . }}
-      {{- if $domainSecret }}
+      {{- /* Optional, so that a missing Secret holds only the jobs that use its gate. */}}
+      {{- $gateFiles := list }}
+      {{- range $index, $entry := .Values.gateEndpoints }}
+        {{- range $key, $name := dict "ca.crt" $entry.caSecret "token" $entry.tokenSecret }}
+          {{- if $name }}
+            {{- $item := dict "key" $key "path" (printf "%d/%s" $index $key) }}
+            {{- $gateFiles = append $gateFiles (dict "secret" (dict "name" $name "optional" true "items" (list $item))) }}
+          {{- end }}
+        {{- end }}
+      {{- end }}
+      {{- if or $domainSecret $gateFiles }}
       volumes:
+      {{- end }}
+      {{- with $gateFiles }}
+        - name: gates
+          projected:
+            sources: {{- toYaml . | nindent 14 }}
+      {{- end }}
+      {{- if $domainSecret }}
         - name: domain-kubeconfig
           secret:
             secretName: {{ quote $domainSecret }}
@@ -43,7 +60,14 @@ spec:
         - name: nodeward
           {{- if $domainSecret }}
           args: [--domain-kubeconfig=/etc/nodeward/domains/kubeconfig]
+          {{- end }}
+          {{- if or $domainSecret $gateFiles }}
           volumeMounts:
+          {{- end }}
+          {{- if $gateFiles }}
+            - {name: gates, mountPath: /etc/nodeward/gates, readOnly: true}
+          {{- end }}
+          {{- if $domainSecret }}
             - {name: domain-kubeconfig, mountPath: /etc/nodeward/domains, readOnly: true}
           {{- end }}
           {{- include "nodeward.container" . | nindent 10 }}

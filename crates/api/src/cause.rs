@@ -128,4 +128,30 @@ pub enum Cause {
     },
     /// The node has not stayed Ready for a minute since its change.
     Flapping,
+    /// The node is back at the version that it had before its change.
+    Reverted,
+    /// The node's whole site went dark after its change, so the node proves nothing.
+    SiteDark,
+    /// The node is changed, and its workloads have yet to be Ready again.
+    AwaitsWorkloads,
+    /// A workload has not recovered from the node's change.
+    WorkloadFailed,
+    /// The node has the annotation `nodeward.dev/not-now`.
+    Vetoed,
+    /// The node's host has the file `/etc/nodeward/not-now`.
+    VetoedOnHost,
+    /// The node is prepared, and waits for its window.
+    AwaitsWindow,
+    /// The node's `label` is absent, or names no time zone.
+    NoTimeZone { label: String },
+    /// The group of the node's `label` has too few nodes ever to keep `minAvailable` without it.
+    TooFewNodes { label: String },
+    /// The node is not Ready only because it has no network plugin.
+    NoNetwork,
+    /// Work of this kind is never done on such a node.
+    Unsupported,
+    /// A newer `job` has yet to come to the node.
+    AwaitsNewerJob { job: String },
+    /// A newer `job` has taken the node.
+    Superseded { job: String },
 }

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use crate::{
-    NodeRollout, NodeRolloutSlice, NodeRolloutSliceSpec, NodeRolloutSpec, NodeRolloutStatus, schema,
+    NodeRollout, NodeRolloutSlice, NodeRolloutSliceSpec, NodeRolloutSpec, NodeRolloutStatus,
+    RolloutAction, RolloutActionSpec, schema,
 };
 
 /// What a cluster-scoped kind is called.
@@ -25,6 +26,43 @@ pub struct Names<'a> {
 /// The CRDs of `NodeRollout` and `NodeRolloutSlice`.
 pub fn records() -> [CustomResourceDefinition; 2] {
     [node_rollout(), node_rollout_slice()]
+}
+
+/// The CRD of `RolloutAction`.
+pub fn rollout_action() -> CustomResourceDefinition {
+    let mut root = with_spec::<RolloutActionSpec>(
+        "Pauses, resumes, approves or aborts a rollout. Each is applied once, and the record keeps it.",
+    );
+    let is_for_all = "(has(self.target.all) && self.target.all)";
+    let has = ["kind", "name", "uid"].map(|field| format!("has(self.target.{field})"));
+    let rules = [
+        ("self == oldSelf".to_owned(), "an action cannot be changed: make another"),
+        (
+            format!("{is_for_all} ? !({}) : {}", has.join(" || "), has.join(" && ")),
+            "target needs either kind, name and uid, or all: true",
+        ),
+        (
+            format!("!{is_for_all} || self.action == 'Pause'"),
+            "only a Pause may name all jobs; to lift it, a Resume names that RolloutAction as its target",
+        ),
+        (
+            "self.action != 'Approve' || has(self.rollout) && has(self.wave)".to_owned(),
+            "an Approve needs rollout and wave",
+        ),
+    ];
+    root["properties"]["spec"]["x-kubernetes-validations"] =
+        rules.map(|(rule, message)| json!({"rule": rule, "message": message})).into();
+    let columns = [
+        column("Action", "string", ".spec.action"),
+        column("Target", "string", ".spec.target.name"),
+        column("Wave", "integer", ".spec.wave"),
+        column("By", "string", ".spec.by"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Reason", "string", ".spec.reason"),
+    ];
+    definition_of::<RolloutAction>(
+        &json!({"schema": {"openAPIV3Schema": root}, "additionalPrinterColumns": columns}),
+    )
 }
 
 /// The `openAPIV3Schema` of a kind that has a spec and no status.

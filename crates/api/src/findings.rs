@@ -40,6 +40,67 @@ pub struct Findings {
     /// What the work does to disks.
     #[serde(skip_serializing_if = "is_default")]
     pub disk: DiskFindings,
+    /// How far the wave under way is proven.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wave: WaveFindings,
+    /// What a gate has found wrong, until someone resumes the rollout.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_gate: Option<String>,
+    /// Whether the policy's canaries match none of the job's nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lacks_canaries: bool,
+}
+
+/// How far a wave is proven.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct WaveFindings {
+    /// How many waves are over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub passed: usize,
+    /// While the next one soaks: at least so many seconds of that have been watched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soaked: Option<u32>,
+    /// Whether its soak has ended, and its gates have passed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_proven: bool,
+}
+
+/// What a rollout has learnt of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NodeFindings {
+    /// The workloads that were Ready before its change, for as long as they are watched.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workloads: Vec<Workload>,
+    /// How long it has been down since its change, other than with its whole site.
+    #[serde(skip_serializing_if = "is_default")]
+    pub down_milliseconds: u32,
+    /// Whether it has left its wave with nothing changed, and queues again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_requeued: bool,
+    /// Whether it has once undone its change for want of a confirmation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_unconfirmed: bool,
+    /// Whether someone has resumed the rollout although the node had failed, or was dark.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_set_aside: bool,
+}
+
+/// One controller's Pods on one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Workload {
+    /// Such as `the DaemonSet shop/till`. A Pod with no controller stands for itself.
+    pub name: String,
+    /// How many are Ready.
+    pub ready: u32,
+    /// How many have failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: u32,
+    /// The most restarts of any of their containers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
 }
 
 /// One write of a job's status.

@@ -27,6 +27,10 @@ pub enum Halt {
     Canaries { names: Vec<String> },
     /// The work brought these nodes under disk pressure.
     DiskPressure { names: Vec<String> },
+    /// A gate has failed, as `message` says.
+    Gate { message: String },
+    /// Someone has aborted the rollout. The record's actions say who.
+    Aborted,
     /// The job had halted before it got a record. Its status gave this `message`.
     Adopted { message: String },
     /// The job is gone, or was never the record's own.

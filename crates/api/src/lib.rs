@@ -13,21 +13,25 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+mod action;
 mod amount;
 mod cause;
 pub mod crd;
 mod findings;
 mod halt;
+mod pace;
 pub mod policy;
 mod rollout;
 pub mod schema;
 mod slice;
 mod wait;
 
+pub use action::{ActionEntry, RolloutAction, RolloutActionSpec, Target, Verb};
 pub use amount::Amount;
 pub use cause::{Cause, Reason};
-pub use findings::{DiskFindings, Findings, StatusWrite};
+pub use findings::{DiskFindings, Findings, NodeFindings, StatusWrite, WaveFindings, Workload};
 pub use halt::Halt;
+pub use pace::{Mean, Pace};
 pub use rollout::{
     Chosen, Condition, Counts, LeftOut, NodeRollout, NodeRolloutSpec, NodeRolloutStatus, Owner,
     Phase, Requester, Wave,

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::amount::Amount;
+use crate::schema::merge_variants;
 
 /// The spec of a `RolloutPolicy`.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -15,13 +16,23 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub waves: Vec<Amount>,
+    /// The nodes that go first, in waves of their own; any nodes if absent.
+    #[serde(default)]
+    #[schemars(schema_with = "crate::schema::label_selector")]
+    pub canaries: Option<LabelSelector>,
     /// How many of one wave's nodes may fail before the job halts; none if absent.
     pub wave_tolerance: Option<Amount>,
     /// How long to wait after each wave; not at all if absent. With this or waves, an upgrade has no canary of its own.
     pub soak: Option<Duration>,
-    /// An upgraded node that is not Ready for this long, during a soak or within 10m of its upgrade, has failed; 2m if absent.
+    /// What must hold through each soak.
+    pub gates: Option<Gates>,
+    /// With `Manual`, each wave after the first waits for `kubectl nodeward approve`; `Automatic` if absent.
+    pub approval: Option<Approval>,
+    /// What too many failures, or a failed gate, do to the job; `Halt` if absent.
+    pub on_failure: Option<OnFailure>,
+    /// An upgraded node has failed if it, or one of its workloads, is not Ready for this long while it is watched; 2m if absent.
     pub not_ready_grace: Option<Duration>,
-    /// Limits on the nodes that are worked on at once in one site or zone.
+    /// Limits on the nodes that are out at once in one site or zone. Nodes that share all these labels form a site.
     #[serde(default)]
     #[schemars(length(max = 8))]
     pub topology: Vec<Topology>,
@@ -31,6 +42,8 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(max = 32))]
     pub windows: Vec<Window>,
+    /// With `Anytime`, an upgrade's download and check may run outside the windows; `InWindow` if absent.
+    pub prepare: Option<Prepare>,
     /// If present, a node is cordoned and drained before its upgrade.
     pub drain: Option<Drain>,
     /// How long to wait for offline nodes after all others have ended; the job's timeoutSeconds if absent.
@@ -53,8 +66,90 @@ pub struct Topology {
     /// A node label. Nodes with the same value form a group, and so do the nodes without the label.
     #[schemars(length(min = 1, max = 317))]
     pub label: String,
-    /// How many of a group at once. A percentage is rounded down, but never below one.
-    pub max_unavailable: Amount,
+    /// How many of a group may be out at once. A percentage is rounded down, but never below one.
+    pub max_unavailable: Option<Amount>,
+    /// How many of a group an upgrade must leave in service. A percentage is rounded down.
+    pub min_available: Option<Amount>,
+}
+
+/// Who lets a wave start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(description = "", transform = merge_variants)]
+pub enum Approval {
+    /// Nobody.
+    #[default]
+    Automatic,
+    /// A person.
+    Manual,
+}
+
+/// What stops a rollout that fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(description = "", transform = merge_variants)]
+pub enum OnFailure {
+    /// It ends.
+    #[default]
+    Halt,
+    /// It can be resumed.
+    Pause,
+}
+
+/// When a node may be prepared for its change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(description = "", transform = merge_variants)]
+pub enum Prepare {
+    /// In its window.
+    #[default]
+    InWindow,
+    /// As soon as its wave has begun.
+    Anytime,
+}
+
+/// What must hold through each soak.
+#[derive(Default, Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct Gates {
+    /// Whether the Pods that were Ready on a node must be so again after its upgrade; true if absent.
+    pub workloads: Option<bool>,
+    /// Queries whose every series must stay within a threshold.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub prometheus: Vec<PrometheusGate>,
+    /// URLs that must answer a POST with 2xx.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub webhook: Vec<WebhookGate>,
+}
+
+/// A query with a threshold.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct PrometheusGate {
+    /// What messages call it; the query if absent.
+    #[schemars(length(max = 63))]
+    pub name: Option<String>,
+    /// The server, exactly as the chart's gateEndpoints lists it.
+    #[schemars(length(min = 1, max = 2000))]
+    pub url: String,
+    /// A query that gives an instant vector or a scalar.
+    #[schemars(length(min = 1, max = 4000))]
+    pub query: String,
+    /// The lowest value that passes.
+    pub min: Option<f64>,
+    /// The highest value that passes.
+    pub max: Option<f64>,
+}
+
+/// A URL that must answer 2xx.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(description = "")]
+pub struct WebhookGate {
+    /// What messages call it; the URL's host if absent.
+    #[schemars(length(max = 63))]
+    pub name: Option<String>,
+    /// Exactly as the chart's gateEndpoints lists it.
+    #[schemars(length(min = 1, max = 2000))]
+    pub url: String,
 }
 
 /// A time in which nodes may start.
@@ -72,8 +167,11 @@ pub struct Window {
     /// When it closes. If that is not after start, it is on the next day.
     #[schemars(pattern(r"^(([01]?[0-9]|2[0-3]):[0-5][0-9]|24:00)$"))]
     pub end: String,
-    /// An IANA time zone, such as Europe/Berlin; UTC if absent.
+    /// An IANA time zone, such as Europe/Berlin; UTC if this and timeZoneLabel are absent.
     pub time_zone: Option<String>,
+    /// A node label with each node's own time zone, such as Europe.Berlin. A node without it has timeZone, or waits.
+    #[schemars(length(min = 1, max = 317))]
+    pub time_zone_label: Option<String>,
 }
 
 /// How a node is drained.

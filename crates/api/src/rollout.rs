@@ -8,8 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::action::ActionEntry;
 use crate::findings::Findings;
 use crate::halt::Halt;
+use crate::pace::Pace;
 use crate::schema::{any_object, is_default, merge_variants};
 use crate::wait::Wait;
 
@@ -48,6 +50,9 @@ pub struct NodeRolloutSpec {
     /// The nodes that it began with. Absent while the job is held before that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chosen: Option<Chosen>,
+    /// When they were chosen. It tells which is the newer of two jobs that were made in one second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub began: Option<Timestamp>,
     /// The nodes that the selector matched outside --eligible-nodes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: Option<LeftOut>,
@@ -129,6 +134,12 @@ pub struct NodeRolloutStatus {
     /// What it has learnt of its work.
     #[serde(skip_serializing_if = "is_default")]
     pub findings: Findings,
+    /// The `RolloutAction`s that it has had, in order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub actions: Vec<ActionEntry>,
+    /// How long its nodes have taken, for the forecast.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pace: Pace,
     /// The fields that may be edited while it runs, with their last valid values, once one was.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "any_object")]
@@ -136,7 +147,7 @@ pub struct NodeRolloutStatus {
     /// The fields of the job whose edits have no effect.
     #[serde(skip_serializing_if = "is_default")]
     pub ignored_edits: Vec<String>,
-    /// When it last changed phase, or a node last ended. Soaks and waits count from here.
+    /// When it last changed phase, or a node last ended. The wait for offline nodes counts from here.
     #[serde(skip_serializing_if = "is_default")]
     pub time: Option<Timestamp>,
     /// When its job was found to be gone. The record expires some time after this.

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::cause::Reason;
+use crate::findings::NodeFindings;
 use crate::schema::{is_default, merge_variants};
 
 /// The nodes are not under status, because a restore from a backup drops that.
@@ -66,6 +67,9 @@ pub struct NodeEntry {
     /// The version that it runs now.
     #[serde(default, skip_serializing_if = "is_default")]
     pub current_version: String,
+    /// What the rollout has learnt of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub findings: NodeFindings,
 }
 
 /// Where a node is.

@@ -2,7 +2,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::action::ActionEntry;
 use crate::cause::Reason;
+use crate::halt::Halt;
 use crate::schema::{is_default, merge_variants};
 
 /// Why nodes that could start do not. A list of `names` has the first few of `count`.
@@ -13,6 +15,18 @@ use crate::schema::{is_default, merge_variants};
 pub enum Wait {
     /// The job has the annotation `nodeward.dev/paused`.
     Paused,
+    /// This `action` has paused the rollout.
+    PausedBy { action: ActionEntry },
+    /// The policy has `onFailure: Pause`, and this `failure` would otherwise have halted the rollout.
+    Stopped { failure: Halt },
+    /// This `wave` needs a person's approval.
+    Approval { wave: usize },
+    /// The sites of these nodes went dark after their change.
+    DarkSites { names: Vec<String>, count: usize },
+    /// A gate has no verdict yet, as `message` says.
+    Gate { message: String },
+    /// None of the policy's `canaries` can start.
+    NoCanary,
     /// The `RolloutPolicy` of this `name` cannot be used, as `message` says.
     Policy { name: String, message: String },
     /// Something else that the job needs is missing or wrong, as `message` says.
@@ -72,6 +86,8 @@ impl Wait {
         matches!(
             self,
             Self::Paused
+                | Self::PausedBy { .. }
+                | Self::Approval { .. }
                 | Self::Window { .. }
                 | Self::Soak { .. }
                 | Self::Offline { .. }
@@ -81,12 +97,13 @@ impl Wait {
         )
     }
 
-    /// Whether something is wrong that only a person can mend.
+    /// Whether something is wrong that a person should look at.
     pub fn is_fault(&self) -> bool {
         matches!(
             self,
             Self::Policy { .. }
                 | Self::Input { .. }
+                | Self::Stopped { .. }
                 | Self::Forgotten
                 | Self::Restored
                 | Self::Record { .. }

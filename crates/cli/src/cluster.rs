@@ -12,11 +12,13 @@ use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use nodeward_core::{
-    Endpoint, Fence, Holder, InvalidSelector, Kind, Metrics, Node, Query, Selector, text,
+    Endpoint, Fence, Fleet, Holder, InvalidSelector, Kind, Metrics, Node, Query, Selector, text,
 };
-use nodeward_rollout::tidy_list;
+use nodeward_rollout::{Situation, tidy_list};
 
 const FENCE_ANNOTATION: &str = "nodeward.dev/eligible-nodes";
+const NODE_ANNOTATION: &str = "nodeward.dev/node";
+const HOST_NETWORK_ANNOTATION: &str = "nodeward.dev/host-network";
 /// Four times the Lease's duration, which leaves room for this machine's clock to be off.
 const LEASE_IS_STALE: SignedDuration = SignedDuration::from_secs(60);
 
@@ -146,22 +148,33 @@ impl Cluster {
         nodes.with_context(|| format!("asking {}", self.server))
     }
 
-    /// The controller's `--eligible-nodes`, which its leader puts on the Lease. What the user has
-    /// `given` may not contradict a running controller: the job would reach nodes outside its plan.
-    pub(crate) async fn fence(
+    /// All Nodes, as a controller that has just started would time them.
+    pub(crate) async fn fleet(&self) -> Result<Fleet> {
+        let mut nodes = self.nodes(None).await?;
+        let now = Timestamp::now();
+        for node in &mut nodes {
+            node.follow(None, now);
+        }
+        Ok(nodes.into_iter().collect())
+    }
+
+    /// What the leader of this controller has put on the Lease. The fence that the user has `given`
+    /// may not contradict a running controller: the job would reach nodes outside its plan.
+    pub(crate) async fn announced(
         &self,
         controller: &str,
         given: Option<&Fence>,
-    ) -> Result<Option<Fence>> {
-        let (announced, is_running) = announced_fence(&self.leases().await, controller).unzip();
-        if let (Some(given), Some(announced)) = (given, &announced) {
+    ) -> Result<Announced> {
+        let mut announced = Announced::among(&self.leases().await, controller).unwrap_or_default();
+        if let (Some(given), Some(fence)) = (given, &announced.fence) {
             ensure!(
-                given.to_string() == announced.to_string() || is_running == Some(false),
-                "the controller runs with --eligible-nodes \"{announced}\", and a job cannot change that: \
+                given.to_string() == fence.to_string() || !announced.is_running,
+                "the controller runs with --eligible-nodes \"{fence}\", and a job cannot change that: \
                  leave the flag out, and choose nodes with -l"
             );
         }
-        Ok(given.cloned().or(announced))
+        announced.fence = given.cloned().or(announced.fence);
+        Ok(announced)
     }
 
     /// Whether there is a Lease, and no controller renews it.
@@ -179,21 +192,46 @@ impl Cluster {
     }
 }
 
-/// The fence of the process that runs `controller`, and whether it still does. With no such
-/// process, the fence that was announced last.
-fn announced_fence(leases: &[Lease], controller: &str) -> Option<(Fence, bool)> {
-    let fence_in = |annotations: &BTreeMap<String, String>| -> Option<Fence> {
-        annotations.get(FENCE_ANNOTATION)?.parse().ok()
-    };
-    let holders = leases.iter().flat_map(|lease| Holder::all_of(lease).into_values());
-    let of_holders = holders.filter(|holder| holder.runs(controller)).filter_map(|holder| {
-        Some((holder.renewed, fence_in(&holder.annotations)?, is_fresh(holder.renewed)))
-    });
-    let of_leases = leases.iter().filter_map(|lease| {
-        Some((renewed(lease), fence_in(lease.metadata.annotations.as_ref()?)?, false))
-    });
-    let best = of_holders.chain(of_leases).max_by_key(|(time, _, is_running)| (*is_running, *time));
-    best.map(|(_, fence, is_running)| (fence, is_running))
+/// The settings of a controller that its plans depend on.
+#[derive(Default)]
+pub(crate) struct Announced {
+    pub(crate) fence: Option<Fence>,
+    own_node: Option<String>,
+    has_host_network: bool,
+    is_running: bool,
+}
+
+impl Announced {
+    /// Those of the process that runs `controller`. With no such process, those that were announced last.
+    fn among(leases: &[Lease], controller: &str) -> Option<Self> {
+        let read = |annotations: &BTreeMap<String, String>, is_running| {
+            Some(Self {
+                fence: Some(annotations.get(FENCE_ANNOTATION)?.parse().ok()?),
+                own_node: annotations.get(NODE_ANNOTATION).cloned(),
+                has_host_network: annotations
+                    .get(HOST_NETWORK_ANNOTATION)
+                    .is_some_and(|it| it == "true"),
+                is_running,
+            })
+        };
+        let holders = leases.iter().flat_map(|lease| Holder::all_of(lease).into_values());
+        let of_holders = holders.filter(|holder| holder.runs(controller)).filter_map(|holder| {
+            Some((holder.renewed, read(&holder.annotations, is_fresh(holder.renewed))?))
+        });
+        let of_leases = leases.iter().filter_map(|lease| {
+            Some((renewed(lease), read(lease.metadata.annotations.as_ref()?, false)?))
+        });
+        let best = of_holders.chain(of_leases).max_by_key(|(time, it)| (it.is_running, *time));
+        best.map(|(_, announced)| announced)
+    }
+
+    /// The present, as that controller would see it.
+    pub(crate) fn situation<'a>(&'a self, fleet: &'a Fleet, fence: &'a Fence) -> Situation<'a> {
+        let mut situation = Situation::new(fleet, fence, Timestamp::now());
+        (situation.own_node, situation.has_host_network) =
+            (self.own_node.as_deref(), self.has_host_network);
+        situation
+    }
 }
 
 fn is_held(lease: &Lease) -> bool {
@@ -226,8 +264,8 @@ mod tests {
             let annotations =
                 json!({FENCE_ANNOTATION: "last", "nodeward.dev/holders": holders.to_string()});
             let lease = json!({"metadata": {"annotations": annotations}, "spec": {"holderIdentity": named}});
-            let found = announced_fence(&[serde_json::from_value(lease).unwrap()], controller);
-            found.map(|(fence, is_running)| (fence.to_string(), is_running)).unwrap()
+            let found = Announced::among(&[serde_json::from_value(lease).unwrap()], controller);
+            found.map(|it| (it.fence.unwrap().to_string(), it.is_running)).unwrap()
         };
         assert_eq!(fence("b", "prepull"), ("a".to_owned(), true));
         assert_eq!(fence("b", "upgrade"), ("b".to_owned(), true));

@@ -4,7 +4,9 @@ use std::time::Duration;
 use kube::Client;
 use tokio::sync::OnceCell;
 
-use crate::{ApiError, Backoff, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query, Term};
+use crate::{
+    ApiError, Backoff, Cache, Endpoint, Events, Fence, Kind, Metrics, Node, Query, Term, clock,
+};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
@@ -81,7 +83,8 @@ impl Context {
 
     /// All Nodes. The first caller starts the watch.
     pub async fn nodes(&self) -> Result<Cache<Node>, ApiError> {
-        let start = || Cache::start(self.endpoint(Kind::NODE), Query::default());
+        let compare = |old: Option<&Node>, new: &mut Node| new.follow(old, clock::now());
+        let start = || Cache::start_comparing(self.endpoint(Kind::NODE), Query::default(), compare);
         self.nodes.get_or_try_init(start).await.cloned()
     }
 

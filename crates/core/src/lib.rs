@@ -38,6 +38,7 @@ mod api;
 mod backoff;
 mod cache;
 mod client;
+pub mod clock;
 mod context;
 mod controller;
 mod events;

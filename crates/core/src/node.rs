@@ -44,6 +44,8 @@ pub struct Node {
     pub departing: bool,
     /// Its first condition of type `Ready`.
     pub ready: Option<ReadyCondition>,
+    /// When we saw it become Ready, or cease to be. `None` unless it has been [followed](Self::follow).
+    pub readiness_since: Option<Timestamp>,
     /// The types of the conditions that nodeward has set on it.
     pub own_conditions: Vec<String>,
     /// Which of the conditions that keep Pods away are `True`, such as `DiskPressure`.
@@ -103,10 +105,30 @@ impl Node {
         self.ready.as_ref().is_some_and(|ready| ready.status == "True")
     }
 
+    /// Whether its agent is in touch, and is not Ready only because it has no network plugin.
+    pub fn lacks_only_network(&self) -> bool {
+        // A kubelet with several complaints puts brackets around them.
+        self.ready.as_ref().is_some_and(|ready| {
+            let message = ready.message.trim_start_matches("container ");
+            ready.status == "False" && message.starts_with("runtime network not ready")
+        })
+    }
+
     /// Since when it has not been Ready; `None` if it is.
     pub fn down_since(&self) -> Option<Timestamp> {
-        let transition = self.ready.as_ref().and_then(|ready| ready.last_transition_time);
-        (!self.is_ready()).then(|| transition.unwrap_or(self.created))
+        let stamp = || self.ready.as_ref()?.last_transition_time;
+        (!self.is_ready()).then(|| self.readiness_since.or_else(stamp).unwrap_or(self.created))
+    }
+
+    /// Times its readiness by our clock, since a node's own can be far off. `old` is what we saw last.
+    pub fn follow(&mut self, old: Option<&Self>, now: Timestamp) {
+        let since = match (old, &self.ready) {
+            (Some(old), _) if old.is_ready() == self.is_ready() => old.readiness_since,
+            // It is the control plane that marks a silent node, and stamps that.
+            (None, Some(ready)) if ready.status == "Unknown" => ready.last_transition_time,
+            _ => None,
+        };
+        self.readiness_since = Some(since.map_or(now, |since| since.min(now)));
     }
 
     /// A patch that lifts its cordon, unless it has changed since it was read.
@@ -159,6 +181,7 @@ impl From<wire::Node> for Node {
             unschedulable: spec.unschedulable,
             departing: tainted || metadata.deletion_timestamp.is_some(),
             ready: ready.map(|condition| condition.rest),
+            readiness_since: None,
             own_conditions,
             pressures,
             taints,

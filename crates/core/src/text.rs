@@ -54,7 +54,7 @@ pub fn is_label_key(key: &str) -> bool {
 }
 
 /// The innermost error's text: "Connection refused", where the outer ones say "client error".
-pub(crate) fn root_cause(error: &dyn Error) -> String {
+pub fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 

@@ -8,6 +8,8 @@ use kube::Client;
 use nodeward_core::{Context, Controller, Election, Metrics, Registry, Settings, Standbys};
 use tokio::sync::watch;
 
+use crate::flags::Flags;
+
 /// Leaves time to exit within five seconds of SIGTERM when the API server does not answer.
 const RESIGN_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -46,8 +48,9 @@ impl Leader {
         settings: Settings,
         metrics: Metrics,
         registry: &Registry,
-        elect: bool,
+        flags: &Flags,
     ) -> Self {
+        let elect = flags.leader_elect;
         let election = elect.then(|| {
             let names = || registry.controllers().map(Controller::name);
             let election =
@@ -55,8 +58,15 @@ impl Leader {
             if !names().any(|name| FENCED.contains(&name)) {
                 return election;
             }
-            // For the plugin, whose plans must use the same fence.
-            election.announcing("nodeward.dev/eligible-nodes", settings.eligible_nodes.to_string())
+            // For the plugin, whose plans must come out as ours do.
+            #[cfg(any(feature = "prepull", feature = "upgrade"))]
+            let election = election.announcing(
+                "nodeward.dev/host-network",
+                flags.jobs.options().pods.has_host_network().to_string(),
+            );
+            election
+                .announcing("nodeward.dev/eligible-nodes", settings.eligible_nodes.to_string())
+                .announcing("nodeward.dev/node", settings.own_node.clone().unwrap_or_default())
         });
         Self { client, settings, metrics, election, leading: Arc::new(AtomicBool::new(!elect)) }
     }

@@ -53,8 +53,7 @@ async fn run(flags: Flags) -> anyhow::Result<()> {
             () = stop => Err(anyhow::anyhow!("the uninstall was interrupted: run it again")),
         };
     }
-    let mut leader =
-        lead::Leader::new(client, settings, metrics.clone(), &registry, flags.leader_elect);
+    let mut leader = lead::Leader::new(client, settings, metrics.clone(), &registry, &flags);
     admin::serve(flags.admin_addr, registry.health(), leader.leadership(), metrics).await?;
 
     tokio::select! {

@@ -7,7 +7,7 @@ use nodeward_rollout::{
 
 use crate::secret::{self, Secrets};
 use crate::standing::{self, FollowUps};
-use crate::{Prepull, SHAPE};
+use crate::{ANNOTATIONS, Prepull, SHAPE};
 
 /// Runs `ImagePrePullJob`s.
 #[derive(Clone, Debug)]
@@ -92,6 +92,7 @@ impl JobKind for Jobs {
     type Task = Prepull;
 
     const SHAPE: Shape = SHAPE;
+    const ANNOTATIONS: Option<&'static [&'static str]> = Some(&ANNOTATIONS);
 
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Prepull, Problem> {
         let mut task = Prepull::parse(job, fields)?;
@@ -102,13 +103,13 @@ impl JobKind for Jobs {
     }
 
     async fn prepare(&self, job: &Job, task: &Prepull) -> Result<(), Problem> {
-        if let Some(source) = &task.spec.secret {
-            self.secrets.copy(job, source, &task.spec.images).await?;
-        }
         self.refresh(job, task).await
     }
 
     async fn refresh(&self, job: &Job, task: &Prepull) -> Result<(), Problem> {
+        if let Some(source) = &task.spec.secret {
+            self.secrets.copy(job, source, &task.spec.images).await?;
+        }
         self.runner_login.copy(job, &task.spec.images).await
     }
 

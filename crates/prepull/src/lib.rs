@@ -24,3 +24,6 @@ pub use controller::PrepullController;
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
 pub use spec::{PULL_POLICY_ANNOTATION, SHAPE, check_image, crds};
 pub use task::{Prepull, inherited_annotations};
+
+/// The annotations that a pre-pull job may have, beside those of every job.
+pub const ANNOTATIONS: [&str; 2] = [PULL_POLICY_ANNOTATION, standing::ledger::ANNOTATION];

@@ -1,11 +1,11 @@
 //! A job's `imageSecrets`: which of its logins the nodes get, and what an error must not quote.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Secret;
-use nodeward_core::{ApiError, Context, Endpoint, Key, Rule, Scope};
+use nodeward_core::{ApiError, Context, Endpoint, Key, Rule, Scope, lock};
 use nodeward_rollout::{Copies, Job, Logins, Problem, UnusableLogins};
 use oci_spec::distribution::Reference;
 
@@ -14,8 +14,8 @@ use crate::SHAPE;
 /// `kubectl apply` of a folder may create the job just before its Secret.
 const TIME_TO_APPEAR: SignedDuration = SignedDuration::from_secs(3);
 
-/// A job's passwords, once its Secret has been read.
-pub(crate) type Passwords = Arc<OnceLock<Vec<String>>>;
+/// All the passwords that a job has had, once its Secret has been read.
+pub(crate) type Passwords = Arc<Mutex<Option<Arc<[String]>>>>;
 
 pub(crate) fn rules() -> [Rule; 2] {
     [Rule::new(Copies::KIND, &["get"]).within(Scope::SecretNamespaces), Copies::rule()]
@@ -70,7 +70,7 @@ impl Secrets {
     pub(crate) fn passwords_of(&self, job: &Job) -> Passwords {
         let mut all = self.passwords();
         // Those of jobs that were read once more after their clean-up.
-        all.retain(|_, known| known.get().is_some() || Arc::strong_count(known) > 1);
+        all.retain(|_, known| lock(known).is_some() || Arc::strong_count(known) > 1);
         all.entry(job.meta.uid.clone()).or_default().clone()
     }
 
@@ -83,7 +83,11 @@ impl Secrets {
         let read = self.read(job, source).await;
         if !matches!(read, Err(Problem::Hold(_))) {
             let logins = read.iter().flatten().filter_map(|secret| Logins::of(secret).ok());
-            self.passwords_of(job).get_or_init(|| logins.flat_map(|all| all.secrets()).collect());
+            let passwords = self.passwords_of(job);
+            let mut known = lock(&passwords);
+            let earlier = known.iter().flat_map(|known| known.iter().cloned());
+            let all: BTreeSet<_> = earlier.chain(logins.flat_map(|all| all.secrets())).collect();
+            *known = Some(all.into_iter().collect());
         }
         let Some(secret) = read? else {
             return Ok(());
@@ -91,7 +95,7 @@ impl Secrets {
         // A job that has begun has results to keep, and goes on once its Secret is mended.
         let problem = if job.is_accepted() { Problem::Hold } else { Problem::Invalid };
         let logins = logins_for(&secret, source, images).map_err(problem)?;
-        let created = self.copies.create(job, &copy_name(&job.meta.uid), &logins).await;
+        let created = self.copies.keep_current(job, &copy_name(&job.meta.uid), &logins).await;
         created.map_err(|error| refusal(source, &error))
     }
 
@@ -121,7 +125,7 @@ impl Secrets {
     }
 
     fn passwords(&self) -> MutexGuard<'_, HashMap<String, Passwords>> {
-        nodeward_core::lock(&self.passwords)
+        lock(&self.passwords)
     }
 }
 

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use crate::shape::{Layout, POLICY_KIND, Shape};
 use crate::status;
 
-/// The CRDs that every kind of job uses: `NodeRollout`, `NodeRolloutSlice` and `RolloutPolicy`.
+/// The CRDs that every kind of job uses: `NodeRollout`, `NodeRolloutSlice`, `RolloutPolicy` and
+/// `RolloutAction`.
 pub fn shared() -> Vec<CustomResourceDefinition> {
-    crd::records().into_iter().chain([rollout_policy()]).collect()
+    crd::records().into_iter().chain([rollout_policy(), crd::rollout_action()]).collect()
 }
 
 /// The CRD of `RolloutPolicy`.

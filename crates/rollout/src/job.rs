@@ -11,7 +11,7 @@ use nodeward_core::{FIELD_MANAGER, Meta, Query, patch, text};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::annotations::{ACCEPTED_ANNOTATION, REQUESTED_BY_ANNOTATION};
+use crate::annotations::{ACCEPTED_ANNOTATION, REQUESTED_BY_ANNOTATION, is_meant_for_us};
 use crate::shape::Shape;
 use crate::spec::Fields;
 use crate::status::{self, Room, Summary};
@@ -26,7 +26,7 @@ const LONGEST_NAME: usize = 253;
 pub struct Job {
     /// Its metadata.
     pub meta: Meta,
-    /// Its annotations under `nodeward.dev/`.
+    /// Its annotations under `nodeward.dev/`, and under misspellings of that.
     pub annotations: BTreeMap<String, String>,
     /// Whether it has any, ours or not.
     is_annotated: bool,
@@ -85,7 +85,7 @@ impl TryFrom<Wire> for Job {
     fn try_from(Wire { api_version, metadata, spec, status }: Wire) -> Result<Self, Self::Error> {
         let MoreMeta { mut annotations, managed_fields } = serde_json::from_str(metadata.get())?;
         let is_annotated = !annotations.is_empty();
-        annotations.retain(|key, _| key.starts_with("nodeward.dev/"));
+        annotations.retain(|key, _| is_meant_for_us(key));
         let authors = managed_fields.iter().filter(|entry| entry.fields.spec.is_some());
         let author = authors.min_by_key(|entry| entry.time).map(|entry| entry.manager.clone());
         let others = managed_fields

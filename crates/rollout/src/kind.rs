@@ -27,6 +27,14 @@ pub trait JobKind: Send + Sync + 'static {
     /// The kind as the API has it.
     const SHAPE: Shape;
 
+    /// The job annotations under `nodeward.dev/` that it reads, beside those of every job. Any other
+    /// then holds the job, as a probable typo. With `None`, annotations are not checked.
+    const ANNOTATIONS: Option<&'static [&'static str]> = None;
+
+    /// Whether all jobs of this kind set one thing on a node, so that the newest should have its way.
+    /// The task's observations must then say their [`Impact`](crate::Impact).
+    const NEWEST_WINS: bool = false;
+
     /// Reads the kind's own fields, as they were when the job started: later edits are ignored.
     /// Called again whenever the job object changes.
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Self::Task, Problem>;
@@ -48,7 +56,8 @@ pub trait JobKind: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Keeps what [`prepare`](Self::prepare) made up to date. Runs twice a minute until the job ends.
+    /// Keeps what [`prepare`](Self::prepare) made up to date. Runs twice a minute until the job ends,
+    /// and before a Pod is made unless it has just run.
     async fn refresh(&self, _job: &Job, _task: &Self::Task) -> Result<(), Problem> {
         Ok(())
     }

@@ -2,7 +2,7 @@
 //!
 //! A kind of job says three things: its [`Shape`] in the API, how to read its spec ([`JobKind`]),
 //! and what one node needs next ([`Task`]). The [`Engine`] does the rest: node selection,
-//! concurrency, timeouts, failure tolerance, [`Policy`] (waves, budgets, windows), status, clean-up
+//! concurrency, timeouts, failure tolerance, [`Policy`] (waves, gates, budgets, windows), status, clean-up
 //! and carrying on after a restart. `examples/node_probe.rs` is a whole controller.
 //!
 //! Every decision is made by a pure planner, which [`preview`] runs without a cluster.
@@ -20,6 +20,7 @@ mod annotations;
 mod capacity;
 pub mod crd;
 mod engine;
+mod gates;
 mod hold;
 mod job;
 mod kind;
@@ -29,6 +30,7 @@ mod plan;
 mod pod;
 mod pod_template;
 mod policy;
+pub mod pull_error;
 mod record;
 pub mod render;
 mod shape;
@@ -39,19 +41,25 @@ pub mod uninstall;
 
 pub use annotations::{
     ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION, PAUSED_ANNOTATION,
-    POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION,
+    POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, VETO_ANNOTATION, misspelt_annotation, veto,
 };
 pub use capacity::Capacity;
 pub use engine::{Backing, Backings, Engine, History, Options};
+pub use gates::GateEndpoints;
 pub use hold::first_hold;
 pub use job::Job;
 pub use kind::{JobKind, Problem};
 pub use logins::{Copies, Logins, RunnerLogin, UnusableLogins};
-pub use plan::{LateResult, Preview, preview};
+pub use plan::{
+    Action, Bottleneck, Forecast, LateResult, Preview, Situation, WaveForecast, pauses_of_all,
+    preview,
+};
 pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
 pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
-pub use shape::{Layout, POLICY_KIND, ROLLOUT_KIND, Shape};
+pub use shape::{ACTION_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape};
 pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
-pub use task::{AtNode, Digest, Disk, Impact, Limit, Observation, Progress, SizeHint, Step, Task};
+pub use task::{
+    AtNode, Digest, Disk, Impact, Interruption, Limit, Observation, Progress, SizeHint, Step, Task,
+};

@@ -12,6 +12,7 @@ pub(crate) const ADDRESS_ANNOTATION: &str = "nodeward.dev/address";
 pub(crate) const STAGE_ANNOTATION: &str = "nodeward.dev/stage";
 pub(crate) const ATTEMPT_ANNOTATION: &str = "nodeward.dev/attempt";
 pub(crate) const MEMO_ANNOTATION: &str = "nodeward.dev/memo";
+pub(crate) const CREATED_ANNOTATION: &str = "nodeward.dev/created";
 
 /// What tasks read of a Pod. It decodes from the API's JSON, and its messages are [redacted](redact).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -34,7 +35,7 @@ pub struct TaskPod {
     pub attempt: u32,
     /// As in [`NewPod`](crate::NewPod).
     pub memo: String,
-    /// When it was created.
+    /// When it was created, by the controller's clock and not the API server's.
     pub created: Timestamp,
     /// Whether it is being deleted.
     pub is_deleting: bool,
@@ -152,12 +153,16 @@ impl TryFrom<wire::Pod> for TaskPod {
             stage: annotation(STAGE_ANNOTATION),
             attempt: annotation(ATTEMPT_ANNOTATION).parse()?,
             memo: annotation(MEMO_ANNOTATION),
+            created: annotation(CREATED_ANNOTATION)
+                .parse()
+                .ok()
+                .or(metadata.creation_timestamp)
+                .unwrap_or_default(),
             // Pods that a deleted job orphaned have no owner, and are still the job's to clear away.
             is_job_owned: metadata.owner_references.iter().all(|owner| owner.uid == job_uid),
             job_uid,
             name: metadata.name,
             uid: metadata.uid,
-            created: metadata.creation_timestamp.unwrap_or_default(),
             is_deleting: metadata.deletion_timestamp.is_some(),
             pulls_init_image_always: spec
                 .init_containers

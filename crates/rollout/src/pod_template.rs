@@ -8,11 +8,14 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use nodeward_api::{JOB_UID_LABEL, TASK_LABEL};
+use nodeward_core::clock;
 use nodeward_core::task::Address;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use crate::pod::{ADDRESS_ANNOTATION, ATTEMPT_ANNOTATION, MEMO_ANNOTATION, STAGE_ANNOTATION};
+use crate::pod::{
+    ADDRESS_ANNOTATION, ATTEMPT_ANNOTATION, CREATED_ANNOTATION, MEMO_ANNOTATION, STAGE_ANNOTATION,
+};
 
 /// A sidecar would keep a task Pod from ending, and needs an image and a network of its own.
 const DEFAULT_LABELS: [(&str, &str); 4] = [
@@ -70,6 +73,11 @@ impl FromStr for PodSettings {
 }
 
 impl PodSettings {
+    /// Whether task Pods use the node's network, and so run on a node that has no network plugin.
+    pub fn has_host_network(&self) -> bool {
+        self.host_network
+    }
+
     pub(crate) fn has_pull_secrets(&self) -> bool {
         !self.image_pull_secrets.is_empty()
     }
@@ -86,8 +94,10 @@ impl PodSettings {
         let (task, place) =
             (address.task(), Sha256::digest(format!("{job_uid}/{}", address.node())));
         let (address_text, attempt_text) = (address.to_string(), attempt.to_string());
+        let created = format!("{:.3}", clock::now());
         let ours = [
-            (ADDRESS_ANNOTATION, &*address_text),
+            (CREATED_ANNOTATION, &*created),
+            (ADDRESS_ANNOTATION, &address_text),
             (STAGE_ANNOTATION, stage),
             (ATTEMPT_ANNOTATION, &attempt_text),
             (MEMO_ANNOTATION, &memo),

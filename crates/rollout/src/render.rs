@@ -2,13 +2,14 @@
 
 use jiff::Timestamp;
 use nodeward_api::{
-    Cause, Counts, Findings, Halt, NodeRolloutSpec, NodeRolloutStatus, Reason, Wait,
+    ActionEntry, Cause, Counts, Findings, Halt, NodeRolloutSpec, NodeRolloutStatus, Reason, Verb,
+    Wait,
 };
 use nodeward_core::text;
 
 use crate::annotations::{
     ACCEPTED_ANNOTATION, ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION,
-    PAUSED_ANNOTATION,
+    PAUSED_ANNOTATION, VETO_ANNOTATION,
 };
 
 pub(crate) const SEPARATOR: &str = "; ";
@@ -28,7 +29,7 @@ pub fn remarks(spec: &NodeRolloutSpec, status: &NodeRolloutStatus) -> Vec<Remark
     let plain = |text| Remark { text, until: None };
     let waits = status.waits.iter().map(|it| Remark { text: wait(it, spec), until: it.until() });
     let notes = notes(spec, &status.findings).chain(edits(&status.ignored_edits));
-    status.halt.iter().map(halt).map(plain).chain(waits).chain(notes.map(plain)).collect()
+    halt_of(status).into_iter().map(plain).chain(waits).chain(notes.map(plain)).collect()
 }
 
 /// A record's `message`, and its job's `reason`. `more` goes before the ignored edits.
@@ -37,7 +38,7 @@ pub(crate) fn message(
     status: &NodeRolloutStatus,
     more: &[String],
 ) -> String {
-    let parts = (status.halt.iter().map(halt))
+    let parts = (halt_of(status).into_iter())
         .chain(counts(status.counts))
         .chain(status.wave.map(|wave| format!("wave {} of {}", wave.number, wave.of)))
         .chain(status.waits.iter().map(|it| wait(it, spec)))
@@ -82,7 +83,7 @@ fn cause(cause: &Cause) -> String {
         Cause::AwaitsRecovery => {
             "prepared; waiting for a node that was changed to be Ready again".into()
         }
-        Cause::AwaitsBudget => "prepared; waiting for room in the topology budget".into(),
+        Cause::AwaitsBudget => "waiting for room in the topology budget".into(),
         Cause::AwaitsConfirmation { job } => format!(
             "waiting for confirmation: run `kubectl nodeward confirm {job} NODE`, or annotate the \
              job with nodeward.dev/confirmed set to node names or *"
@@ -114,6 +115,30 @@ fn cause(cause: &Cause) -> String {
         Cause::DownInSoak { grace } => {
             format!("the node was not Ready for over {grace:#} during the soak")
         }
+        Cause::Reverted => "the node went back to its old version after its upgrade".into(),
+        Cause::SiteDark => "upgraded but unproven, since its whole site has gone dark".into(),
+        Cause::AwaitsWorkloads => "upgraded; waiting for its workloads to be Ready again".into(),
+        Cause::WorkloadFailed => "upgraded, and a workload has not recovered".into(),
+        Cause::Vetoed => format!("held by the Node's annotation {VETO_ANNOTATION}"),
+        Cause::VetoedOnHost => "held by the file /etc/nodeward/not-now on the host".into(),
+        Cause::AwaitsWindow => "prepared and waiting for the window".into(),
+        Cause::NoTimeZone { label } => {
+            format!("waiting for the label {label} to name a time zone, such as Europe.Berlin")
+        }
+        Cause::TooFewNodes { label } => format!(
+            "left alone, since minAvailable asks for all the nodes with that {label}: to upgrade \
+             such a group too, give a percentage"
+        ),
+        Cause::NoNetwork => "the node is not Ready for want of a network plugin, and only a \
+                             pre-pull with the chart's taskPods.hostNetwork can do without"
+            .into(),
+        Cause::Unsupported => "left out".into(),
+        Cause::AwaitsNewerJob { job } => {
+            format!("left to the newer job {job} for as long as that runs")
+        }
+        Cause::Superseded { job } => {
+            format!("left alone, since the newer job {job} has taken the node")
+        }
         Cause::Flapping => "the node has not stayed Ready for a minute since its upgrade".into(),
     }
 }
@@ -123,6 +148,26 @@ pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
     let (kind, job) = (spec.owner.kind.to_lowercase(), &spec.owner.name);
     match wait {
         Wait::Paused => format!("paused by the annotation {PAUSED_ANNOTATION}"),
+        Wait::PausedBy { action } => {
+            let (scope, which) =
+                if action.all { ("all jobs are ", "--all") } else { ("", job.as_str()) };
+            format!("{scope}paused by {}, until `kubectl nodeward resume {which}`", author(action))
+        }
+        Wait::Stopped { failure } => format!(
+            "paused, because {}. It goes on if nodes that were only away are back and well, or after \
+             `kubectl nodeward resume {job}`, and ends with `kubectl nodeward abort {job}`",
+            halt(failure)
+        ),
+        Wait::Approval { wave } => {
+            format!("wave {wave} waits for approval: run `kubectl nodeward approve {job}`")
+        }
+        Wait::DarkSites { names, count } => format!(
+            "paused, because the sites of {} went dark after their upgrade, which may be why. It goes \
+             on when they are back, or after `kubectl nodeward resume {job}`",
+            some(names, *count)
+        ),
+        Wait::Gate { message } => format!("waiting for {message}"),
+        Wait::NoCanary => "waiting until one of the policy's canaries can start".into(),
         Wait::Policy { name, message } => {
             format!("waiting for the RolloutPolicy {name:?}, {message}")
         }
@@ -212,9 +257,35 @@ pub fn halt(halt: &Halt) -> String {
              new job with {ALLOW_LOW_DISK_ANNOTATION}=true",
             names.join(", ")
         ),
+        Halt::Gate { message } => message.replace(SEPARATOR, ", "),
+        Halt::Aborted => "aborted".into(),
         Halt::OwnerGone => "the record has no job, so it starts nothing".into(),
         Halt::OwnerEnded => "someone else has marked the job as finished".into(),
     }
+}
+
+/// As [`halt`], with who has aborted the rollout.
+pub(crate) fn halt_of(status: &NodeRolloutStatus) -> Option<String> {
+    let abort = status.actions.iter().find(|entry| entry.action == Verb::Abort);
+    Some(match (status.halt.as_ref()?, abort) {
+        (Halt::Aborted, Some(abort)) => format!("aborted by {}", author(abort)),
+        (other, _) => halt(other),
+    })
+}
+
+/// An action in a record, such as `Approve wave 2 by ana at 2030-01-07T08:00:00Z`.
+pub fn action(entry: &ActionEntry) -> String {
+    let wave = entry.wave.map(|wave| format!(" wave {wave}")).unwrap_or_default();
+    let (all, ignored) =
+        (if entry.all { " all" } else { "" }, if entry.ignored { " (no effect)" } else { "" });
+    format!("{:?}{all}{wave}{ignored} by {}", entry.action, author(entry))
+}
+
+/// Who made an action, when and why.
+fn author(ActionEntry { by, verified, reason, time, .. }: &ActionEntry) -> String {
+    let doubt = if *verified { "" } else { " (unverified)" };
+    let why = if reason.is_empty() { String::new() } else { format!(": {reason:?}") };
+    format!("{}{doubt} at {time:.0}{why}", by.escape_debug())
 }
 
 /// The end of a reason, for a job that has such edits.
@@ -246,7 +317,13 @@ fn notes<'a>(spec: &'a NodeRolloutSpec, findings: &Findings) -> impl Iterator<It
         let nodes = text::count(left.count, "matching node");
         format!("{nodes} left out by --eligible-nodes ({})", left.selector)
     });
-    [moved, mixed, unmeasured, left_out].into_iter().flatten().chain(spec.adopted_notes.clone())
+    let canaries = findings.lacks_canaries.then(|| {
+        "none of the job's nodes is among the policy's canaries, so others go first".to_owned()
+    });
+    [moved, mixed, unmeasured, canaries, left_out]
+        .into_iter()
+        .flatten()
+        .chain(spec.adopted_notes.clone())
 }
 
 fn counts(counts: Counts) -> Option<String> {

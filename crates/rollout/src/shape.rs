@@ -7,10 +7,23 @@ use nodeward_core::{Apis, Kind, Rule, Scope};
 pub const POLICY_KIND: Kind = own_kind("RolloutPolicy", "rolloutpolicies");
 /// The kind `NodeRollout`.
 pub const ROLLOUT_KIND: Kind = own_kind("NodeRollout", "noderollouts");
+/// The kind `RolloutAction`.
+pub const ACTION_KIND: Kind = own_kind("RolloutAction", "rolloutactions");
 pub(crate) const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
 
 const fn own_kind(name: &'static str, plural: &'static str) -> Kind {
     Kind { group: "nodeward.dev", versions: &["v1alpha1"], name, plural }
+}
+
+/// The name of the admission policy, and of its binding, that attest who made a `RolloutAction`.
+pub(crate) const ATTESTATION: &str = "nodeward-rollout-actions";
+pub(crate) const ADMISSION_POLICY: Kind =
+    admission_kind("ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub(crate) const ADMISSION_BINDING: Kind =
+    admission_kind("ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings");
+
+const fn admission_kind(name: &'static str, plural: &'static str) -> Kind {
+    Kind { group: "admissionregistration.k8s.io", versions: &["v1"], name, plural }
 }
 
 /// Where a job keeps its per-node status. Both are KubeEdge's.
@@ -43,7 +56,7 @@ impl Shape {
     pub fn apis(&self) -> Apis {
         Apis::any_of([self.kind])
             .and_all_of([ROLLOUT_KIND, SLICE_KIND])
-            .and_optionally([POLICY_KIND])
+            .and_optionally([POLICY_KIND, ACTION_KIND])
     }
 
     /// The permissions that the engine needs for this kind.
@@ -55,6 +68,9 @@ impl Shape {
             Rule::new(ROLLOUT_KIND, &["update"]).subresource("status"),
             Rule::new(SLICE_KIND, &["get", "list", "create", "update", "delete"]),
             Rule::new(POLICY_KIND, &["list", "watch"]),
+            Rule::new(ACTION_KIND, &["list", "watch", "delete"]),
+            Rule::new(ADMISSION_POLICY, &["get"]).named(ATTESTATION).optional(),
+            Rule::new(ADMISSION_BINDING, &["get"]).named(ATTESTATION).optional(),
             Rule::new(Kind::POD, &["list", "watch", "create", "delete"])
                 .within(Scope::OwnNamespace),
         ]

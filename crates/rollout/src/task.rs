@@ -60,6 +60,11 @@ pub trait Task: NodeTask + Send + Sync + 'static {
     fn is_held(&self, _node: &Node) -> bool {
         false
     }
+
+    /// Whether a node that has succeeded shows that it has lost the change again.
+    fn is_undone(&self, _node: &Node, _status: &NodeStatus) -> bool {
+        false
+    }
 }
 
 /// All that a task knows about one node.
@@ -81,6 +86,8 @@ pub struct AtNode<'a> {
     pub has_slot: bool,
     /// Whether the job has halted. A node that then says it is ready or parked counts as not started.
     pub is_halted: bool,
+    /// Whether its window is closed, and the policy lets [harmless](Impact::Harmless) work run ahead of it.
+    pub is_early: bool,
     /// The job's policy; `None` while the one that it names is missing or invalid.
     pub policy: Option<&'a Policy>,
     /// What the job's nodes have shown so far.
@@ -106,6 +113,7 @@ impl<'a> AtNode<'a> {
             are_permits_stored: false,
             has_slot: true,
             is_halted: false,
+            is_early: false,
             policy: Some(Policy::none()),
             findings: &NO_FINDINGS,
             now,
@@ -151,6 +159,16 @@ pub enum Impact {
     /// It may have changed the host.
     #[default]
     Changing,
+}
+
+/// Why a node that has failed should be tried again, with a new transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interruption {
+    /// Its host was not touched, and the cause was not the work's.
+    Untouched,
+    /// It undid its change only because no confirmation reached it. It gets one more try.
+    Unconfirmed,
 }
 
 /// A time limit that takes the place of `timeoutSeconds`.
@@ -240,6 +258,8 @@ pub struct Observation {
     pub digests: Vec<Digest>,
     /// What the node has shown of its disk.
     pub disk: Option<Disk>,
+    /// Set if the failure in `progress` need not be the node's result.
+    pub interruption: Option<Interruption>,
 }
 
 impl From<Progress> for Observation {
@@ -256,6 +276,7 @@ impl From<Progress> for Observation {
             limit: None,
             digests: Vec::new(),
             disk: None,
+            interruption: None,
         }
     }
 }

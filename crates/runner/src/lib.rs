@@ -31,6 +31,6 @@ pub use profile::{
     Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, MovedBy, PayloadFile, Profile,
     Rehearsal, Restore, Trial,
 };
-pub use report::{Failure, RECOVERY_COMMAND, Report, Step};
+pub use report::{Failure, Interruption, RECOVERY_COMMAND, Report, Step, VETO_FILE};
 pub use request::{Action, Check, Request, Resource, Verdict};
 pub use space::Space;

@@ -11,6 +11,9 @@ const LONGEST_REASON: usize = 1800;
 pub const RECOVERY_COMMAND: &str =
     "sudo systemctl restart nodeward-guard; sudo journalctl -f -n 50 -u nodeward-guard";
 
+/// While a host has this file, its agent is not stopped.
+pub const VETO_FILE: &str = "/etc/nodeward/not-now";
+
 /// Where a transaction stands on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "camelCase")]
@@ -63,6 +66,22 @@ pub struct Failure {
     pub step: Step,
     /// The cause, followed by the last lines of whatever failed.
     pub reason: String,
+    /// Set if the upgrade was interrupted, which says nothing against the new agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interruption: Option<Interruption>,
+}
+
+/// Why an upgrade may be tried again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Interruption {
+    /// The host has the [`VETO_FILE`].
+    Veto,
+    /// Apply came too long after the check, or after a reboot.
+    StaleCheck,
+    /// The new agent was healthy, and no verdict came in time.
+    Unconfirmed,
 }
 
 impl Failure {
@@ -75,7 +94,12 @@ impl Failure {
             let tail = reason.ceil_char_boundary(reason.len() - LONGEST_REASON * 2 / 3);
             reason.replace_range(head..tail, " ... ");
         }
-        Self { step, reason }
+        Self { step, reason, interruption: None }
+    }
+
+    /// As [`new`](Self::new), for an upgrade that may be tried again.
+    pub fn interrupted(step: Step, interruption: Interruption, reason: &str) -> Self {
+        Self { interruption: Some(interruption), ..Self::new(step, reason) }
     }
 }
 

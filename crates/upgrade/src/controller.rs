@@ -15,7 +15,7 @@ use crate::claim::{self, Claim, ClaimEvents, Deletions, Reconciler, Store, Unsav
 use crate::profile::{self, Custom, Profiles};
 use crate::task::Environment;
 use crate::version::Minor;
-use crate::{PROFILE_ANNOTATION, PayloadRules, SHAPE, Upgrade};
+use crate::{ANNOTATIONS, PROFILE_ANNOTATION, PayloadRules, SHAPE, Upgrade};
 
 /// Runs `NodeUpgradeJob`s.
 #[derive(Clone)]
@@ -161,6 +161,8 @@ impl JobKind for Jobs {
     type Task = Upgrade;
 
     const SHAPE: Shape = SHAPE;
+    const ANNOTATIONS: Option<&'static [&'static str]> = Some(&ANNOTATIONS);
+    const NEWEST_WINS: bool = true;
 
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Upgrade, Problem> {
         let profiles = self.profiles.as_ref().map(Cache::read).unwrap_or_default();

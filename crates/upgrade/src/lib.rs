@@ -41,3 +41,12 @@ pub use spec::{SHAPE, crds};
 pub use task::Upgrade;
 pub use version::Agent;
 pub use workloads::Workload;
+
+/// The annotations that an upgrade job may have, beside those of every job.
+pub const ANNOTATIONS: [&str; 5] = [
+    PROFILE_ANNOTATION,
+    Confirmed::ANNOTATION,
+    ALLOW_DOWNGRADE_ANNOTATION,
+    ALLOW_UNDRAINED_ANNOTATION,
+    ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+];

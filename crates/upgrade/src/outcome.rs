@@ -2,8 +2,8 @@
 
 use nodeward_api::Cause;
 use nodeward_core::task::Outcome;
-use nodeward_rollout::{Impact, Observation, Progress};
-use nodeward_runner::{Report, Step};
+use nodeward_rollout::{Impact, Interruption, Observation, Progress};
+use nodeward_runner::{self as runner, Report, Step};
 
 use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
 
@@ -14,7 +14,7 @@ pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .because(cause)
             .versions(from, from)
     };
-    match report {
+    let mut observation = match report {
         Report::Committed => Observation::from(Progress::Ended(Outcome::Succeeded, String::new()))
             .passed(BACKUP)
             .passed(UPGRADE)
@@ -36,7 +36,24 @@ pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .failed(UPGRADE, format!("given up at step {}", failure.step))
             .failed(ROLLBACK, &failure.reason),
         Report::Checked { .. } | Report::Provisional => preparing(Progress::Working(String::new())),
-    }
+    };
+    observation.interruption = match report {
+        Report::Unchanged(failure) => failure.interruption.map(|_| Interruption::Untouched),
+        Report::RolledBack(failure)
+            if failure.interruption == Some(runner::Interruption::Unconfirmed) =>
+        {
+            Some(Interruption::Unconfirmed)
+        }
+        _ => None,
+    };
+    observation
+}
+
+/// For a node whose claim is to be given up with nothing changed, and that then queues again.
+pub(crate) fn interrupted(reason: &str) -> Observation {
+    let mut observation = preparing(Progress::Ended(Outcome::Failed, reason.to_owned()));
+    observation.interruption = Some(Interruption::Untouched);
+    observation
 }
 
 /// For a node on which nothing has been changed.

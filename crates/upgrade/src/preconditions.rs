@@ -17,6 +17,16 @@ const CONTROL_PLANE_LABELS: [&str; 2] =
 /// How many minor versions a kubelet may be behind the API server.
 const WIDEST_SKEW: u64 = 3;
 
+/// Why no job upgrades `node`, if none does.
+pub(crate) fn why_never(node: &Node) -> Option<String> {
+    if node.operating_system != "linux" {
+        return Some(format!("only Linux nodes are upgraded, not {:?}", node.operating_system));
+    }
+    let is_control_plane = CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(label));
+    is_control_plane
+        .then(|| "control-plane nodes are not upgraded; use the cluster's installer".into())
+}
+
 /// Why `node` must not be taken to `target`, if anything speaks against it.
 pub(crate) fn objection(
     node: &Node,
@@ -27,11 +37,8 @@ pub(crate) fn objection(
     let agent = Agent::of(node);
     let (from, remedy) =
         (agent.version, format!("a job annotated {ALLOW_DOWNGRADE_ANNOTATION}=true"));
-    if node.operating_system != "linux" {
-        return Some(format!("only Linux nodes are upgraded, not {:?}", node.operating_system));
-    }
-    if CONTROL_PLANE_LABELS.iter().any(|label| node.labels.contains_key(label)) {
-        return Some("control-plane nodes are not upgraded; use the cluster's installer".into());
+    if let Some(reason) = why_never(node) {
+        return Some(reason);
     }
     if agent.name == Agent::KUBELET
         && let Some(skew) = skew(target.minor(), api_server)

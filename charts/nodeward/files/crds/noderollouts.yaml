@@ -73,6 +73,13 @@ spec:
                   The job's annotations under nodeward.dev/ when it began. The job's own are the
                   ones that count.
                 type: object
+              began:
+                description: >-
+                  When they were chosen. It tells which is the newer of two jobs that were made
+                  in one second.
+                format: date-time
+                nullable: true
+                type: string
               chosen:
                 description: The nodes that it began with. Absent while the job is held before that.
                 nullable: true
@@ -181,6 +188,56 @@ spec:
               observedGeneration: -1
             description: Where the rollout stands.
             properties:
+              actions:
+                description: The `RolloutAction`s that it has had, in order.
+                items:
+                  description: A `RolloutAction` as a record keeps it.
+                  properties:
+                    action:
+                      description: What was asked for.
+                      enum:
+                      - Pause
+                      - Resume
+                      - Approve
+                      - Abort
+                      type: string
+                    all:
+                      description: Whether it was meant for all jobs.
+                      type: boolean
+                    by:
+                      description: Who asked.
+                      type: string
+                    ignored:
+                      description: >-
+                        Whether it had no effect, as an approval has of a wave that does not wait for
+                        one.
+                      type: boolean
+                    reason:
+                      description: Why.
+                      type: string
+                    time:
+                      description: When the action was made.
+                      format: date-time
+                      type: string
+                    uid:
+                      description: The action's UID.
+                      type: string
+                    verified:
+                      description: Whether the API server attests that name.
+                      type: boolean
+                    wave:
+                      description: The wave that it approves.
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                  required:
+                  - uid
+                  - action
+                  - by
+                  - verified
+                  - time
+                  type: object
+                type: array
               conditions:
                 description: Ready, Reconciling and Stalled, as kstatus reads them.
                 items:
@@ -305,8 +362,15 @@ spec:
                       type: string
                     description: The canaries that were rolled back or went down, each with its group.
                     type: object
+                  failedGate:
+                    description: What a gate has found wrong, until someone resumes the rollout.
+                    nullable: true
+                    type: string
                   isForgotten:
                     description: Whether the job had lain unattended for over a day when nodeward first saw it.
+                    type: boolean
+                  lacksCanaries:
+                    description: Whether the policy's canaries match none of the job's nodes.
                     type: boolean
                   mixed:
                     description: Some of the images that still differ from node to node.
@@ -343,6 +407,22 @@ spec:
                     - manager
                     - time
                     type: object
+                  wave:
+                    description: How far the wave under way is proven.
+                    properties:
+                      isProven:
+                        description: Whether its soak has ended, and its gates have passed.
+                        type: boolean
+                      passed:
+                        description: How many waves are over.
+                        minimum: 0.0
+                        type: integer
+                      soaked:
+                        description: "While the next one soaks: at least so many seconds of that have been watched."
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                    type: object
                 type: object
               halt:
                 description: Why it starts no more nodes.
@@ -376,6 +456,8 @@ spec:
                     - WaveTolerance
                     - Canaries
                     - DiskPressure
+                    - Gate
+                    - Aborted
                     - Adopted
                     - OwnerGone
                     - OwnerEnded
@@ -403,6 +485,55 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              pace:
+                description: How long its nodes have taken, for the forecast.
+                properties:
+                  preparation:
+                    description: For a download and check ahead of the window.
+                    properties:
+                      count:
+                        description: How many.
+                        minimum: 0.0
+                        type: integer
+                      milliseconds:
+                        description: Their sum.
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - count
+                    - milliseconds
+                    type: object
+                  rest:
+                    description: For the rest, after such a preparation.
+                    properties:
+                      count:
+                        description: How many.
+                        minimum: 0.0
+                        type: integer
+                      milliseconds:
+                        description: Their sum.
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - count
+                    - milliseconds
+                    type: object
+                  whole:
+                    description: For all their work in one go.
+                    properties:
+                      count:
+                        description: How many.
+                        minimum: 0.0
+                        type: integer
+                      milliseconds:
+                        description: Their sum.
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - count
+                    - milliseconds
+                    type: object
+                type: object
               phase:
                 description: Where the rollout is.
                 enum:
@@ -415,8 +546,8 @@ spec:
                 type: string
               time:
                 description: >-
-                  When it last changed phase, or a node last ended. Soaks and waits count from
-                  here.
+                  When it last changed phase, or a node last ended. The wait for offline nodes
+                  counts from here.
                 format: date-time
                 nullable: true
                 type: string
@@ -433,9 +564,99 @@ spec:
                     Why nodes that could start do not. A list of `names` has the first few of
                     `count`.
                   properties:
+                    action:
+                      description: A `RolloutAction` as a record keeps it.
+                      properties:
+                        action:
+                          description: What was asked for.
+                          enum:
+                          - Pause
+                          - Resume
+                          - Approve
+                          - Abort
+                          type: string
+                        all:
+                          description: Whether it was meant for all jobs.
+                          type: boolean
+                        by:
+                          description: Who asked.
+                          type: string
+                        ignored:
+                          description: >-
+                            Whether it had no effect, as an approval has of a wave that does not wait for
+                            one.
+                          type: boolean
+                        reason:
+                          description: Why.
+                          type: string
+                        time:
+                          description: When the action was made.
+                          format: date-time
+                          type: string
+                        uid:
+                          description: The action's UID.
+                          type: string
+                        verified:
+                          description: Whether the API server attests that name.
+                          type: boolean
+                        wave:
+                          description: The wave that it approves.
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      required:
+                      - uid
+                      - action
+                      - by
+                      - verified
+                      - time
+                      type: object
                     count:
                       minimum: 0.0
                       type: integer
+                    failure:
+                      description: Why a rollout starts no more nodes.
+                      properties:
+                        allowed:
+                          type: string
+                        failed:
+                          minimum: 0.0
+                          type: integer
+                        limit:
+                          minimum: 0.0
+                          type: integer
+                        message:
+                          type: string
+                        names:
+                          items:
+                            type: string
+                          type: array
+                        total:
+                          minimum: 0.0
+                          type: integer
+                        type:
+                          enum:
+                          - Invalid
+                          - PodsRefused
+                          - NoNodeMatches
+                          - TooManyNodes
+                          - NoNodeCouldRun
+                          - Tolerance
+                          - WaveTolerance
+                          - Canaries
+                          - DiskPressure
+                          - Gate
+                          - Aborted
+                          - Adopted
+                          - OwnerGone
+                          - OwnerEnded
+                          type: string
+                        wave:
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - type
+                      type: object
                     manager:
                       type: string
                     message:
@@ -458,6 +679,8 @@ spec:
                             isReady:
                               type: boolean
                             job:
+                              type: string
+                            label:
                               type: string
                             limit:
                               nullable: true
@@ -499,6 +722,19 @@ spec:
                               - DownAfterChange
                               - DownInSoak
                               - Flapping
+                              - Reverted
+                              - SiteDark
+                              - AwaitsWorkloads
+                              - WorkloadFailed
+                              - Vetoed
+                              - VetoedOnHost
+                              - AwaitsWindow
+                              - NoTimeZone
+                              - TooFewNodes
+                              - NoNetwork
+                              - Unsupported
+                              - AwaitsNewerJob
+                              - Superseded
                               type: string
                             version:
                               type: string
@@ -515,6 +751,12 @@ spec:
                     type:
                       enum:
                       - Paused
+                      - PausedBy
+                      - Stopped
+                      - Approval
+                      - DarkSites
+                      - Gate
+                      - NoCanary
                       - Policy
                       - Input
                       - Forgotten
@@ -536,6 +778,9 @@ spec:
                     until:
                       format: date-time
                       type: string
+                    wave:
+                      minimum: 0.0
+                      type: integer
                   required:
                   - type
                   type: object

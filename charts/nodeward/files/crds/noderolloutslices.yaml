@@ -31,6 +31,51 @@ spec:
                     currentVersion:
                       description: The version that it runs now.
                       type: string
+                    findings:
+                      description: What the rollout has learnt of it.
+                      properties:
+                        downMilliseconds:
+                          description: How long it has been down since its change, other than with its whole site.
+                          minimum: 0.0
+                          type: integer
+                        isRequeued:
+                          description: Whether it has left its wave with nothing changed, and queues again.
+                          type: boolean
+                        isSetAside:
+                          description: >-
+                            Whether someone has resumed the rollout although the node had failed, or was
+                            dark.
+                          type: boolean
+                        wasUnconfirmed:
+                          description: Whether it has once undone its change for want of a confirmation.
+                          type: boolean
+                        workloads:
+                          description: >-
+                            The workloads that were Ready before its change, for as long as they are
+                            watched.
+                          items:
+                            description: One controller's Pods on one node.
+                            properties:
+                              failed:
+                                description: How many have failed.
+                                minimum: 0.0
+                                type: integer
+                              name:
+                                default: ""
+                                description: Such as `the DaemonSet shop/till`. A Pod with no controller stands for itself.
+                                type: string
+                              ready:
+                                default: 0
+                                description: How many are Ready.
+                                minimum: 0.0
+                                type: integer
+                              restarts:
+                                description: The most restarts of any of their containers.
+                                minimum: 0.0
+                                type: integer
+                            type: object
+                          type: array
+                      type: object
                     historicVersion:
                       description: The version that it ran before.
                       type: string
@@ -70,6 +115,8 @@ spec:
                             isReady:
                               type: boolean
                             job:
+                              type: string
+                            label:
                               type: string
                             limit:
                               nullable: true
@@ -111,6 +158,19 @@ spec:
                               - DownAfterChange
                               - DownInSoak
                               - Flapping
+                              - Reverted
+                              - SiteDark
+                              - AwaitsWorkloads
+                              - WorkloadFailed
+                              - Vetoed
+                              - VetoedOnHost
+                              - AwaitsWindow
+                              - NoTimeZone
+                              - TooFewNodes
+                              - NoNetwork
+                              - Unsupported
+                              - AwaitsNewerJob
+                              - Superseded
                               type: string
                             version:
                               type: string

@@ -20,6 +20,46 @@ spec:
         properties:
           spec:
             properties:
+              approval:
+                description: >-
+                  With `Manual`, each wave after the first waits for `kubectl nodeward approve`;
+                  `Automatic` if absent.
+                enum:
+                - Automatic
+                - Manual
+                - null
+                nullable: true
+                type: string
+              canaries:
+                description: The nodes that go first, in waves of their own; any nodes if absent.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
               drain:
                 description: If present, a node is cordoned and drained before its upgrade.
                 nullable: true
@@ -77,6 +117,71 @@ spec:
                     pattern: ^([0-9]+(d|h|m|s|ms))+$
                     type: string
                 type: object
+              gates:
+                description: What must hold through each soak.
+                nullable: true
+                properties:
+                  prometheus:
+                    description: Queries whose every series must stay within a threshold.
+                    items:
+                      properties:
+                        max:
+                          description: The highest value that passes.
+                          format: double
+                          nullable: true
+                          type: number
+                        min:
+                          description: The lowest value that passes.
+                          format: double
+                          nullable: true
+                          type: number
+                        name:
+                          description: What messages call it; the query if absent.
+                          maxLength: 63
+                          nullable: true
+                          type: string
+                        query:
+                          description: A query that gives an instant vector or a scalar.
+                          maxLength: 4000
+                          minLength: 1
+                          type: string
+                        url:
+                          description: The server, exactly as the chart's gateEndpoints lists it.
+                          maxLength: 2000
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      - query
+                      type: object
+                    maxItems: 16
+                    type: array
+                  webhook:
+                    description: URLs that must answer a POST with 2xx.
+                    items:
+                      properties:
+                        name:
+                          description: What messages call it; the URL's host if absent.
+                          maxLength: 63
+                          nullable: true
+                          type: string
+                        url:
+                          description: Exactly as the chart's gateEndpoints lists it.
+                          maxLength: 2000
+                          minLength: 1
+                          type: string
+                      required:
+                      - url
+                      type: object
+                    maxItems: 16
+                    type: array
+                  workloads:
+                    description: >-
+                      Whether the Pods that were Ready on a node must be so again after its upgrade;
+                      true if absent.
+                    nullable: true
+                    type: boolean
+                type: object
               ignoreDownAfter:
                 description: >-
                   A node that has been down for longer no longer counts against a topology limit;
@@ -86,10 +191,28 @@ spec:
                 type: string
               notReadyGrace:
                 description: >-
-                  An upgraded node that is not Ready for this long, during a soak or within 10m
-                  of its upgrade, has failed; 2m if absent.
+                  An upgraded node has failed if it, or one of its workloads, is not Ready for
+                  this long while it is watched; 2m if absent.
                 nullable: true
                 pattern: ^([0-9]+(d|h|m|s|ms))+$
+                type: string
+              onFailure:
+                description: What too many failures, or a failed gate, do to the job; `Halt` if absent.
+                enum:
+                - Halt
+                - Pause
+                - null
+                nullable: true
+                type: string
+              prepare:
+                description: >-
+                  With `Anytime`, an upgrade's download and check may run outside the windows;
+                  `InWindow` if absent.
+                enum:
+                - InWindow
+                - Anytime
+                - null
+                nullable: true
                 type: string
               soak:
                 description: >-
@@ -130,7 +253,9 @@ spec:
                     type: string
                 type: object
               topology:
-                description: Limits on the nodes that are worked on at once in one site or zone.
+                description: >-
+                  Limits on the nodes that are out at once in one site or zone. Nodes that share
+                  all these labels form a site.
                 items:
                   properties:
                     label:
@@ -141,13 +266,21 @@ spec:
                       minLength: 1
                       type: string
                     maxUnavailable:
-                      description: How many of a group at once. A percentage is rounded down, but never below one.
+                      description: >-
+                        How many of a group may be out at once. A percentage is rounded down, but never
+                        below one.
+                      minimum: 0.0
+                      pattern: ^([0-9]+|([0-9]{1,2}|100)%)$
+                      x-kubernetes-int-or-string: true
+                    minAvailable:
+                      description: >-
+                        How many of a group an upgrade must leave in service. A percentage is rounded
+                        down.
                       minimum: 0.0
                       pattern: ^([0-9]+|([0-9]{1,2}|100)%)$
                       x-kubernetes-int-or-string: true
                   required:
                   - label
-                  - maxUnavailable
                   type: object
                 maxItems: 8
                 type: array
@@ -193,7 +326,17 @@ spec:
                       pattern: ^([01]?[0-9]|2[0-3]):[0-5][0-9]$
                       type: string
                     timeZone:
-                      description: An IANA time zone, such as Europe/Berlin; UTC if absent.
+                      description: >-
+                        An IANA time zone, such as Europe/Berlin; UTC if this and timeZoneLabel are
+                        absent.
+                      nullable: true
+                      type: string
+                    timeZoneLabel:
+                      description: >-
+                        A node label with each node's own time zone, such as Europe.Berlin. A node
+                        without it has timeZone, or waits.
+                      maxLength: 317
+                      minLength: 1
                       nullable: true
                       type: string
                   required:

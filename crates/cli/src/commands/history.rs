@@ -52,6 +52,8 @@ struct Rollout {
     phase: Phase,
     counts: Counts,
     message: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    actions: Vec<nodeward_api::ActionEntry>,
     #[serde(skip_serializing_if = "Option::is_none")]
     node: Option<AtNode>,
     #[serde(skip)]
@@ -141,6 +143,7 @@ impl Rollout {
             phase: status.phase,
             counts: status.counts,
             message: status.message,
+            actions: status.actions,
             node: None,
             uid: metadata.uid,
         }
@@ -185,5 +188,9 @@ impl View for Rollouts {
             &["AGE", "PHASE", "NODES", "FAILED"]
         });
         page.section(&headings, self.0.iter().map(|rollout| rollout.row(is_wide)));
+        let actions = self.0.iter().filter(|_| is_wide || self.0.len() == 1).flat_map(|rollout| {
+            rollout.actions.iter().map(|entry| row![&rollout.job, render::action(entry)])
+        });
+        page.section(&["JOB", "ACTION"], actions);
     }
 }

@@ -1,6 +1,7 @@
 //! One module for each command, with its flags.
 
 pub(crate) mod completion;
+mod confirm;
 mod crds;
 mod domains;
 mod fleet;
@@ -25,7 +26,7 @@ pub(crate) enum Command {
     /// Upgrade the nodes' agent, after showing the plan and asking
     #[command(after_help = upgrade::EXAMPLES)]
     Upgrade(upgrade::Upgrade),
-    /// Show a job's waves and the nodes left out, and change nothing
+    /// Show a job's waves, when they should end and the nodes left out, and change nothing
     #[command(after_help = plan::EXAMPLES)]
     Plan(plan::PlanCommand),
     /// Show where a job stands and what it waits for, or list all jobs
@@ -37,10 +38,14 @@ pub(crate) enum Command {
     History(history::History),
     /// Start no more nodes; those under way finish
     Pause(steer::Steer),
-    /// Carry on after a pause, or run an old job that is held
+    /// Carry on after a pause or a failure, or run an old job that is held
     Resume(steer::Steer),
+    /// Let the wave start that waits for approval
+    Approve(steer::Approve),
+    /// Start no more nodes, and fail the job once those under way have finished
+    Abort(steer::Abort),
     /// Let checked nodes of an upgrade go on
-    Confirm(steer::Confirm),
+    Confirm(confirm::Confirm),
     /// Make a new job for a finished one's failed and unstarted nodes
     Retry(retry::Retry),
     /// Show nodes by version and readiness
@@ -66,8 +71,10 @@ impl Command {
             Self::Status(command) => command.run(connection).await,
             Self::Watch(command) => command.run(connection).await,
             Self::History(command) => command.run(connection).await,
-            Self::Pause(command) => command.set_paused(connection, true).await,
-            Self::Resume(command) => command.set_paused(connection, false).await,
+            Self::Pause(command) => command.pause(connection).await,
+            Self::Resume(command) => command.resume(connection).await,
+            Self::Approve(command) => command.run(connection).await,
+            Self::Abort(command) => command.run(connection).await,
             Self::Confirm(command) => command.run(connection).await,
             Self::Retry(command) => Box::pin(command.run(connection)).await,
             Self::Fleet(command) => command.run(connection).await,

@@ -1,8 +1,7 @@
-use std::collections::HashSet;
-
 use anyhow::{Result, ensure};
-use nodeward_core::task::Outcome;
-use nodeward_core::text;
+use nodeward_api::Cause;
+use nodeward_core::task::{NodeStatus, Outcome};
+use nodeward_core::{Fleet, text};
 use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, POLICY_ANNOTATION, render};
 use nodeward_upgrade::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
@@ -55,12 +54,15 @@ impl Retry {
 
         let left = status.nodes().iter().filter(|node| {
             !matches!(node.outcome(), Some(Outcome::Succeeded | Outcome::Unchanged))
+                && !matches!(node.reason.cause, Some(Cause::Superseded { .. } | Cause::Unsupported))
         });
+        let fleet = cluster.fleet().await?;
+        if found.shape.name == UPGRADE.name {
+            ensure_none_is_lost(left.clone(), &fleet)?;
+        }
         // One that is gone would fail again, and could halt the new job.
-        let existing: HashSet<_> =
-            cluster.nodes(None).await?.into_iter().map(|node| node.name).collect();
         let (nodes, gone): (Vec<_>, Vec<_>) =
-            left.map(|node| node.name.clone()).partition(|name| existing.contains(name));
+            left.map(|node| node.name.clone()).partition(|name| fleet.get(name).is_some());
         if !gone.is_empty() {
             submission
                 .stream()
@@ -90,4 +92,23 @@ impl Retry {
         }
         submission.submit(connection, &draft).await
     }
+}
+
+/// A new job would pass over a node that its release has taken down, and take the next.
+fn ensure_none_is_lost<'a>(
+    left: impl Iterator<Item = &'a NodeStatus>,
+    fleet: &Fleet,
+) -> Result<()> {
+    let lost = left.filter(|node| {
+        node.outcome().is_some_and(Outcome::is_failure)
+            && !node.permits.is_empty()
+            && fleet.get(&node.name).is_some_and(|node| !node.is_ready())
+    });
+    let names = text::some_of(lost.map(|node| &node.name), 5);
+    ensure!(
+        names.is_empty(),
+        "{names} went down with this upgrade and has not come back, so the release may be bad: bring \
+         it back or delete its Node, or make a new job with `kubectl nodeward upgrade`"
+    );
+    Ok(())
 }

@@ -4,7 +4,9 @@ use nodeward_rollout::Records;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Connection};
-use crate::job::{Found, JobName, Summary, WaitFlags, follow, policy_of, record_error, unreadable};
+use crate::job::{
+    Forecaster, Found, JobName, Summary, WaitFlags, follow, record_error, unreadable,
+};
 use crate::show::{Page, Stream, Tone, View, ViewFlag};
 
 #[derive(Debug, clap::Args)]
@@ -23,11 +25,10 @@ impl Status {
             return self.view.print(&Jobs::of(&cluster).await?);
         };
         let found = name.find(&cluster).await?;
-        // Only the time left needs it, and the job's reason tells of a missing one.
-        let policy = policy_of(&cluster, &found.job).await.ok();
+        let forecaster = Forecaster::of(&cluster, &found).await;
         let record = found.record(&cluster).await?;
-        let mut summary =
-            Summary::of(found.shape, &found.job, &record, policy.as_ref(), Timestamp::now());
+        let forecast = forecaster.and_then(|it| it.forecast(&record));
+        let mut summary = Summary::of(found.shape, &found.job, &record, forecast, Timestamp::now());
         if !record.state().is_finished() && cluster.lacks_a_leader().await {
             summary.add_reason("no controller holds the Lease nodeward: check that one is running");
         }
@@ -78,6 +79,6 @@ pub(crate) struct Watch {
 impl Watch {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
-        follow(&cluster, &self.job.find(&cluster).await?, Stream::Out, self.limit).await
+        Box::pin(follow(&cluster, &self.job.find(&cluster).await?, Stream::Out, self.limit)).await
     }
 }

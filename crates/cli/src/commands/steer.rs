@@ -1,159 +1,204 @@
-//! `pause`, `resume` and `confirm`: each sets an annotation.
+//! `pause`, `resume`, `approve` and `abort`: each makes a `RolloutAction`.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use kube::api::{Patch, PatchParams};
-use nodeward_api::Wait;
-use nodeward_core::task::JobStatus;
-use nodeward_core::{Selector, text};
-use nodeward_rollout::{ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION, first_hold};
-use nodeward_upgrade::Confirmed;
-use serde_json::{Value, json};
+use nodeward_api::{RolloutActionSpec, Target, Verb, Wait};
+use nodeward_core::Meta;
+use nodeward_rollout::{
+    ACTION_KIND, ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION, Record, first_hold, pauses_of_all,
+    record_name, render,
+};
+use serde_json::{Map, Value, json};
 
-use crate::cluster::{Cluster, Connection, narrowing_selector, node_names};
-use crate::job::{DryRun, DryRunFlag, FIELD_MANAGER, Found, JobName, UPGRADE, refusal, writer};
+use crate::cluster::{Cluster, Connection};
+use crate::job::{Actions, DryRunFlag, Found, JobName, UPGRADE, refusal};
 use crate::show::Stream;
 
-/// A busy job's status writes can each cost a confirmation one attempt.
-const ATTEMPTS: usize = 20;
-
 #[derive(Debug, clap::Args)]
-pub(crate) struct Steer {
-    /// NAME, prepull/NAME or upgrade/NAME
-    job: JobName,
+struct ActionFlags {
+    /// Why, for the job's record
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
 
     #[command(flatten)]
     dry_run: DryRunFlag,
 }
 
-impl Steer {
-    pub(super) async fn set_paused(self, connection: &Connection, paused: bool) -> Result<()> {
-        let cluster = connection.open().await?;
-        let found = self.find_unfinished(&cluster).await?;
-        let mut metadata = json!({ "uid": found.job.meta.uid, "annotations": { PAUSED_ANNOTATION: paused.then_some("true") } });
-        if !paused && is_forgotten(&cluster, &found).await? {
-            metadata["annotations"][ALLOW_OLD_ANNOTATION] = json!("true");
-        }
-        self.patch(&cluster, &found, metadata).await.map_err(refusal)?;
-        self.announce(&found, if paused { "paused" } else { "resumed" })
+impl ActionFlags {
+    async fn spec(&self, cluster: &Cluster, action: Verb, target: Target) -> RolloutActionSpec {
+        let by = cluster.user().await.unwrap_or_else(|| "unknown".to_owned());
+        let reason = self.reason.clone().unwrap_or_default();
+        RolloutActionSpec { action, target, rollout: None, wave: None, by, reason }
     }
 
-    async fn find_unfinished(&self, cluster: &Cluster) -> Result<Found> {
-        let found = self.job.find(cluster).await?;
-        let name = &found.job.meta.name;
-        ensure!(
-            !found.job.is_finished(),
-            "{name} has ended; `kubectl nodeward retry {name}` takes up the nodes that it left"
-        );
-        Ok(found)
-    }
-
-    async fn patch(&self, cluster: &Cluster, found: &Found, metadata: Value) -> kube::Result<()> {
-        if self.dry_run.mode == DryRun::Client {
-            return Ok(());
-        }
-        let mut params = PatchParams::apply(FIELD_MANAGER);
-        params.dry_run = self.dry_run.mode == DryRun::Server;
-        let patch = Patch::Merge(json!({ "metadata": metadata }));
-        writer(cluster, &found.endpoint)
-            .patch_metadata(&found.job.meta.name, &params, &patch)
-            .await
-            .map(drop)
-    }
-
-    fn announce(&self, found: &Found, what: &str) -> Result<()> {
-        Ok(Stream::Out.say(format!("{found} {what}{}", self.dry_run.mode.suffix()))?)
+    async fn send(
+        &self,
+        cluster: &Cluster,
+        action: Verb,
+        target: Target,
+        after: Option<Timestamp>,
+    ) -> Result<()> {
+        let spec = self.spec(cluster, action, target).await;
+        Actions::create(cluster, spec, after, self.dry_run.mode).await
     }
 }
 
-async fn is_forgotten(cluster: &Cluster, found: &Found) -> Result<bool> {
-    if found.shape.name != UPGRADE.name {
-        return Ok(false);
+fn target(kind: &str, Meta { name, uid, .. }: &Meta) -> Target {
+    Target { kind: kind.to_owned(), name: name.clone(), uid: uid.clone(), all: false }
+}
+
+fn target_of(found: &Found) -> Target {
+    target(found.shape.kind.name, &found.job.meta)
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Steer {
+    /// NAME, prepull/NAME or upgrade/NAME
+    #[arg(required_unless_present = "all")]
+    job: Option<JobName>,
+
+    /// Pause every job, also those that are made later, or lift such a pause
+    #[arg(long, conflicts_with = "job")]
+    all: bool,
+
+    #[command(flatten)]
+    flags: ActionFlags,
+}
+
+impl Steer {
+    pub(super) async fn pause(self, connection: &Connection) -> Result<()> {
+        let (cluster, mode) = (connection.open().await?, self.flags.dry_run.mode);
+        let Some(job) = &self.job else {
+            let all = Target { all: true, ..Target::default() };
+            self.flags.send(&cluster, Verb::Pause, all, None).await?;
+            return mode.announce("all jobs", "paused");
+        };
+        let found = job.find_unfinished(&cluster).await?;
+        self.flags.send(&cluster, Verb::Pause, target_of(&found), None).await?;
+        mode.announce(found, "paused")
     }
-    let record = found.record(cluster).await?;
+
+    pub(super) async fn resume(self, connection: &Connection) -> Result<()> {
+        let (cluster, mode) = (connection.open().await?, self.flags.dry_run.mode);
+        let actions = Actions::of(&cluster).await?;
+        let Some(job) = &self.job else {
+            return self.resume_all(&cluster, &actions).await;
+        };
+        let found = job.find_unfinished(&cluster).await?;
+        let record = found.record(&cluster).await?;
+        let own = actions.all.iter().filter(|it| it.spec.target.uid == found.job.meta.uid);
+        let pauses =
+            own.filter(|it| it.spec.action == Verb::Pause).chain(pauses_of_all(&actions.all));
+        let last_pause = pauses.map(nodeward_rollout::Action::time).max();
+
+        let annotations = lifted_annotations(&found, &record);
+        let waits = &record.status.waits;
+        let is_paused = waits.iter().any(|wait| matches!(wait, Wait::PausedBy { .. }));
+        let failure =
+            waits.iter().find(|it| matches!(it, Wait::Stopped { .. } | Wait::DarkSites { .. }));
+        // Whoever lifts a pause may not know of a failure, and must say so again to set that aside.
+        let unseen = failure.filter(|_| is_paused || !annotations.is_empty());
+        if is_paused || unseen.is_none() {
+            self.flags.send(&cluster, Verb::Resume, target_of(&found), last_pause).await?;
+        }
+        if !annotations.is_empty() {
+            let keys = annotations.keys().cloned().collect::<Vec<_>>().join(" and ");
+            let metadata = json!({ "uid": found.job.meta.uid, "annotations": annotations });
+            let patched = found.patch_metadata(&cluster, metadata, mode).await.map_err(refusal);
+            patched.with_context(|| {
+                format!("{found} stays held until someone changes its annotation {keys}")
+            })?;
+        }
+        mode.announce(&found, "resumed")?;
+        unseen.map_or(Ok(()), |wait| {
+            Ok(Stream::Err.say(format!("It is still {}.", render::wait(wait, &record.spec)))?)
+        })
+    }
+
+    async fn resume_all(&self, cluster: &Cluster, actions: &Actions) -> Result<()> {
+        let pauses: Vec<_> = pauses_of_all(&actions.all).collect();
+        ensure!(!pauses.is_empty(), "no pause of all jobs is in force; to resume one job, name it");
+        for pause in pauses {
+            self.flags
+                .send(cluster, Verb::Resume, target(ACTION_KIND.name, &pause.meta), None)
+                .await?;
+        }
+        self.flags
+            .dry_run
+            .mode
+            .announce("all jobs", "resumed, except those with a pause of their own")
+    }
+}
+
+/// The changes to a job's annotations that a resume needs.
+fn lifted_annotations(found: &Found, record: &Record) -> Map<String, Value> {
     // No controller may have seen it yet.
     let is_unseen = record.status.conditions.is_empty();
-    Ok(record.status.findings.is_forgotten
-        || is_unseen && first_hold(&found.job, Timestamp::now()) == Some(Wait::Forgotten))
+    let is_forgotten = found.shape.name == UPGRADE.name
+        && found.job.switch(ALLOW_OLD_ANNOTATION) != Ok(true)
+        && (record.status.findings.is_forgotten
+            || is_unseen && first_hold(&found.job, Timestamp::now()) == Some(Wait::Forgotten));
+    let is_annotated = found.job.switch(PAUSED_ANNOTATION) != Ok(false);
+    let changes = [
+        is_annotated.then_some((PAUSED_ANNOTATION, Value::Null)),
+        is_forgotten.then(|| (ALLOW_OLD_ANNOTATION, json!("true"))),
+    ];
+    changes.into_iter().flatten().map(|(key, value)| (key.to_owned(), value)).collect()
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Confirm {
-    #[command(flatten)]
-    steer: Steer,
+pub(crate) struct Abort {
+    /// NAME, prepull/NAME or upgrade/NAME
+    job: JobName,
 
     #[command(flatten)]
-    which: Which,
+    flags: ActionFlags,
 }
 
-#[derive(Debug, clap::Args)]
-#[group(required = true, multiple = false)]
-struct Which {
-    /// Nodes to confirm
-    #[arg(value_name = "NODE", value_delimiter = ',')]
-    nodes: Vec<String>,
-
-    /// Confirm the job's nodes that match this label selector
-    #[arg(short = 'l', long, value_parser = narrowing_selector, value_name = "SELECTOR")]
-    selector: Option<Selector>,
-
-    /// Confirm every node, also those that are not checked yet
-    #[arg(long)]
-    all: bool,
-}
-
-impl Confirm {
+impl Abort {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
-        for _ in 0..ATTEMPTS {
-            let found = self.steer.find_unfinished(&cluster).await?;
-            let (meta, record) = (&found.job.meta, found.record(&cluster).await?);
-            let fields = record.fields().unwrap_or_else(|| found.job.fields(&found.shape));
-            ensure!(
-                fields.get("requireConfirmation") == Some(&Value::Bool(true)),
-                "{} asks for no confirmation",
-                meta.name
-            );
-            let nodes = self.which.among(&cluster, &record.nodes).await?;
-            let mut confirmed =
-                Confirmed::parse(found.job.annotation(Confirmed::ANNOTATION).unwrap_or_default());
-            for node in &nodes {
-                confirmed.add(node);
-            }
-            // With the version, so that someone else's confirmation is not lost.
-            let metadata = json!({ "resourceVersion": meta.resource_version, "annotations": { Confirmed::ANNOTATION: confirmed.to_string() } });
-            match self.steer.patch(&cluster, &found, metadata).await {
-                Err(kube::Error::Api(status)) if status.is_conflict() => {}
-                Err(error) => return Err(refusal(error)),
-                Ok(()) if self.which.all => {
-                    return self.steer.announce(&found, "confirmed for all nodes");
-                }
-                Ok(()) => {
-                    return self.steer.announce(
-                        &found,
-                        &format!("confirmed for {}", text::count(nodes.len(), "node")),
-                    );
-                }
-            }
-        }
-        bail!("the job changed under each of {ATTEMPTS} attempts: try again")
+        let found = self.job.find_unfinished(&cluster).await?;
+        self.flags.send(&cluster, Verb::Abort, target_of(&found), None).await?;
+        self.flags.dry_run.mode.announce(found, "aborted")
     }
 }
 
-impl Which {
-    async fn among(&self, cluster: &Cluster, status: &JobStatus) -> Result<Vec<String>> {
-        if self.all {
-            return Ok(vec![Confirmed::ALL.to_owned()]);
-        }
-        ensure!(!status.nodes().is_empty(), "the job has not chosen its nodes yet");
-        let mut nodes = node_names(&self.nodes)?;
-        let strangers: Vec<_> = nodes.iter().filter(|name| status.node(name).is_none()).collect();
-        ensure!(strangers.is_empty(), "not among the job's nodes: {}", text::some_of(strangers, 5));
-        if let Some(selector) = &self.selector {
-            let matching = cluster.nodes(Some(selector)).await?.into_iter().map(|node| node.name);
-            nodes.extend(matching.filter(|name| status.node(name).is_some()));
-        }
-        ensure!(!nodes.is_empty(), "none of the job's nodes is selected");
-        Ok(nodes)
+#[derive(Debug, clap::Args)]
+pub(crate) struct Approve {
+    /// NAME, prepull/NAME or upgrade/NAME
+    job: JobName,
+
+    /// Approve only if this is the wave that waits
+    #[arg(long, value_name = "NUMBER")]
+    wave: Option<usize>,
+
+    #[command(flatten)]
+    flags: ActionFlags,
+}
+
+impl Approve {
+    pub(super) async fn run(self, connection: &Connection) -> Result<()> {
+        let cluster = connection.open().await?;
+        let found = self.job.find_unfinished(&cluster).await?;
+        let (Meta { name, uid, .. }, record) = (&found.job.meta, found.record(&cluster).await?);
+        let waiting = record.status.waits.iter().find_map(|wait| match wait {
+            Wait::Approval { wave } => Some(*wave),
+            _ => None,
+        });
+        let wave = waiting.with_context(|| {
+            format!(
+                "no wave of {name} waits for approval, and none is given in advance: see `kubectl \
+                 nodeward status {name}`"
+            )
+        })?;
+        ensure!(
+            self.wave.is_none_or(|meant| meant == wave),
+            "it is wave {wave} of {name} that waits"
+        );
+        let mut spec = self.flags.spec(&cluster, Verb::Approve, target_of(&found)).await;
+        (spec.rollout, spec.wave) = (Some(record_name(found.shape.name, name, uid)), Some(wave));
+        Actions::create(&cluster, spec, None, self.flags.dry_run.mode).await?;
+        self.flags.dry_run.mode.announce(&found, &format!("approved for wave {wave}"))
     }
 }

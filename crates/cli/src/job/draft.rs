@@ -197,7 +197,7 @@ impl Submission {
         let cluster = connection.open().await?;
         let found = self.create(&cluster, draft, &name).await?;
         if self.wait {
-            return follow(&cluster, &found, self.stream(), self.limit).await;
+            return Box::pin(follow(&cluster, &found, self.stream(), self.limit)).await;
         }
         if self.output.is_none() && self.dry_run() == DryRun::None {
             Stream::Err.say(format!("Follow it with: kubectl nodeward watch {name}"))?;

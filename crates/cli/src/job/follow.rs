@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::groups::{cause, group_statuses};
 use super::outcome::share;
-use super::{Found, Summary, outcome, policy_of, read_record, record_error};
+use super::{Forecaster, Found, Summary, outcome, read_record, record_error};
 use crate::cluster::Cluster;
 use crate::row;
 use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
@@ -97,7 +97,7 @@ async fn until_it_ends(
     let records = Cache::<IgnoredAny>::start(cluster.require(ROLLOUT_KIND).await?, its_record);
     let (mut changes, mut record_changes) =
         (jobs.subscribe(), records.await.map_err(record_error)?.subscribe());
-    let policy = policy_of(cluster, &found.job).await.ok();
+    let (forecaster, mut forecast) = (Forecaster::of(cluster, found).await, None);
     let (mut display, mut record) = (Display::on(stream), found.record(cluster).await?);
     let (mut is_stale, mut read_at) = (true, Instant::now());
     loop {
@@ -113,10 +113,11 @@ async fn until_it_ends(
                 }
                 Err(error) => return Err(error),
             }
+            forecast = forecaster.as_ref().and_then(|it| it.forecast(&record));
             read_at = Instant::now() + began.elapsed() * PAUSE_PER_READ;
         }
         let mut summary =
-            Summary::of(found.shape, &job, &record, policy.as_ref(), Timestamp::now());
+            Summary::of(found.shape, &job, &record, forecast.clone(), Timestamp::now());
         // The job ends after its record, and a script may read it next.
         if job.is_finished() && !is_stale {
             display.close()?;

@@ -1,9 +1,11 @@
 //! Jobs of either kind: finding one, drafting one, and describing them.
 
+mod action;
 mod draft;
-mod estimate;
 mod follow;
+mod forecast;
 mod groups;
+mod other_work;
 mod outcome;
 mod plan;
 mod preview;
@@ -13,19 +15,21 @@ mod write;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use nodeward_core::{ApiError, Endpoint, Kind};
 use nodeward_rollout::{Job, ReadError, Record, Records, Shape};
 
 use crate::cluster::{Cluster, object_name};
 use crate::show::Stream;
+pub(crate) use action::Actions;
 pub(crate) use draft::{Draft, JobFlags, Submission};
 pub(crate) use follow::{WaitFlags, follow};
+pub(crate) use forecast::Forecaster;
 pub(crate) use groups::state_name;
 pub(crate) use outcome::LeftBehind;
 pub(crate) use plan::{FenceFlag, Plan, policy_of};
 pub(crate) use summary::{Summary, describe_work};
-pub(crate) use write::{DryRun, DryRunFlag, FIELD_MANAGER, create_strictly, refusal, writer};
+pub(crate) use write::{DryRun, DryRunFlag, FIELD_MANAGER, create_strictly, refusal};
 
 pub(crate) const PREPULL: Shape = nodeward_prepull::SHAPE;
 pub(crate) const UPGRADE: Shape = nodeward_upgrade::SHAPE;
@@ -60,6 +64,16 @@ impl FromStr for JobName {
 }
 
 impl JobName {
+    pub(crate) async fn find_unfinished(&self, cluster: &Cluster) -> Result<Found> {
+        let found = self.find(cluster).await?;
+        let name = &found.job.meta.name;
+        ensure!(
+            !found.job.is_finished(),
+            "{name} has ended; `kubectl nodeward retry {name}` takes up the nodes that it left"
+        );
+        Ok(found)
+    }
+
     pub(crate) async fn find(&self, cluster: &Cluster) -> Result<Found> {
         let (name, mut found, mut refusal) = (&self.name, Vec::new(), None);
         for &shape in &self.shapes {

@@ -4,12 +4,14 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nodeward_core::{Excluded, Fence, Fleet, text};
 use nodeward_rollout::{
-    Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms, render,
+    Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms, misspelt_annotation, render,
 };
 use serde::Serialize;
 use serde_json::Value;
 
+use super::forecast::{Forecast, when};
 use super::groups::{Group, group};
+use super::other_work::OtherWork;
 use super::preview::{Facts, Planner};
 use super::summary::describe_work;
 use super::{DryRun, Submission, UPGRADE};
@@ -41,6 +43,11 @@ pub(crate) struct Plan {
     left_out: Vec<Group>,
     /// When a closed window opens.
     starts_at: Option<Timestamp>,
+    /// When that window, or the present one, closes.
+    window_ends_at: Option<Timestamp>,
+    forecast: Option<Forecast>,
+    #[serde(skip)]
+    wave_ends: Vec<Timestamp>,
     /// Why the job would fail before any node starts.
     failure: Option<String>,
     /// What would hold or pace the job, each with its way out.
@@ -65,41 +72,28 @@ impl Plan {
         flag: &FenceFlag,
     ) -> Result<Self> {
         let terms = Terms::parse(&job.fields(&shape)).map_err(Error::msg)?;
-        let fleet: Fleet = cluster.nodes(None).await?.into_iter().collect();
-        let controller = if shape.name == UPGRADE.name { "upgrade" } else { "prepull" };
-        let known_fence = cluster.fence(controller, flag.eligible_nodes.as_ref()).await?;
-        let fence = known_fence.clone().unwrap_or_default();
-        let planner = Planner { cluster, job, terms: &terms, policy, fleet: &fleet, fence: &fence };
-        let (preview, safeguards) = if shape.name == UPGRADE.name {
-            planner.upgrade().await?
-        } else {
-            planner.prepull().await?
-        };
+        let (fleet, is_upgrade) = (cluster.fleet().await?, shape.name == UPGRADE.name);
+        let controller = cluster.announced(shape.name, flag.eligible_nodes.as_ref()).await?;
+        let fence = controller.fence.clone().unwrap_or_default();
+        let selected = terms.targets.select(&fleet, &fence).nodes;
+        let names = selected.iter().map(|node| node.name.as_str()).collect();
+        let other_work = OtherWork::on(cluster, shape, job, &names).await;
+        let mut situation = controller.situation(&fleet, &fence);
+        situation.pace = other_work.pace;
+        let planner = Planner { cluster, job, terms: &terms, policy, situation };
+        let (preview, own_safeguards) =
+            if is_upgrade { planner.upgrade().await? } else { planner.prepull().await? };
+        let safeguards =
+            [holds(job, is_upgrade, policy, &fleet), own_safeguards, other_work.facts].concat();
 
         let mut facts = vec![
             ("Work:", describe_work(shape.kind.name, &job.fields(&shape))),
             ("Cluster:", cluster.server.clone()),
         ];
-        if let Some(name) = job.annotation(POLICY_ANNOTATION) {
-            let soak = (!policy.soak().is_zero())
-                .then(|| format!("a soak of {} after each wave", brief(policy.soak())));
-            let drain = policy
-                .drain()
-                .filter(|_| shape.name == UPGRADE.name)
-                .map(|_| "nodes are drained".to_owned());
-            facts.push((
-                "Policy:",
-                [name.to_owned()]
-                    .into_iter()
-                    .chain(soak)
-                    .chain(drain)
-                    .collect::<Vec<_>>()
-                    .join(", "),
-            ));
-        }
+        facts.extend(settings(job, is_upgrade, policy));
         facts.extend(pace(&terms, &preview));
         facts.extend(safeguards.iter().cloned());
-        let guess = if known_fence.is_some() {
+        let guess = if controller.fence.is_some() {
             ""
         } else {
             ", the default; if the controller has another, give it here too"
@@ -107,6 +101,11 @@ impl Plan {
         let outside = format!("outside --eligible-nodes ({fence}){guess}");
         Ok(Self {
             left_out: left_out(&preview, &outside),
+            forecast: Forecast::of(&preview.forecast),
+            wave_ends: (preview.forecast.waves.iter())
+                .filter_map(|wave| (!wave.nodes.is_empty()).then_some(wave.ends))
+                .collect(),
+            window_ends_at: preview.closes_at,
             waves: preview.waves,
             starts_at: preview.opens_at,
             failure: preview.failure,
@@ -141,6 +140,33 @@ impl Plan {
     }
 }
 
+/// The typos for which the controller would hold the job.
+fn holds(job: &Job, is_upgrade: bool, policy: &Policy, fleet: &Fleet) -> Facts {
+    let own = if is_upgrade {
+        &nodeward_upgrade::ANNOTATIONS[..]
+    } else {
+        &nodeward_prepull::ANNOTATIONS
+    };
+    let mismatch = policy.mismatch(fleet).map(|why| format!("waiting for its policy, {why}"));
+    misspelt_annotation(job, own).into_iter().chain(mismatch).map(|why| ("Held:", why)).collect()
+}
+
+/// The job's profile and policy.
+fn settings(job: &Job, is_upgrade: bool, policy: &Policy) -> Facts {
+    let profile = job.annotation(nodeward_upgrade::PROFILE_ANNOTATION);
+    let profile = profile.unwrap_or("kubelet or edgecore, by each node's agent");
+    let mut facts = Vec::from_iter(is_upgrade.then(|| ("Profile:", profile.to_owned())));
+    if let Some(name) = job.annotation(POLICY_ANNOTATION) {
+        let soak = (!policy.soak().is_zero())
+            .then(|| format!("a soak of {} after each wave", brief(policy.soak())));
+        let drain = policy.drain().filter(|_| is_upgrade).map(|_| "nodes are drained".to_owned());
+        let parts: Vec<_> = [name.to_owned()].into_iter().chain(soak).chain(drain).collect();
+        facts.push(("Policy:", parts.join(", ")));
+    }
+    facts.extend(policy.describe(is_upgrade));
+    facts
+}
+
 fn pace(terms: &Terms, preview: &Preview) -> Facts {
     let others = [&preview.waiting, &preview.unchanged, &preview.refused].map(Vec::len);
     let total: usize = preview.waves.iter().map(Vec::len).chain(others).sum();
@@ -164,7 +190,8 @@ fn pace(terms: &Terms, preview: &Preview) -> Facts {
 }
 
 fn left_out(preview: &Preview, outside: &str) -> Vec<Group> {
-    let lists: [(_, &[Excluded]); 3] = [
+    let lists: [(_, &[Excluded]); 4] = [
+        ("unsupported", &preview.unsupported),
         ("refused", &preview.refused),
         ("waiting", &preview.waiting),
         ("unchanged", &preview.unchanged),
@@ -191,11 +218,24 @@ impl View for Plan {
                 Tone::Doubtful.on(format!("when the window opens at {time:.0} (in {wait})"))
             ]
         });
-        page.table(self.facts.iter().map(|(label, fact)| row![label, fact]).chain(starts));
-        let waves = (1..)
-            .zip(&self.waves)
-            .map(|(number, nodes)| row![number, nodes.len(), text::some_of(nodes, most)]);
-        page.section(&["WAVE", "NODES", "NAMES"], waves);
+        let closes =
+            self.window_ends_at.map(|time| row!["Window:", format!("closes at {}", when(time))]);
+        let forecast =
+            self.forecast.as_ref().map(|forecast| row!["Forecast:", forecast.sentence()]);
+        page.table(
+            self.facts
+                .iter()
+                .map(|(label, fact)| row![label, fact])
+                .chain(starts)
+                .chain(closes)
+                .chain(forecast),
+        );
+        let waves =
+            (1..).zip(self.waves.iter().zip(&self.wave_ends)).map(|(number, (nodes, ends))| {
+                let wait = brief(ends.duration_since(Timestamp::now()).abs());
+                row![number, nodes.len(), wait, text::some_of(nodes, most)]
+            });
+        page.section(&["WAVE", "NODES", "ENDS IN", "NAMES"], waves);
         page.section(
             &["LEFT OUT", "NODES", "REASON"],
             self.left_out.iter().flat_map(|group| group.rows(most)),

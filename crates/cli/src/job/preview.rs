@@ -4,11 +4,11 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use jiff::Timestamp;
 use nodeward_api::{NodeRollout, NodeRolloutSpec, Owner, Wait};
-use nodeward_core::{Fence, Fleet, Kind, Meta, text};
+use nodeward_core::{Kind, Meta, text};
 use nodeward_prepull::Prepull;
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, Copies, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview, ROLLOUT_KIND,
-    SizeHint, Task, Terms, first_hold, preview, record_name, render,
+    Situation, SizeHint, Task, Terms, first_hold, record_name, render,
 };
 use nodeward_upgrade::{Upgrade, Workload};
 
@@ -23,8 +23,7 @@ pub(super) struct Planner<'a> {
     pub(super) job: &'a Job,
     pub(super) terms: &'a Terms,
     pub(super) policy: &'a Policy,
-    pub(super) fleet: &'a Fleet,
-    pub(super) fence: &'a Fence,
+    pub(super) situation: Situation<'a>,
 }
 
 impl Planner<'_> {
@@ -39,7 +38,7 @@ impl Planner<'_> {
         };
         let hold = self.recorded_hold().await.or_else(|| first_hold(self.job, Timestamp::now()));
         let mut facts = Vec::from_iter(hold.map(|wait| ("Held:", render::wait(&wait, &spec))));
-        let selected = self.terms.targets.select(self.fleet, self.fence).nodes;
+        let selected = self.terms.targets.select(self.situation.fleet, self.situation.fence).nodes;
         if selected.iter().any(|node| upgrade.depends_on_workloads(node, self.policy)) {
             match self.cluster.endpoint(Kind::POD).list(&Workload::query(None)).await {
                 Ok(pods) => upgrade = upgrade.beside(pods),
@@ -102,6 +101,6 @@ impl Planner<'_> {
     }
 
     fn run(&self, task: &impl Task) -> Preview {
-        preview(task, self.terms, self.policy, self.fleet, self.fence, Timestamp::now())
+        self.situation.preview(task, self.terms, self.policy)
     }
 }

@@ -1,15 +1,13 @@
 //! Where a job stands.
 
 use jiff::{SignedDuration, Timestamp};
-use nodeward_api::Wait;
-use nodeward_core::task::{JobState, NodeState, NodeStatus, Outcome};
+use nodeward_api::{ActionEntry, Wait};
+use nodeward_core::task::JobState;
 use nodeward_core::text;
-use nodeward_rollout::{
-    Fields, Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policy, Record, Shape, Terms, render,
-};
+use nodeward_rollout::{Fields, Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Record, Shape, render};
 use serde::Serialize;
 
-use super::estimate::Course;
+use super::forecast::{Forecast, when};
 use super::groups::{Group, group_statuses};
 use super::{PREPULL, UPGRADE};
 use crate::row;
@@ -33,6 +31,9 @@ pub(crate) struct Summary {
     /// Such as `2 of 4`.
     wave: Option<String>,
     seconds_left: Option<i64>,
+    forecast: Option<Forecast>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    actions: Vec<ActionEntry>,
     /// Why it failed, and what it waits for.
     pub(super) reasons: Vec<String>,
     /// For each reason, when it ends.
@@ -69,29 +70,26 @@ impl Counts {
 }
 
 impl Summary {
-    /// `policy` is the job's, if it could be read.
     pub(crate) fn of(
         shape: Shape,
         job: &Job,
         record: &Record,
-        policy: Option<&Policy>,
+        forecast: Option<Forecast>,
         now: Timestamp,
     ) -> Self {
         let (counts, state, created) =
             (record.status.counts, record.state(), job.meta.creation_timestamp);
         let remarks = render::remarks(&record.spec, &record.status).into_iter();
         let (reasons, ends) = remarks.map(|remark| (remark.text, remark.until)).unzip();
-        let paused = !state.is_finished() && job.switch(PAUSED_ANNOTATION).unwrap_or(false);
-        let keeps_its_pace = |wait: &Wait| {
-            matches!(
-                wait,
-                Wait::Soak { .. } | Wait::Budget { .. } | Wait::Size { .. } | Wait::Disks { .. }
-            )
+        let is_paused = |wait: &Wait| {
+            matches!(wait, Wait::PausedBy { .. } | Wait::Stopped { .. } | Wait::DarkSites { .. })
         };
-        let is_moving =
-            state == JobState::Running && !paused && record.status.waits.iter().all(keeps_its_pace);
-        let course =
-            policy.filter(|_| is_moving).and_then(|policy| course(shape, job, record, policy));
+        let paused = !state.is_finished()
+            && (job.switch(PAUSED_ANNOTATION) == Ok(true)
+                || record.status.waits.iter().any(is_paused));
+        let forecast = forecast.filter(|_| !paused);
+        let measured = forecast.as_ref().filter(|forecast| forecast.assumed_seconds.is_none());
+        let left = measured.map(|forecast| forecast.ends.duration_since(now).as_secs());
         let fields = record.fields().unwrap_or_else(|| job.fields(&shape));
         let mut summary = Self {
             kind: shape.kind.name,
@@ -109,9 +107,9 @@ impl Summary {
                 pending: counts.pending,
             },
             wave: record.status.wave.map(|wave| format!("{} of {}", wave.number, wave.of)),
-            seconds_left: course
-                .and_then(|course| course.time_left(now))
-                .map(|left| left.as_secs()),
+            seconds_left: left.filter(|seconds| *seconds > 0),
+            forecast,
+            actions: record.status.actions.clone(),
             reasons,
             ends,
             groups: group_statuses(record.nodes.nodes()),
@@ -220,6 +218,16 @@ impl View for Summary {
         let labels = std::iter::once("Reason:").chain(std::iter::repeat(""));
         facts
             .extend(labels.zip(self.reasons_from_now()).map(|(label, reason)| row![label, reason]));
+        if let Some(forecast) = &self.forecast {
+            facts.push(row!["Forecast:", forecast.sentence()]);
+            let waves = forecast.waves.iter().filter(|_| self.wave.is_some());
+            facts.extend(
+                waves.map(|it| row!["", format!("wave {} ends at {}", it.wave, when(it.ends))]),
+            );
+        }
+        let shown = self.actions.iter().skip(self.actions.len().saturating_sub(most));
+        let labels = std::iter::once("Actions:").chain(std::iter::repeat(""));
+        facts.extend(labels.zip(shown).map(|(label, entry)| row![label, render::action(entry)]));
         page.table(facts);
 
         let is_routine = |group: &&Group| {
@@ -250,29 +258,4 @@ pub(crate) fn describe_work(kind: &str, fields: &Fields) -> String {
     }
     let images = fields.get("images").and_then(|images| images.as_array()).into_iter().flatten();
     format!("pull {}", text::some_of(images.filter_map(|image| image.as_str()), 3))
-}
-
-fn course(shape: Shape, job: &Job, record: &Record, policy: &Policy) -> Option<Course> {
-    let status = &record.nodes;
-    let worked_on =
-        status.nodes().iter().filter(|node| node.outcome().is_some_and(Outcome::was_worked_on));
-    // A node of an adopted upgrade has no time of its own.
-    let ended =
-        |node: &NodeStatus| node.time.or_else(|| node.actions.last()?.time).or(status.time());
-    let mut ends: Vec<_> = worked_on.map(ended).collect::<Option<_>>()?;
-    ends.sort();
-    // A pending node with a reason is offline or held, for who knows how long.
-    let will_end = |node: &&NodeStatus| {
-        node.state == NodeState::Running
-            || (node.state == NodeState::Pending && node.reason.is_empty())
-    };
-    Some(Course {
-        began: job.meta.creation_timestamp?,
-        ends,
-        remaining: status.nodes().iter().filter(will_end).count(),
-        wave_ends: policy.wave_ends(status.nodes().len()),
-        concurrency: Terms::parse_accepted(&record.fields()?).ok()?.concurrency.get(),
-        soak: policy.soak(),
-        soaks_at_end: shape.name == UPGRADE.name,
-    })
 }

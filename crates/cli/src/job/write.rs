@@ -1,11 +1,13 @@
 //! Writes to jobs, which can all be dry runs.
 
 use anyhow::{Result, bail};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use nodeward_core::Endpoint;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::Found;
 use crate::cluster::Cluster;
+use crate::show::Stream;
 
 /// Flux reverts the fields of any manager whose name starts with `kubectl`, and would lift a pause.
 pub(crate) const FIELD_MANAGER: &str = "nodeward-plugin";
@@ -29,7 +31,32 @@ pub(crate) struct DryRunFlag {
     pub(crate) mode: DryRun,
 }
 
+impl Found {
+    pub(crate) async fn patch_metadata(
+        &self,
+        cluster: &Cluster,
+        metadata: Value,
+        dry_run: DryRun,
+    ) -> kube::Result<()> {
+        if dry_run == DryRun::Client {
+            return Ok(());
+        }
+        let mut params = PatchParams::apply(FIELD_MANAGER);
+        params.dry_run = dry_run == DryRun::Server;
+        let patch = Patch::Merge(json!({ "metadata": metadata }));
+        writer(cluster, &self.endpoint)
+            .patch_metadata(&self.job.meta.name, &params, &patch)
+            .await
+            .map(drop)
+    }
+}
+
 impl DryRun {
+    /// Says what was done to `subject`.
+    pub(crate) fn announce(self, subject: impl std::fmt::Display, what: &str) -> Result<()> {
+        Ok(Stream::Out.say(format!("{subject} {what}{}", self.suffix()))?)
+    }
+
     pub(crate) fn suffix(self) -> &'static str {
         match self {
             Self::None => "",

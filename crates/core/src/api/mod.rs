@@ -203,7 +203,8 @@ impl Endpoint {
         let mut params = ListParams {
             label_selector: query.labels.clone(),
             field_selector: query.fields.clone(),
-            limit: Some(query.page_size.unwrap_or(PAGE_SIZE)),
+            limit: (!query.may_lag).then_some(query.page_size.unwrap_or(PAGE_SIZE)),
+            resource_version: query.may_lag.then(|| "0".to_owned()),
             ..ListParams::default()
         };
         loop {

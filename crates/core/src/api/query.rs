@@ -4,6 +4,7 @@ pub struct Query {
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
     pub(super) metadata_only: bool,
+    pub(super) may_lag: bool,
     pub(super) page_size: Option<u32>,
 }
 
@@ -24,6 +25,13 @@ impl Query {
     #[must_use]
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
+    }
+
+    /// A list comes in one piece from the API server's cache, which may lag a little. That cache knows
+    /// Pods by node, where etcd would have to read them all.
+    #[must_use]
+    pub fn from_cache(self) -> Self {
+        Self { may_lag: true, ..self }
     }
 
     /// A list asks for this many items at a time, and at least one, instead of 200. A page is in

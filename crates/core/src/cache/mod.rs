@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{ApiError, Endpoint, Key, Query};
+use crate::{ApiError, Endpoint, Key, Query, clock};
 pub use store::{Change, Objects};
 use store::{Observed, Store};
 
@@ -53,12 +53,21 @@ struct Inbox<T> {
 impl<T: DeserializeOwned + Send + Sync + 'static> Cache<T> {
     /// Lists the collection, and keeps watching it. Fails only if that first list does.
     pub async fn start(endpoint: Endpoint, query: Query) -> Result<Self, ApiError> {
+        Self::start_comparing(endpoint, query, |_, _| {}).await
+    }
+
+    /// As [`start`](Self::start). `compare` gets each object before it is kept, with its predecessor.
+    pub(crate) async fn start_comparing(
+        endpoint: Endpoint,
+        query: Query,
+        compare: fn(Option<&T>, &mut T),
+    ) -> Result<Self, ApiError> {
         let shared = Arc::new(Shared {
             endpoint,
             query,
-            store: Mutex::default(),
+            store: Mutex::new(Store::comparing(compare)),
             inboxes: Mutex::default(),
-            watching_since: Mutex::new(Some(Timestamp::now())),
+            watching_since: Mutex::new(Some(clock::now())),
             is_overtaken: tokio::sync::watch::Sender::default(),
             stalled: Notify::new(),
         });

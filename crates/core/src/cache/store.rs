@@ -162,15 +162,14 @@ pub(super) struct Store<T> {
     objects: Arc<Objects<T>>,
     /// Everything up to this resourceVersion is reflected.
     complete_to: u64,
-}
-
-impl<T> Default for Store<T> {
-    fn default() -> Self {
-        Self { objects: Arc::default(), complete_to: 0 }
-    }
+    compare: fn(Option<&T>, &mut T),
 }
 
 impl<T> Store<T> {
+    pub(super) fn comparing(compare: fn(Option<&T>, &mut T)) -> Self {
+        Self { objects: Arc::default(), complete_to: 0, compare }
+    }
+
     pub(super) fn snapshot(&self) -> Arc<Objects<T>> {
         self.objects.clone()
     }
@@ -252,7 +251,10 @@ impl<T> Store<T> {
         namespaces.flat_map(BTreeMap::values_mut).for_each(|entry| entry.version = 0);
     }
 
-    fn put(&mut self, Observed { key, version, object }: Observed<T>) -> Change<T> {
+    fn put(&mut self, Observed { key, version, mut object }: Observed<T>) -> Change<T> {
+        if let Some(new) = object.as_mut().and_then(Arc::get_mut) {
+            (self.compare)(self.objects.entry(&key).and_then(|old| old.object.as_deref()), new);
+        }
         let old = Arc::make_mut(&mut self.objects)
             .insert(&key, Entry { version, object: object.clone() });
         Change { key, old: old.and_then(|entry| entry.object), new: object }
@@ -277,7 +279,7 @@ mod tests {
 
     #[test]
     fn a_lagging_watch_does_not_undo_our_write() {
-        let mut store = Store::default();
+        let mut store = Store::comparing(|_, _| {});
         store.record(seen("a", 9));
         assert!(store.watched(seen("a", 5)).is_none());
         assert!(store.deleted(key("a"), 6).is_none());
@@ -286,7 +288,7 @@ mod tests {
 
     #[test]
     fn a_late_answer_does_not_revive_a_deleted_object() {
-        let mut store = Store::default();
+        let mut store = Store::comparing(|_, _| {});
         store.watched(seen("a", 5));
         store.deleted(key("a"), 6);
         assert!(store.record(seen("a", 5)).is_none());
@@ -295,7 +297,7 @@ mod tests {
 
     #[test]
     fn a_relist_reports_what_vanished_and_keeps_what_we_wrote_since() {
-        let mut store = Store::default();
+        let mut store = Store::comparing(|_, _| {});
         store.listed(vec![seen("gone", 1), seen("same", 2)], 2);
         store.record(seen("ours", 8));
         let changes = store.listed(vec![seen("same", 2), seen("added", 6)], 7);
@@ -307,7 +309,7 @@ mod tests {
 
     #[test]
     fn a_server_restored_from_a_backup_is_believed() {
-        let mut store = Store::default();
+        let mut store = Store::comparing(|_, _| {});
         store.listed(vec![seen("a", 90), seen("b", 91)], 100);
         store.record(seen("ours", 105));
         assert_eq!(store.newest(), 105);
@@ -319,7 +321,7 @@ mod tests {
 
     #[test]
     fn a_list_with_a_bumped_revision_brings_back_older_objects() {
-        let mut store = Store::default();
+        let mut store = Store::comparing(|_, _| {});
         store.listed(vec![seen("a", 90), seen("same", 3)], 100);
         store.record(seen("ours", 105));
         let changes = store.listed(vec![seen("a", 4), seen("ours", 5), seen("same", 3)], 1000);

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, TryStreamExt};
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -14,7 +13,7 @@ use tokio::time::Instant;
 
 use super::store::{Observed, identify};
 use super::{Shared, lock};
-use crate::{ApiError, Backoff};
+use crate::{ApiError, Backoff, clock};
 
 /// The server ends each watch after this long, so one that outlives it has silently stalled.
 const WATCH_SECONDS: u32 = 30;
@@ -120,7 +119,7 @@ impl<T: DeserializeOwned> Shared<T> {
             };
             // The list has answered any request to abandon the old watch.
             self.stalled.notified().now_or_never();
-            lock(&self.watching_since).get_or_insert_with(Timestamp::now);
+            lock(&self.watching_since).get_or_insert_with(clock::now);
         }
     }
 

@@ -24,7 +24,7 @@ pub enum NodeEvent {
     Failed(Stage, String),
     /// The node waits for this; empty when it no longer does.
     Waiting(Reason),
-    /// The job stopped while the node was between stages, so it counts as not started.
+    /// The node was between stages when it or the job had to stop, so it counts as not started.
     Requeued,
     /// The node has its result, for this reason.
     Ended(Outcome, Reason),
@@ -32,6 +32,10 @@ pub enum NodeEvent {
     Relapsed(Reason),
     /// The node begins a new attempt: what it holds is out of date, or it had left and is back.
     Reopened,
+    /// The node's attempt has ended with its host as it was, and it begins another in the same wave.
+    Retried,
+    /// A node that had relapsed is well again.
+    Recovered,
 }
 
 /// Something that happened to a whole job.
@@ -163,6 +167,7 @@ fn after(
         }
         (Pending, NodeEvent::Started) => {
             node.started = Some(now);
+            node.update_findings(|findings| findings.is_requeued = false);
             (Running, Reason::default())
         }
         (Running, NodeEvent::Requeued) => {
@@ -179,6 +184,15 @@ fn after(
         (Ended(Outcome::Succeeded | Outcome::Absent), NodeEvent::Reopened) => {
             let attempt = node.attempt + 1;
             return Ok(NodeStatus { attempt, time: Some(now), ..NodeStatus::pending(node.name) });
+        }
+        (Running, NodeEvent::Retried) => {
+            node.attempt += 1;
+            (node.actions, node.permits) = Default::default();
+            (node.historic_version, node.current_version) = Default::default();
+            (Running, Reason::default())
+        }
+        (Ended(Outcome::Failed), NodeEvent::Recovered) => {
+            (Ended(Outcome::Succeeded), Reason::default())
         }
         (state, event) => return Err(IllegalTransition::Node(state, event.into())),
     };

@@ -1,10 +1,10 @@
 //! A job's status, free of any wire format.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
-use nodeward_api::{Counts, Item, Reason};
+use nodeward_api::{Counts, Item, NodeFindings, Reason};
 
 use super::{IllegalTransition, JobEvent};
 
@@ -112,12 +112,27 @@ pub struct NodeStatus {
     pub historic_version: String,
     /// The version that it runs now.
     pub current_version: String,
+    /// Boxed, since most nodes have none.
+    pub(super) findings: Option<Box<NodeFindings>>,
 }
 
 impl NodeStatus {
     /// A node that has not started.
     pub fn pending(name: impl Into<String>) -> Self {
         Self { name: name.into(), attempt: 1, ..Self::default() }
+    }
+
+    /// What the job has learnt of it.
+    pub fn findings(&self) -> &NodeFindings {
+        static NONE: LazyLock<NodeFindings> = LazyLock::new(NodeFindings::default);
+        self.findings.as_deref().unwrap_or(&NONE)
+    }
+
+    /// Changes its [`findings`](Self::findings).
+    pub fn update_findings(&mut self, change: impl FnOnce(&mut NodeFindings)) {
+        let mut findings = self.findings.take().map(|boxed| *boxed).unwrap_or_default();
+        change(&mut findings);
+        self.findings = (findings != NodeFindings::default()).then(|| Box::new(findings));
     }
 
     /// Its result, once it has one.
@@ -266,7 +281,7 @@ impl JobStatus {
         self.state
     }
 
-    /// When the job last changed state, or a node last ended. Soaks and waits count from here.
+    /// When the job last changed state, or a node last ended.
     pub fn time(&self) -> Option<Timestamp> {
         self.time
     }

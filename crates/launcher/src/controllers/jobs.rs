@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use jiff::SignedDuration;
-use nodeward_rollout::{Capacity, History, Options, PodSettings, parse_duration};
+use nodeward_rollout::{Capacity, GateEndpoints, History, Options, PodSettings, parse_duration};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -34,6 +34,11 @@ pub(crate) struct Flags {
     #[arg(long, env = "NODEWARD_HISTORY_LIMIT", default_value_t = History::default().limit, value_name = "COUNT")]
     history_limit: usize,
 
+    /// Servers that a policy's gates may ask: a list of objects with `url`, and optionally `caFile`
+    /// and `tokenFile`
+    #[arg(long, env = "NODEWARD_GATE_ENDPOINTS", default_value = "[]", value_name = "JSON")]
+    gate_endpoints: GateEndpoints,
+
     /// Namespaces whose Secrets a pre-pull may name; none without it
     #[cfg(feature = "prepull")]
     #[arg(long, env = "NODEWARD_SECRET_NAMESPACES", value_delimiter = ',', value_name = "LIST")]
@@ -59,6 +64,7 @@ impl Flags {
         let mut options = Options::default();
         options.capacity = Capacity::new(self.max_task_pods);
         options.history = History { retention: self.history_retention, limit: self.history_limit };
+        options.gate_endpoints = self.gate_endpoints.clone();
         options.pods = self.task_pods.clone();
         options.runner_pull_secrets = nodeward_rollout::tidy_list(&self.runner_pull_secrets);
         options

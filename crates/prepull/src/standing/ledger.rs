@@ -8,7 +8,7 @@ use nodeward_rollout::Job;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub(super) const ANNOTATION: &str = "nodeward.dev/standing";
+pub(crate) const ANNOTATION: &str = "nodeward.dev/standing";
 const FORMAT_VERSION: u32 = 1;
 /// In hexadecimal digits. Short, so that 10,000 nodes fit in an object's annotations.
 const MARK_LENGTH: usize = 10;

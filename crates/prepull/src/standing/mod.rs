@@ -2,7 +2,7 @@
 //! join later, and again on each refresh.
 
 mod decide;
-mod ledger;
+pub(crate) mod ledger;
 #[cfg(test)]
 mod tests;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use nodeward_core::{redact_known, text};
-use nodeward_rollout::TaskPod;
+use nodeward_rollout::{TaskPod, pull_error};
 use nodeward_runner::Space;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,9 @@ pub(super) struct Attempt {
     /// How many Pods came before the first that could pull.
     #[serde(default)]
     pods_without_pulls: u32,
+    /// How many Pods in a row have met an error that passes.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(super) waits: u32,
     #[serde(skip)]
     latest_cause: Option<(usize, String)>,
 }
@@ -125,6 +128,7 @@ impl Attempt {
         passwords: &[String],
     ) -> Option<Self> {
         let number = pod.attempt.saturating_sub(self.pods_without_pulls);
+        let waits = std::mem::take(&mut self.waits);
         for (index, failures) in std::mem::take(&mut self.wanted) {
             let (failures, cause) = match Pull::of(pod, check, index) {
                 Pull::Unreported => return None,
@@ -135,6 +139,17 @@ impl Attempt {
                     continue;
                 }
                 Pull::Interrupted(cause) => (failures, cause),
+                Pull::Failed(cause)
+                    if pull_error::is_passing(&cause) && waits < pull_error::MOST_WAITS =>
+                {
+                    self.waits = waits + 1;
+                    (failures, cause)
+                }
+                // An older kubelet shows the error that is being waited out only for a moment.
+                Pull::Unexplained(cause) if (1..pull_error::MOST_WAITS).contains(&waits) => {
+                    self.waits = waits + 1;
+                    (failures, cause)
+                }
                 // The API server lets a node read a Secret only once it has seen a Pod there name it.
                 // A kubelet that asks sooner pulls without it; the next Pod finds it in place.
                 Pull::Failed(cause) if number == 0 && is_denial(&cause) => (failures, cause),
@@ -199,4 +214,9 @@ impl Attempt {
             _ => format!("{lost} of {all} images failed, first {image}: {cause}"),
         })
     }
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }

@@ -7,3 +7,6 @@ pub(super) const MEASURE_CONTAINER: &str = "measure";
 pub(super) fn container_name(index: usize) -> String {
     format!("image-{index}")
 }
+
+/// The start of the command of a container that only pulls.
+pub(super) const NEVER_RUNS: &str = "/nodeward-never-runs";

@@ -10,15 +10,16 @@ mod tests;
 mod verdict;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
 use nodeward_api::{Cause, Findings, Item};
 use nodeward_core::task::{NodeTask, Outcome, Stage};
-use nodeward_core::{Key, redact_known};
+use nodeward_core::{Key, lock, redact_known};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, AtNode, Digest, Disk, Fields, IMAGES_SIZE_ANNOTATION, Job,
-    Observation, POLICY_ANNOTATION, Problem, Progress, SizeHint, Step, Task, TaskPod,
+    Observation, POLICY_ANNOTATION, Problem, Progress, SizeHint, Step, Task, TaskPod, pull_error,
 };
 use nodeward_runner::Space;
 
@@ -159,7 +160,7 @@ impl Prepull {
         };
         let working = |reason: &str| Observation::from(Progress::Working(reason.to_owned()));
         let passwords = self.known_passwords();
-        let next = attempt.next(pod, check, &self.spec, passwords.unwrap_or_default());
+        let next = attempt.next(pod, check, &self.spec, passwords.as_deref().unwrap_or_default());
         let next = next.filter(|next| passwords.is_some() || !next.quotes_errors());
         let mut observation = match next {
             None => working(pod.why_not_started().unwrap_or("pulling")),
@@ -179,16 +180,20 @@ impl Prepull {
     }
 
     /// `None` until the job's Secret has been read: no error may be told before that.
-    fn known_passwords(&self) -> Option<&[String]> {
-        self.passwords.as_ref().map_or(Some(&[]), |known| known.get().map(Vec::as_slice))
+    fn known_passwords(&self) -> Option<Arc<[String]>> {
+        self.passwords.as_ref().map_or(Some(Arc::default()), |known| lock(known).clone())
     }
 
     fn retry(&self, at: &AtNode, pod: &TaskPod, next: &Attempt) -> Observation {
-        let observation = Observation::from(Progress::Working(next.why_again(&self.spec)));
-        let due = pod.created
-            + SignedDuration::from_secs(
-                (1_i64 << next.most_failures().min(5)).min(LONGEST_RETRY_DELAY_SECONDS),
-            );
+        let why = next.why_again(&self.spec);
+        let (progress, delay) = if let Some(earlier) = next.waits.checked_sub(1) {
+            // The next Pod has the whole timeout again.
+            (Progress::Untimed(why), pull_error::delay(earlier))
+        } else {
+            let seconds = (1_i64 << next.most_failures().min(5)).min(LONGEST_RETRY_DELAY_SECONDS);
+            (Progress::Working(why), SignedDuration::from_secs(seconds))
+        };
+        let (observation, due) = (Observation::from(progress), pod.created + delay);
         if at.now < due {
             observation.wake_at(due)
         } else {
@@ -293,7 +298,7 @@ impl Task for Prepull {
                     let told = pull.cause().zip(self.known_passwords());
                     Some(told.map_or_else(
                         || NO_VERDICT.to_owned(),
-                        |(cause, known)| redact_known(cause, known),
+                        |(cause, known)| redact_known(cause, &known),
                     ))
                 }
             },

@@ -8,7 +8,7 @@ use nodeward_rollout::{CheckItem, NewPod};
 
 use super::Prepull;
 use super::attempt::Attempt;
-use super::containers::{CHECK_CONTAINER, MEASURE_CONTAINER, container_name};
+use super::containers::{CHECK_CONTAINER, MEASURE_CONTAINER, NEVER_RUNS, container_name};
 use crate::secret;
 
 pub(super) const STAGE: &str = "pull";
@@ -19,7 +19,7 @@ const SCRATCH: &str = "scratch";
 impl Prepull {
     pub(super) fn pod(&self, number: u32, attempt: &Attempt) -> NewPod {
         // No image can hold this path: the UID is younger than any of them.
-        let command = vec![format!("/nodeward-never-runs-{}", self.job_uid)];
+        let command = vec![format!("{NEVER_RUNS}-{}", self.job_uid)];
         let pull = |index| {
             let policy =
                 attempt.asked_again.contains(&index).then_some("Always").or(self.pull_policy);

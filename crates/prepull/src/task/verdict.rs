@@ -3,7 +3,7 @@
 use nodeward_rollout::{ContainerState, TaskPod};
 use nodeward_runner::Space;
 
-use super::containers::{CHECK_CONTAINER, container_name};
+use super::containers::{CHECK_CONTAINER, NEVER_RUNS, container_name};
 
 const PULL_FAILURES: [&str; 5] = [
     "ErrImagePull",
@@ -20,8 +20,6 @@ const AFTER_THE_PULL: [&str; 4] =
 const THROTTLED: &str = "pull QPS exceeded";
 /// What runtimes and registries say to a pull that lacks credentials.
 const DENIALS: [&str; 5] = ["authoriz", "authenticat", "credentials", "denied", "403 forbidden"];
-/// containerd may unpack an image only when it makes the container.
-const NOT_UNPACKED: [&str; 2] = ["unpack", "no space left"];
 /// Enough of a digest to tell images apart, and little enough to store for each.
 const DIGEST_DIGITS: usize = 12;
 
@@ -107,9 +105,9 @@ impl Pull {
             ) => (reason.as_str(), message.as_str()),
             Some(ContainerState::Running {}) | None => ("", ""),
         };
-        if reason == "CreateContainerError"
-            && NOT_UNPACKED.iter().any(|words| message.contains(words))
-        {
+        // containerd may unpack an image only when it makes the container. So only an error about
+        // our command, which CRI-O looks for at that point, proves that the image is whole.
+        if reason == "CreateContainerError" && !message.contains(NEVER_RUNS) {
             Self::Failed(message.to_owned())
         } else if container.is_some_and(|container| container.has_image)
             || AFTER_THE_PULL.contains(&reason)

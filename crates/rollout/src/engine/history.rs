@@ -107,7 +107,7 @@ impl<K: JobKind> Shared<K> {
         let all =
             records.values().filter(|it| it.owner.as_ref().is_some_and(is_ours)).map(AsRef::as_ref);
         let sweep = sweep(all, job_of, self.options.history, Timestamp::now());
-        let mut result = Ok(sweep.next_expiry);
+        let mut result = self.expire_actions().await.map(|()| sweep.next_expiry);
         for name in sweep.close {
             result = self.close_record(name).await.and(result);
         }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
 use nodeward_api::{NodeRolloutStatus, Phase};
 use nodeward_core::Backoff;
 use nodeward_core::task::{JobState, JobStatus};
@@ -51,7 +50,7 @@ impl<K: JobKind> Shared<K> {
             Some(Phase::Running | Phase::Halted) => return false,
             _ => return true,
         }
-        match self.write_late_results(&name, results).await {
+        match Box::pin(self.write_late_results(&name, results)).await {
             Err(ReadError::Api(error)) => {
                 self.context.metrics().retrying(K::SHAPE.name, "history", &error);
                 error.is_refusal()
@@ -72,7 +71,7 @@ impl<K: JobKind> Shared<K> {
             self.records.with_nodes(rollout, &K::SHAPE).await?;
         // The state in which a job starts no node, and still takes results.
         let mut nodes = JobStatus::restore(JobState::Halted, nodes.time(), nodes.nodes().to_vec());
-        let now = Timestamp::now();
+        let now = nodeward_core::clock::now();
         for result in results {
             if let Err(fault) = result.apply(&K::SHAPE, &mut nodes, now) {
                 tracing::error!(controller = K::SHAPE.name, job = spec.owner.name, "{fault}");

@@ -1,11 +1,13 @@
 //! Reads all that an unfinished job goes on from.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use nodeward_api::{NodeRollout, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus};
 
 use super::record_writer::Held;
-use super::shared::Shared;
+use super::shared::{RecordSummary, Shared, seniority};
 use super::trust::{self, Source};
 use crate::record::{self, JobWithStatus, ReadError, Record, Slices, Stored, adopt};
 use crate::{Job, JobKind, hold};
@@ -16,6 +18,8 @@ pub(super) struct Loaded {
     pub(super) held: Option<Held>,
     /// `Some` if the record was read from it. Otherwise it is to be replaced.
     pub(super) slices: Option<Slices>,
+    /// The nodes of the newer jobs that have ended, by job, if the newest wins in this kind.
+    pub(super) newer: Vec<(String, JobStatus)>,
 }
 
 impl<K: JobKind> Shared<K> {
@@ -40,7 +44,8 @@ impl<K: JobKind> Shared<K> {
             Source::Held(problem) => return Err(ReadError::Record { name: name.into(), problem }),
             Source::Record(rollout) => {
                 let (record, slices) = self.records.with_nodes(rollout.clone(), &K::SHAPE).await?;
-                return Ok(Some(Loaded { record, held, slices: Some(slices) }));
+                let newer = self.newer_than(&record).await?;
+                return Ok(Some(Loaded { record, held, slices: Some(slices), newer }));
             }
             Source::JobStatus => self.with_permits(
                 &job,
@@ -60,7 +65,31 @@ impl<K: JobKind> Shared<K> {
             Some(status) => status.findings,
             None => hold::first_findings(&job, Timestamp::now()),
         };
-        Ok(Some(Loaded { record, held, slices: None }))
+        let newer = self.newer_than(&record).await?;
+        Ok(Some(Loaded { record, held, slices: None, newer }))
+    }
+
+    /// A record that cannot be read stops no other job.
+    async fn newer_than(&self, record: &Record) -> Result<Vec<(String, JobStatus)>, ReadError> {
+        let is_newer = |other: &&Arc<RecordSummary>| {
+            K::NEWEST_WINS
+                && other.phase.is_finished()
+                && other.owner.as_ref().is_some_and(|owner| owner.kind == record.spec.owner.kind)
+                && other.seniority > seniority(&record.spec)
+        };
+        let names: Vec<_> =
+            self.summaries.read().values().filter(is_newer).map(|it| it.name.clone()).collect();
+        let mut newer = Vec::new();
+        for name in names {
+            let stored = self.records.rollouts.get::<Stored>(&name).await?;
+            let Some(Ok(rollout)) = stored.map(|stored| stored.rollout) else { continue };
+            match self.records.whole(rollout, &K::SHAPE).await {
+                Ok(Record { spec, nodes, .. }) => newer.push((spec.owner.name, nodes)),
+                Err(error @ ReadError::Api(_)) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(newer)
     }
 
     /// The changes that an adopted job has under way count as permitted. None that appears later does.

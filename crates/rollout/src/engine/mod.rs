@@ -1,5 +1,6 @@
 //! The shell around the planner: one loop for all rollouts of a kind.
 
+mod actions;
 mod backing;
 mod batch;
 mod entry;
@@ -29,13 +30,14 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use jiff::Timestamp;
 use nodeward_api::{Phase, TASK_LABEL};
-use nodeward_core::{Backoff, BoxError, Cache, Change, Context, Gauges, Kind, Node, Query};
+use nodeward_core::{Backoff, BoxError, Cache, Change, Context, Gauges, Kind, Node, Query, clock};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::plan::{Freshness, World};
 use crate::record::{Records, record_name};
 use crate::{Job, JobKind, Policies, TaskPod};
+use actions::Actions;
 pub use backing::{Backing, Backings};
 use entry::{Entry, LoadResult};
 pub use options::{History, Options};
@@ -51,7 +53,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// Planning may take one part of the time in this many.
 const PAUSE_PER_PASS: u32 = 30;
-/// Deadlines are in wall-clock time, which can jump.
+/// Windows go by the system's clock, which can jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A lost watch that comes back with no change wakes nobody.
 const WATCH_CHECK: Duration = Duration::from_secs(1);
@@ -61,6 +63,7 @@ const SMALL_FLEET: usize = 400;
 const NODES_SETTLE: Duration = Duration::from_secs(3);
 const WRITES_AT_ONCE: usize = 96;
 const LOADS_AT_ONCE: usize = 8;
+const LISTS_AT_ONCE: usize = 32;
 const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(60);
 
 /// The end of a piece of background work.
@@ -115,6 +118,8 @@ impl<K: JobKind> Engine<K> {
             context: context.clone(),
             write_limit: Semaphore::new(WRITES_AT_ONCE),
             load_limit: Semaphore::new(LOADS_AT_ONCE),
+            list_limit: Semaphore::new(LISTS_AT_ONCE),
+            actions: Actions::start(context).await?,
             kind,
             options,
             jobs,
@@ -163,7 +168,8 @@ impl<K: JobKind> Engine<K> {
     pub async fn run(self) {
         let shared = self.shared.clone();
         let late_results = Box::pin(shared.store_late_results());
-        tokio::join!(self.run_rollouts(), shared.keep_history(), late_results);
+        let actions = Box::pin(shared.actions.keep_current());
+        tokio::join!(self.run_rollouts(), shared.keep_history(), late_results, actions);
     }
 
     async fn run_rollouts(mut self) {
@@ -172,7 +178,8 @@ impl<K: JobKind> Engine<K> {
         let (mut pods, mut nodes) = (shared.pods.subscribe(), shared.nodes.subscribe());
         // What exists is no change.
         drop((nodes.take(), records.take()));
-        let mut capacity = shared.options.capacity.subscribe();
+        let (mut capacity, mut actions) =
+            (shared.options.capacity.subscribe(), shared.actions.subscribe());
         loop {
             // In this order: what finished work has recorded in a cache must show in this pass.
             while let Some(done) = self.work.try_join_next() {
@@ -192,6 +199,7 @@ impl<K: JobKind> Engine<K> {
             tokio::select! {
                 biased;
                 () = self.policies.changed() => self.runs().for_each(Run::reread),
+                _ = actions.changed() => self.runs().for_each(Run::wake),
                 () = shared.kind.changed() => self.runs().for_each(Run::reread),
                 _ = capacity.changed() => self.runs().filter(|run| run.waits_for_others()).for_each(Run::wake),
                 Some(done) = self.work.join_next() => self.complete(done),
@@ -218,13 +226,18 @@ impl<K: JobKind> Engine<K> {
     fn time_to_wake(&self) -> Duration {
         let longest = if self.freshness().since.is_some() { LONGEST_SLEEP } else { WATCH_CHECK };
         let first = self.open.values().filter_map(Entry::wake_at).min();
-        let left = first.map(|time| time.duration_since(Timestamp::now()));
+        let left = first.map(|time| time.duration_since(clock::now()));
         left.map_or(longest, |left| left.try_into().unwrap_or(Duration::ZERO)).min(longest)
     }
 
     fn freshness(&self) -> Freshness {
-        let Shared { jobs, pods, nodes, .. } = &*self.shared;
-        let all = [jobs.watching_since(), pods.watching_since(), nodes.watching_since()];
+        let Shared { jobs, pods, nodes, actions, .. } = &*self.shared;
+        let all = [
+            jobs.watching_since(),
+            pods.watching_since(),
+            nodes.watching_since(),
+            actions.watching_since(),
+        ];
         Freshness {
             since: all
                 .into_iter()
@@ -240,7 +253,7 @@ impl<K: JobKind> Engine<K> {
         match done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
             Done::Loaded(name, result) => {
                 if let Some(entry) = self.open.get_mut(&name) {
-                    entry.loaded(*result, Timestamp::now());
+                    entry.loaded(*result, clock::now());
                     let job = entry.job.meta.name.clone();
                     self.look_at_job(&job);
                     self.delete_spent_pods(&name);
@@ -400,14 +413,17 @@ impl<K: JobKind> Engine<K> {
 
     /// Gives each rollout that is due its pass. Returns whether any was.
     fn pass(&mut self) -> bool {
-        self.outages.note(self.freshness().since, Timestamp::now());
-        let (shared, now, freshness) = (self.shared.clone(), Timestamp::now(), self.freshness());
+        self.outages.note(self.freshness().since, clock::now());
+        let (shared, now, freshness) = (self.shared.clone(), clock::now(), self.freshness());
         let is_any_loading = self.open.values().any(Entry::is_loading);
         // One that was loading until now has its first pass below, and the others theirs after it.
         let was_any_loading = std::mem::replace(&mut self.was_any_loading, is_any_loading);
         let (fleet, settings) = (shared.nodes.read(), shared.context.settings());
         let (fence, own_node) = (&settings.eligible_nodes, settings.own_node.as_deref());
-        let world = World { fleet: &fleet, fence, own_node, freshness, now };
+        let (has_host_network, wall_clock) =
+            (shared.options.pods.has_host_network(), Timestamp::now());
+        let world =
+            World { fleet: &fleet, fence, own_node, has_host_network, freshness, now, wall_clock };
         let lists_before_choosing = fleet.len() <= SMALL_FLEET
             || self.nodes_changed_at.is_some_and(|time| time.elapsed() < NODES_SETTLE);
         let is_due =
@@ -417,7 +433,12 @@ impl<K: JobKind> Engine<K> {
         for name in &due {
             let Some(mut entry) = self.open.remove(name) else { continue };
             let others = || self.open.values().filter_map(Entry::run);
+            let (seniority, version) =
+                entry.run().map(|run| (run.seniority(), run.version())).unzip();
+            let newer =
+                others().filter(|other| K::NEWEST_WINS && Some(other.seniority()) > seniority);
             let view = View {
+                newer: &newer.map(Run::as_newer).collect::<Vec<_>>(),
                 world,
                 pods: self.pods.of_rollout(name),
                 is_taken: &|node| others().any(|other| other.has_slot(node)),
@@ -425,6 +446,10 @@ impl<K: JobKind> Engine<K> {
                 is_any_loading: is_any_loading || was_any_loading,
             };
             let output = entry.run_mut().map(|run| run.pass(&view, &self.policies));
+            if K::NEWEST_WINS && entry.run().map(Run::version) != version {
+                let seniority = entry.run().map(Run::seniority);
+                self.runs().filter(|other| Some(other.seniority()) < seniority).for_each(Run::wake);
+            }
             let held = entry.hold().map(|_| entry.job.meta.name.clone());
             self.open.insert(name.clone(), entry);
             self.start_requests(name, output.unwrap_or_default());
@@ -477,7 +502,8 @@ fn rollout_of<K: JobKind>(job: &Job) -> String {
 
 fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
     let switches = |node: &Node| {
-        (node.down_since(), node.departing, node.unschedulable, node.has_disk_pressure())
+        let readiness = (node.is_ready(), node.readiness_since, node.lacks_only_network());
+        (readiness, node.departing, node.unschedulable, node.has_disk_pressure())
     };
     (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
         && switches(old) == switches(new)

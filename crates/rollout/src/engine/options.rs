@@ -1,6 +1,6 @@
 use jiff::SignedDuration;
 
-use crate::{Capacity, PodSettings};
+use crate::{Capacity, GateEndpoints, PodSettings};
 
 /// What the operator sets for all jobs. Give clones of one to all engines, so that they share the capacity.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,8 @@ pub struct Options {
     pub runner_pull_secrets: Vec<String>,
     /// How long records outlive their jobs.
     pub history: History,
+    /// The servers that a policy's gates may ask.
+    pub gate_endpoints: GateEndpoints,
 }
 
 /// How long records outlive their jobs. A record stays for as long as its job does.

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use nodeward_api::{Halt, Wait};
 
+use super::shared::Shared;
 use crate::accepted::Accepted;
 use crate::plan::Admission;
-use crate::{Job, JobKind, PAUSED_ANNOTATION, Policies, Policy, Problem, Terms};
+use crate::{
+    Job, JobKind, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policies, Policy, Problem, Terms,
+    misspelt_annotation,
+};
 
 pub(super) struct Reading<K: JobKind> {
     is_current: bool,
@@ -36,10 +40,17 @@ impl<K: JobKind> Reading<K> {
     }
 
     /// A job that has finished takes no edit.
-    pub(super) fn refresh(&mut self, job: &Job, kind: &K, policies: &Policies, is_finished: bool) {
+    pub(super) fn refresh(
+        &mut self,
+        job: &Job,
+        shared: &Shared<K>,
+        policies: &Policies,
+        is_finished: bool,
+    ) {
         if std::mem::replace(&mut self.is_current, true) {
             return;
         }
+        let kind = &shared.kind;
         let current = job.fields(&K::SHAPE);
         let (terms, task) = match &mut self.accepted {
             None => {
@@ -54,7 +65,16 @@ impl<K: JobKind> Reading<K> {
                 (Terms::parse_accepted(&accepted.fields), kind.parse(job, &accepted.fields))
             }
         };
-        let policy = policies.of(job);
+        // Either leaves the job with no policy, so that it does not choose its nodes without the right one.
+        let typo = K::ANNOTATIONS.and_then(|own| misspelt_annotation(job, own));
+        let policy = match (typo, policies.of(job)) {
+            (Some(message), _) => Err(Wait::Input { message }),
+            (None, Ok(policy)) => match shared.options.gate_endpoints.objection_to(&policy) {
+                Some(message) => Err(policy_wait(job, message)),
+                None => Ok(policy),
+            },
+            (None, missing) => missing,
+        };
         let invalid = |message| Admission::Stopped(Halt::Invalid { message });
         let held = |message| Admission::Held(Wait::Input { message });
         self.admission = match (terms, task) {
@@ -77,4 +97,9 @@ impl<K: JobKind> Reading<K> {
     pub(super) fn task(&self) -> Option<&Arc<K::Task>> {
         self.work.as_ref().map(|(task, _)| task)
     }
+}
+
+/// `message` completes a sentence about the job's policy.
+pub(super) fn policy_wait(job: &Job, message: String) -> Wait {
+    Wait::Policy { name: job.annotation(POLICY_ANNOTATION).unwrap_or_default().to_owned(), message }
 }

@@ -140,8 +140,12 @@ impl RecordWriter {
         let slices = self.slices.writes(nodes, &spec.owner.uid);
         let status = record::with_text(spec, wanted.status.clone(), &earlier.conditions, now);
         let has_learnt = !creates && !slices.is_empty() && status.findings != earlier.findings;
-        let first_status = has_learnt
-            .then(|| NodeRolloutStatus { findings: status.findings.clone(), ..earlier.clone() });
+        // An action goes with its effect on the findings, or it would be applied twice.
+        let first_status = has_learnt.then(|| NodeRolloutStatus {
+            findings: status.findings.clone(),
+            actions: status.actions.clone(),
+            ..earlier.clone()
+        });
         self.writing = Some(Contents {
             version,
             revision: nodes.revision(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use nodeward_core::Cache;
+use nodeward_core::{Cache, clock};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -60,7 +60,7 @@ impl Relister {
         let (cache, not_before) = (cache.clone(), self.not_before.unwrap_or_else(Instant::now));
         (!std::mem::replace(&mut self.is_listing, true)).then_some(async move {
             tokio::time::sleep_until(not_before).await;
-            let (at, started) = (Timestamp::now(), Instant::now());
+            let (at, started) = (clock::now(), Instant::now());
             let listed = cache.refresh().await.inspect_err(|error| tracing::debug!("{error}"));
             Listed { at: listed.ok().map(|()| at), took: started.elapsed() }
         })

@@ -5,14 +5,14 @@ use nodeward_api::{Findings, LeftOut, NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobState, JobStatus, NodeTask};
 use nodeward_core::{Targets, text};
 
-use super::reading::Reading;
+use super::reading::{Reading, policy_wait};
 use crate::accepted::Accepted;
 use crate::annotations::ACCEPTED_ANNOTATION;
 use crate::capacity::Account;
 use crate::mark::Mark;
-use crate::plan::{self, Admission, Inputs, Lists, Memory, Plan, PodsByNode, World};
+use crate::plan::{self, Admission, Inputs, Lists, Memory, Newer, Plan, PodsByNode, World};
 use crate::record::{self, Record};
-use crate::{Job, JobKind, Policy, Task};
+use crate::{Action, Job, JobKind, Policy, Task};
 
 /// A longer annotation, such as a list of confirmed nodes, is cut in the record's copy.
 const LONGEST_ANNOTATION: usize = 512;
@@ -26,6 +26,8 @@ pub(super) struct Rollout<K: JobKind> {
     pub(super) version: u64,
     pub(super) memory: Memory,
     pub(super) reading: Reading<K>,
+    /// The newer jobs that had ended when the record was read, until the planner has seen them.
+    newer: Vec<(String, JobStatus)>,
     first_seen: Timestamp,
     /// The nodes' revision at the last version.
     revision: u64,
@@ -36,6 +38,8 @@ pub(super) struct View<'a> {
     pub(super) world: World<'a>,
     pub(super) pods: &'a PodsByNode,
     pub(super) is_taken: &'a dyn Fn(&str) -> bool,
+    /// The newer jobs that are open, if the newest wins in this kind.
+    pub(super) newer: &'a [Newer<'a>],
     /// Whether a new job's nodes are chosen only from a fresh list.
     pub(super) lists_before_choosing: bool,
     /// Whether another rollout has yet to say which slots it holds.
@@ -49,14 +53,22 @@ pub(super) struct Facts<'a> {
     pub(super) is_prepared: bool,
     pub(super) stored_findings: &'a Findings,
     pub(super) account: &'a Account,
+    pub(super) actions: &'a [Action],
+    /// The name of the record.
+    pub(super) name: &'a str,
 }
 
 impl<K: JobKind> Rollout<K> {
-    pub(super) fn new(Record { spec, status, nodes }: Record, now: Timestamp) -> Self {
+    pub(super) fn new(
+        Record { spec, status, nodes }: Record,
+        newer: Vec<(String, JobStatus)>,
+        now: Timestamp,
+    ) -> Self {
         let has_begun = nodes.state() != JobState::New;
         Self {
             reading: Reading::new(has_begun.then(|| Accepted::of_record(&spec, &status))),
-            memory: Memory::resuming(&nodes, status.findings.clone(), status.halt.clone()),
+            memory: Memory::resuming(&nodes, &status),
+            newer,
             first_seen: now,
             version: 0,
             revision: nodes.revision(),
@@ -78,14 +90,27 @@ impl<K: JobKind> Rollout<K> {
         Some(mark)
     }
 
-    pub(super) fn plan(&mut self, job: &Job, view: &View, facts: &Facts) -> Plan {
-        let plan = self.decide(job, view, facts);
+    pub(super) fn plan(&mut self, job: &Job, view: &View, mut facts: Facts) -> Plan {
+        if !self.nodes.state().is_finished() {
+            self.memory.take_in(facts.actions, (facts.name, &job.meta.uid), &self.status.waits);
+        }
+        let policy = self.reading.policy.as_ref();
+        if let Some(message) = policy.and_then(|policy| policy.mismatch(view.world.fleet)) {
+            facts.is_prepared = false;
+            if !matches!(facts.admission, Admission::Stopped(_)) {
+                facts.admission = Admission::Held(policy_wait(job, message));
+            }
+        }
+        facts.admission = self.memory.steer(facts.actions, facts.admission);
+        let plan = self.decide(job, view, &facts);
         let accepted = self.reading.accepted.as_ref();
         let status = NodeRolloutStatus {
             phase: record::phase(self.nodes.state()),
             wave: plan.wave,
             counts: self.nodes.tally().counts(),
-            waits: plan.waits.clone(),
+            waits: if plan.is_survey { &self.status.waits } else { &plan.waits }.clone(),
+            actions: self.memory.actions.clone(),
+            pace: self.memory.pace,
             halt: self.memory.halt.clone(),
             findings: self.memory.findings.clone(),
             tuned: accepted.and_then(|accepted| accepted.tuned_since(&self.spec)),
@@ -135,6 +160,9 @@ impl<K: JobKind> Rollout<K> {
             }
         }
         let faults = std::mem::take(&mut plan.faults);
+        let ended = std::mem::take(&mut self.newer);
+        let newer = ended.iter().map(|(name, nodes)| Newer { name, nodes });
+        let newer: Vec<_> = newer.chain(view.newer.iter().copied()).collect();
         facts.account.draw(|share, ledger| {
             let inputs = Inputs {
                 world: view.world,
@@ -145,6 +173,7 @@ impl<K: JobKind> Rollout<K> {
                 pods: view.pods,
                 is_taken: view.is_taken,
                 is_disrupted: &|node| ledger.is_disrupted(node),
+                newer: &newer,
                 share,
                 stored_findings: facts.stored_findings,
             };
@@ -178,7 +207,7 @@ impl<K: JobKind> Rollout<K> {
         let is_refused = self.nodes.nodes().len() < selection.nodes.len() + selection.refused.len();
         let accept = if is_refused { Accepted::of_refused_spec } else { Accepted::of_valid_spec };
         let is_open = has_selector && task.follows_selector();
-        self.spec.profiles = task.profiles();
+        (self.spec.profiles, self.spec.began) = (task.profiles(), Some(world.now));
         self.accept(job, accept(&job.fields(&K::SHAPE)), Some(policy), is_open);
         Plan { faults: Vec::from_iter(begun.err()), ..Plan::default() }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_api::{Findings, Phase, Wait};
-use nodeward_core::ApiError;
 use nodeward_core::task::JobState;
+use nodeward_core::{ApiError, clock};
 
 use super::backing::{self, Permitted};
 use super::batch::Progress;
@@ -16,12 +16,13 @@ use super::record_writer::{RecordWriter, Wanted};
 use super::repairs;
 use super::rollout::{Facts, Rollout, View};
 use super::setup::{Call, Setup};
-use super::shared::Shared;
-use super::steps::Taken;
+use super::shared::{Seniority, Shared, seniority};
+use super::steps::{Taken, Target};
 use super::telemetry::Telemetry;
 use crate::capacity::{Account, Demand};
+use crate::gates::{self, Answer};
 use crate::mark::Mark;
-use crate::plan::{Admission, Lists};
+use crate::plan::{Admission, Listing, Lists, Newer, Plan};
 use crate::{Job, JobKind, Policies, Problem, Task, hold, render, status};
 
 /// The end of a request that a run has started.
@@ -30,6 +31,9 @@ pub(super) enum Completion {
     Job(JobWritten),
     Setup(Result<(), Problem>),
     Steps(Taken),
+    /// With the node, and when the planner asked.
+    Workloads(String, Timestamp, Listing),
+    Gates(Timestamp, Answer),
 }
 
 pub(super) type Request = futures::future::BoxFuture<'static, Completion>;
@@ -80,11 +84,11 @@ impl<K: JobKind> Run<K> {
         name: String,
         job: Arc<Job>,
         account: Arc<Account>,
-        Loaded { record, held, slices }: Loaded,
+        Loaded { record, held, slices, newer }: Loaded,
     ) -> Self {
         // An adopted job's claims go on as they were, until its record is stored.
         shared.backings.publish(&job.meta.uid, backing::permitted(&record.nodes));
-        let mut rollout = Rollout::new(record, Timestamp::now());
+        let mut rollout = Rollout::new(record, newer, clock::now());
         hold::note_rival(&mut rollout.memory.findings, &job);
         Self {
             course: Course::Running,
@@ -136,7 +140,7 @@ impl<K: JobKind> Run<K> {
     }
 
     pub(super) fn complete(&mut self, completion: Completion) {
-        let now = Timestamp::now();
+        let now = clock::now();
         match completion {
             Completion::Record(progress) => {
                 if let Some(stored) = self.record_writer.end(*progress, now) {
@@ -163,6 +167,10 @@ impl<K: JobKind> Run<K> {
             Completion::Steps(Taken { node, result, .. }) => {
                 self.rollout.memory.steps_ended(&node, result, now);
             }
+            Completion::Workloads(node, asked, listing) => {
+                self.rollout.memory.workloads.listed(&node, asked, listing);
+            }
+            Completion::Gates(asked, answer) => self.rollout.memory.gates.answered(asked, answer),
         }
         self.wake();
     }
@@ -183,6 +191,19 @@ impl<K: JobKind> Run<K> {
 
     pub(super) fn has_slot(&self, node: &str) -> bool {
         self.rollout.memory.has_slot(node)
+    }
+
+    pub(super) fn seniority(&self) -> Seniority {
+        seniority(&self.rollout.spec)
+    }
+
+    /// Grows with each change to its record.
+    pub(super) fn version(&self) -> u64 {
+        self.rollout.version
+    }
+
+    pub(super) fn as_newer(&self) -> Newer<'_> {
+        Newer { name: &self.job.meta.name, nodes: &self.rollout.nodes }
     }
 
     pub(super) fn has_stored_result(&self, node: &str) -> bool {
@@ -265,30 +286,27 @@ impl<K: JobKind> Run<K> {
             self.shared.warn(&self.job, "SecondController", &note);
         }
         let is_finished = self.rollout.nodes.state().is_finished();
-        self.rollout.reading.refresh(&self.job, &self.shared.kind, policies, is_finished);
+        self.rollout.reading.refresh(&self.job, &self.shared, policies, is_finished);
         self.hold = self.hold_of_copy();
         if self.hold.is_some() {
             return self.shared.backings.publish(&self.job.meta.uid, Permitted::new());
         }
         let (admission, opens_at) = self.admission(view);
-        let none = Findings::default();
+        let (none, actions) = (Findings::default(), self.shared.actions.read());
         let facts = Facts {
             admission,
             is_prepared: self.setup.admission() == Admission::Open,
             stored_findings: self.record_writer.findings().unwrap_or(&none),
             account: &self.account,
+            actions: &actions,
+            name: &self.name,
         };
-        let plan = self.rollout.plan(&self.job, view, &facts);
+        let mut plan = self.rollout.plan(&self.job, view, facts);
         self.telemetry.report_pass(&self.shared, &self.job, &self.rollout.nodes, &plan, now);
         (self.wants_capacity, self.awaits_permits) = (plan.demand.wants_more, plan.awaits_permits);
         output.relist = plan.relist;
-        for (node, steps) in plan.steps {
-            let shared = self.shared.clone();
-            let owner = self.owner.as_ref().map(Arc::downgrade).unwrap_or_default();
-            output.requests.push(Box::pin(async move {
-                Completion::Steps(shared.take_steps(owner, node, steps).await)
-            }));
-        }
+        self.start_steps(&mut plan, output);
+        self.start_gates(&mut plan, now, output);
         let is_finished = self.rollout.nodes.state().is_finished();
         let prepare_at = if is_finished {
             self.take_down(output);
@@ -308,6 +326,42 @@ impl<K: JobKind> Run<K> {
             [plan.wake_at, opens_at, prepare_at].into_iter().chain(write_at).flatten().min();
     }
 
+    fn start_steps(&self, plan: &mut Plan, output: &mut Output) {
+        let Some(task) = self.rollout.reading.task() else { return };
+        for (node, steps) in plan.steps.drain(..) {
+            let shared = self.shared.clone();
+            let target = Target {
+                owner: self.owner.as_ref().map(Arc::downgrade).unwrap_or_default(),
+                job: self.job.clone(),
+                task: task.clone(),
+                refreshed: self.setup.refreshed(),
+            };
+            output.requests.push(Box::pin(async move {
+                Completion::Steps(shared.take_steps(target, node, steps).await)
+            }));
+        }
+    }
+
+    fn start_gates(&self, plan: &mut Plan, now: Timestamp, output: &mut Output) {
+        for node in plan.list_workloads.drain(..) {
+            let shared = self.shared.clone();
+            output.requests.push(Box::pin(async move {
+                let _held = shared.list_limit.acquire().await;
+                let listing = gates::list_workloads(&shared.context, &node).await;
+                Completion::Workloads(node, now, listing)
+            }));
+        }
+        let Some(policy) = self.rollout.reading.policy.clone().filter(|_| plan.asks_gates) else {
+            return;
+        };
+        let Rollout { spec, nodes, memory, .. } = &self.rollout;
+        let about = gates::about(&spec.owner, &self.name, memory.findings.wave.passed + 1, nodes);
+        let endpoints = self.shared.options.gate_endpoints.clone();
+        output.requests.push(Box::pin(async move {
+            Completion::Gates(now, gates::ask(&endpoints, &policy.gates.remote, &about).await)
+        }));
+    }
+
     /// A job that carries another's mark gets no record, and so keeps that mark, unless it changes no host.
     fn hold_of_copy(&self) -> Option<Wait> {
         let reading = &self.rollout.reading;
@@ -325,9 +379,9 @@ impl<K: JobKind> Run<K> {
     fn admission(&self, view: &View) -> (Admission, Option<Timestamp>) {
         let Rollout { reading, memory, .. } = &self.rollout;
         let changes_hosts = reading.task().is_some_and(|task| task.disrupts());
-        let hold =
-            hold::hold(&memory.findings, &self.job, view.world.now).filter(|_| changes_hosts);
-        let until = hold.as_ref().and_then(Wait::until);
+        let hold = hold::hold(&memory.findings, &self.job, view.world.wall_clock)
+            .filter(|_| changes_hosts);
+        let until = hold.as_ref().and_then(Wait::until).map(|time| view.world.by_our_clock(time));
         // The record and the job's word for it come before the first Pod. And while results cannot
         // be stored, more Pods would only pile up on a server that may be overloaded.
         let is_ready = self.record_writer.phase() != Phase::Pending
@@ -359,10 +413,11 @@ impl<K: JobKind> Run<K> {
 
     fn call(&self, call: Call, output: &mut Output) {
         let Some(task) = self.rollout.reading.task().cloned() else { return };
-        let (shared, job) = (self.shared.clone(), self.job.clone());
-        output
-            .requests
-            .push(Box::pin(async move { Completion::Setup(shared.call(call, &job, task).await) }));
+        let (shared, job, refreshed) =
+            (self.shared.clone(), self.job.clone(), self.setup.refreshed());
+        output.requests.push(Box::pin(async move {
+            Completion::Setup(shared.call(call, &job, task, refreshed).await)
+        }));
     }
 
     /// Starts the batch that is due, if any. Gives the time when one will be.

@@ -6,6 +6,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use nodeward_api::{Halt, Wait};
 use nodeward_core::Backoff;
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::shared::Shared;
 use crate::plan::Admission;
@@ -13,6 +15,11 @@ use crate::{Job, JobKind, Problem};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 const REFRESH_EVERY: Duration = Duration::from_secs(30);
+/// A Pod is made with nothing older than this, so that a login which was just renewed is in it.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+
+/// When [`JobKind::refresh`] last ran. The lock keeps two from running at once.
+pub(super) type Refreshed = Arc<Mutex<Instant>>;
 
 /// A call of the [`JobKind`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,11 +44,21 @@ pub(super) struct Setup {
     /// Why the last try failed, and when to make the next.
     hold: Option<(String, Timestamp)>,
     backoff: Backoff,
+    refreshed: Refreshed,
 }
 
 impl Setup {
     pub(super) fn new() -> Self {
-        Self { state: State::Absent, hold: None, backoff: Backoff::up_to(LONGEST_RETRY_DELAY) }
+        Self {
+            state: State::Absent,
+            hold: None,
+            backoff: Backoff::up_to(LONGEST_RETRY_DELAY),
+            refreshed: Arc::new(Mutex::new(Instant::now())),
+        }
+    }
+
+    pub(super) fn refreshed(&self) -> Refreshed {
+        self.refreshed.clone()
     }
 
     pub(super) fn admission(&self) -> Admission {
@@ -99,21 +116,30 @@ impl Setup {
 }
 
 impl<K: JobKind> Shared<K> {
+    /// One that fails leaves the job with what it has.
+    pub(super) async fn refresh(&self, job: &Job, task: &K::Task, refreshed: &Refreshed) {
+        let mut last = refreshed.lock().await;
+        if last.elapsed() >= FRESH_FOR {
+            if let Err(problem) = self.kind.refresh(job, task).await {
+                tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{problem}");
+            }
+            *last = Instant::now();
+        }
+    }
+
     pub(super) async fn call(
         &self,
         call: Call,
         job: &Job,
         task: Arc<K::Task>,
+        refreshed: Refreshed,
     ) -> Result<(), Problem> {
         match call {
             Call::Prepare => return self.kind.prepare(job, &task).await,
-            // One that fails leaves the job with what it has.
-            Call::Refresh => {
-                if let Err(problem) = self.kind.refresh(job, &task).await {
-                    tracing::warn!(controller = K::SHAPE.name, job = job.meta.name, "{problem}");
-                }
-            }
+            Call::Refresh => self.refresh(job, &task, &refreshed).await,
             Call::CleanUp => {
+                // A refresh that is under way would make it all again.
+                let _held = refreshed.lock().await;
                 let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
                 while let Err(error) = self.kind.clean_up(job, &task).await {
                     self.note_failure(&job.meta.name, &error);

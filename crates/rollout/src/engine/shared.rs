@@ -1,10 +1,12 @@
 //! What all of an engine's work needs.
 
+use jiff::Timestamp;
 use nodeward_api::{Counts, NodeRolloutSpec, NodeRolloutStatus, Owner, Phase};
 use nodeward_core::{ApiError, Cache, Context, Lenient, Meta, Node, Subject};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
+use super::actions::Actions;
 use super::backing::Backings;
 use super::options::Options;
 use crate::record::Records;
@@ -20,9 +22,12 @@ pub(super) struct Shared<K> {
     pub(super) summaries: Cache<RecordSummary>,
     pub(super) records: Records,
     pub(super) backings: Backings,
+    pub(super) actions: Actions,
     /// Steps and deletions wait in one queue, so that Pods are not made faster than they are removed.
     pub(super) write_limit: Semaphore,
     pub(super) load_limit: Semaphore,
+    /// For the lists of the `workloads` gate.
+    pub(super) list_limit: Semaphore,
 }
 
 impl<K: JobKind> Shared<K> {
@@ -55,7 +60,15 @@ pub(super) struct RecordSummary {
     pub(super) phase: Phase,
     pub(super) counts: Counts,
     pub(super) ignored_edits: Vec<String>,
-    pub(super) owner_gone: Option<jiff::Timestamp>,
+    pub(super) owner_gone: Option<Timestamp>,
+    pub(super) seniority: Seniority,
+}
+
+/// Orders jobs from the oldest to the newest.
+pub(super) type Seniority = (Option<Timestamp>, Option<Timestamp>);
+
+pub(super) fn seniority(spec: &NodeRolloutSpec) -> Seniority {
+    (spec.requester.time, spec.began)
 }
 
 #[derive(Deserialize)]
@@ -72,7 +85,18 @@ impl From<Wire> for RecordSummary {
         let NodeRolloutStatus { phase, counts, ignored_edits, owner_gone, .. } =
             status.0.unwrap_or_default();
         let Meta { name, uid, resource_version, .. } = metadata;
+        let seniority = spec.as_ref().map(seniority).unwrap_or_default();
         let owner = spec.map(|spec| spec.owner);
-        Self { name, uid, resource_version, owner, phase, counts, ignored_edits, owner_gone }
+        Self {
+            name,
+            uid,
+            resource_version,
+            owner,
+            phase,
+            counts,
+            ignored_edits,
+            owner_gone,
+            seniority,
+        }
     }
 }

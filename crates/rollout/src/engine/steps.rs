@@ -8,9 +8,10 @@ use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Node};
 use serde_json::{Value, value::RawValue};
 
+use super::setup::Refreshed;
 use super::shared::Shared;
 use crate::plan::StepError;
-use crate::{JobKind, Step, TaskPod};
+use crate::{Job, JobKind, Step, TaskPod};
 
 /// How a node's steps went.
 pub(super) struct Taken {
@@ -19,18 +20,30 @@ pub(super) struct Taken {
     pub(super) result: Result<(), StepError>,
 }
 
+/// The job that steps are taken for.
+pub(super) struct Target<T> {
+    /// It is dropped when the job stops, which cancels the steps that still wait for their turn.
+    pub(super) owner: Weak<OwnerReference>,
+    pub(super) job: Arc<Job>,
+    pub(super) task: Arc<T>,
+    pub(super) refreshed: Refreshed,
+}
+
 impl<K: JobKind> Shared<K> {
-    /// `job` is dropped when the job stops, which cancels the steps that still wait for their turn.
     pub(super) async fn take_steps(
         &self,
-        job: Weak<OwnerReference>,
+        target: Target<K::Task>,
         node: String,
         steps: Vec<Step>,
     ) -> Taken {
+        let Target { owner, job, task, refreshed } = target;
+        if owner.strong_count() > 0 && steps.iter().any(|step| matches!(step, Step::CreatePod(_))) {
+            self.refresh(&job, &task, &refreshed).await;
+        }
         let _held = self.write_limit.acquire().await;
         let mut taken = Taken { node, deleted: Vec::new(), result: Ok(()) };
         for step in steps {
-            let Some(owner) = job.upgrade().as_deref().cloned() else {
+            let Some(owner) = owner.upgrade().as_deref().cloned() else {
                 break;
             };
             taken.result = self.take_step(owner, &taken.node, step, &mut taken.deleted).await;
@@ -84,7 +97,9 @@ impl<K: JobKind> Shared<K> {
             self.note_step_failure(&address, &error);
             if error.is_conflict() && !creates {
                 StepError::Passing(String::new())
-            } else if error.is_conflict() || error.is_transient() && !error.is_webhook_failure() {
+            } else if error.is_webhook_failure() {
+                StepError::Blocked(error.to_string())
+            } else if error.is_conflict() || error.is_transient() {
                 StepError::Passing(error.to_string())
             } else if creates {
                 refusal_of_pod(&error.message, &self.context.settings().namespace)
@@ -142,10 +157,9 @@ fn refusal_of_pod(message: &str, namespace: &str) -> StepError {
         of_job("grant the permission, as the Helm chart does")
     } else if has("is being terminated") || (cause.starts_with("namespaces ") && has("not found")) {
         of_job(&format!("create the namespace {namespace}, or set --namespace"))
-    } else if has("quota")
-        || has("error looking up service account")
-        || has("failed calling webhook")
-    {
+    } else if has("quota") {
+        StepError::Blocked(format!("the Pod was refused: {cause}"))
+    } else if has("error looking up service account") {
         StepError::Lasting(format!("the Pod was refused: {cause}"))
     } else {
         StepError::OfNode(format!("the Pod was refused: {cause}"))

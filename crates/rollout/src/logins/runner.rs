@@ -1,9 +1,6 @@
 //! The login for the runner's image. A kubelet tries a Pod's Secrets for all its images, so a Pod
 //! that also has a job's images gets a copy that is filed under the runner's repository alone.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
-
 use k8s_openapi::api::core::v1::Secret;
 use nodeward_core::{ApiError, Context, Key};
 
@@ -23,8 +20,6 @@ pub struct RunnerLogin {
     image: String,
     /// Whether every task Pod has other logins, which may serve the runner's image.
     has_pod_logins: bool,
-    /// What each job's copy holds, by job UID. We may not read Secrets that we make.
-    copied: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl RunnerLogin {
@@ -36,7 +31,6 @@ impl RunnerLogin {
             sources: options.runner_pull_secrets.clone(),
             image: image.to_owned(),
             has_pod_logins: options.pods.has_pull_secrets(),
-            copied: Arc::default(),
         }
     }
 
@@ -75,28 +69,12 @@ impl RunnerLogin {
             }
             confined => confined.unwrap_or_default(),
         };
-        self.store(job, &name, &logins).await.map_err(|error| Problem::Hold(error.to_string()))
-    }
-
-    async fn store(&self, job: &Job, name: &str, logins: &Logins) -> Result<(), ApiError> {
-        let config = logins.docker_config();
-        let is_current = self.copied().get(&job.meta.uid) == Some(&config);
-        // A copy from an earlier process is better than none.
-        if !is_current && !logins.auths.is_empty() {
-            self.copies.delete(name).await?;
-        }
-        self.copies.create(job, name, logins).await?;
-        self.copied().insert(job.meta.uid.clone(), config);
-        Ok(())
-    }
-
-    fn copied(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        nodeward_core::lock(&self.copied)
+        let copied = self.copies.keep_current(job, &name, &logins).await;
+        copied.map_err(|error| Problem::Hold(error.to_string()))
     }
 
     /// Deletes a job's copy.
     pub async fn delete_copy(&self, job: &Job) -> Result<(), ApiError> {
-        self.copied().remove(&job.meta.uid);
         match self.copy_name(&job.meta.uid) {
             Some(name) => self.copies.delete(&name).await,
             None => Ok(()),

@@ -7,11 +7,10 @@ use nodeward_api::{Cause, Reason, Wait};
 use nodeward_core::Node;
 use nodeward_core::task::{NodeEvent, NodeState, Outcome};
 
-use super::budget::Budgets;
-use super::observe::{Candidate, Idle};
+use super::idle::{Candidate, Idle};
+use super::waves::Wave;
 use super::{Admission, Lists, Pass, TIME_TO_RETURN, first_few};
-use crate::policy::next_opening;
-use crate::{Impact, Policy, Task};
+use crate::{Impact, Task};
 
 /// How many nodes with little room are measured before the roomiest is chosen, unless the job's
 /// concurrency is higher.
@@ -21,14 +20,16 @@ const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(1);
 
 /// The state of one walk down the queue.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 struct Walk<'a> {
     /// How many more nodes the limit across jobs allows.
     allowance: usize,
     /// How many more nodes the wave has room for.
     wave_room: usize,
-    budgets: Option<Budgets<'a>>,
+    takes_only_canaries: bool,
     /// Whether the next node would meet the same limit as the last.
     is_blocked: bool,
+    /// Whether a node was passed over for a later wave.
     is_wave_full: bool,
     /// Whether a node that is online was passed over, other than for the next wave.
     has_skipped: bool,
@@ -39,16 +40,19 @@ struct Walk<'a> {
     parked: Vec<Reason>,
     /// The nodes on which another job is at work.
     taken: Vec<&'a str>,
+    /// The nodes that have started, and find no room in a budget to go on.
+    over_budget: Vec<&'a str>,
 }
 
 impl<'a, T: Task> Pass<'a, T> {
-    /// Nodes that have `started` and are idle go before those that are pending.
-    pub(super) fn admit(&mut self, started: Vec<Idle<'a>>, wave_room: usize) {
+    /// Nodes that have `started` and are idle go before those that are pending. Returns whether the
+    /// wave has taken every node that it could for now.
+    pub(super) fn admit(&mut self, started: Vec<Idle<'a>>, wave: &Wave) -> bool {
         let allowance = self.inputs.share.allowance(self.memory.slots.len());
-        let mut walk = Walk { allowance, wave_room, ..Walk::default() };
-        if let Admission::Held(cause) = self.inputs.admission {
-            self.waits.push(cause.clone());
-        }
+        let (wave_room, takes_only_canaries) = (wave.room, wave.takes_only_canaries);
+        let mut walk = Walk { allowance, wave_room, takes_only_canaries, ..Walk::default() };
+        // Nodes have ended since they were counted.
+        self.budgets = None;
         for idle in started {
             self.consider(idle, &mut walk);
         }
@@ -65,32 +69,48 @@ impl<'a, T: Task> Pass<'a, T> {
         if let Some(candidate) = walk.own_node.take() {
             if self.memory.slots.is_empty()
                 && !walk.has_skipped
+                && !walk.is_wave_full
                 && walk.parked.is_empty()
                 && self.is_running()
             {
                 self.offer_slot(candidate, &mut walk);
             } else {
-                walk.has_skipped = true;
+                walk.has_skipped |= !walk.is_wave_full;
             }
         }
-        if let Some(budgets) = &walk.budgets {
-            self.waits.extend(budgets.wait());
-            if let Some(time) = budgets.next_relief() {
-                self.wake_at(time);
+        self.note_waits(&mut walk);
+        !walk.has_skipped
+    }
+
+    fn note_waits(&mut self, walk: &mut Walk<'a>) {
+        if let Some(budgets) = self.budgets.take() {
+            let wait = budgets.wait();
+            if wait.is_some() && budgets.counts_other_jobs && !self.inputs.task.disrupts() {
+                self.wake_at(self.now() + LOOK_AGAIN);
             }
+            self.waits.extend(wait);
+            budgets.next_relief().into_iter().for_each(|time| self.wake_at(time));
+        }
+        if self.memory.slots.is_empty() {
+            // It is not our own work that fills their budget, so that may last.
+            walk.over_budget.iter().for_each(|name| self.requeue(name));
         }
         if !walk.taken.is_empty() {
             self.wake_at(self.now() + LOOK_AGAIN);
             let wait = || Wait::OtherJob { names: first_few(&walk.taken), count: walk.taken.len() };
             self.waits.extend(self.memory.slots.is_empty().then(wait));
         }
-        if let Some(reason) = walk.parked.first() {
-            self.waits.push(Wait::Parked { count: walk.parked.len(), reason: reason.clone() });
-        } else if !walk.has_skipped && self.memory.slots.is_empty() {
-            // Those that have started would keep a full wave from ending. The others have later waves to return in.
-            walk.offline.retain(|node| {
-                !walk.is_wave_full || self.node_status(&node.name).state == NodeState::Running
-            });
+        let mut parked = std::mem::take(&mut walk.parked);
+        let is_any_parked = !parked.is_empty();
+        while let Some(reason) = parked.first().cloned() {
+            let kind = reason.cause.as_ref().map(std::mem::discriminant);
+            let alike =
+                parked.extract_if(.., |it| it.cause.as_ref().map(std::mem::discriminant) == kind);
+            self.waits.push(Wait::Parked { count: alike.count(), reason });
+        }
+        // While there are nodes for later waves, offline ones have those to return in.
+        if !is_any_parked && !walk.has_skipped && !walk.is_wave_full && self.memory.slots.is_empty()
+        {
             self.await_offline(&walk.offline);
         }
     }
@@ -146,27 +166,39 @@ impl<'a, T: Task> Pass<'a, T> {
             (walk.is_blocked, walk.is_wave_full) = (true, true);
             return;
         }
-        if self.memory.slots.len() >= self.inputs.terms.concurrency.get() || !self.is_open() {
+        let is_canary = || self.policy().canaries.as_ref().is_some_and(|it| it.selects(node));
+        if is_new && walk.takes_only_canaries && !is_canary() {
+            walk.is_wave_full = true;
+            return;
+        }
+        if self.memory.slots.len() >= self.inputs.terms.concurrency.get() || !self.can_act() {
             (walk.is_blocked, walk.has_skipped) = (true, true);
+            return;
+        }
+        if !self.may_start_now(node, impact) {
+            // Another node may have another time zone, or be in need of preparation.
+            let holds_all = !self.policy().reads_labels() && !self.is_early(node);
+            (walk.is_blocked, walk.has_skipped) = (holds_all, true);
             return;
         }
         if self.inputs.task.disrupts() && impact != Impact::Harmless && !self.may_change(node) {
             // Only a node of a proven group could fare better.
             let holds_all =
-                self.memory.canaries.is_any_down() || self.memory.findings.proven.is_empty();
+                self.memory.watch.holds_changes() || self.memory.findings.proven.is_empty();
             (walk.is_blocked, walk.has_skipped) = (is_new && holds_all, true);
             return;
         }
-        // Two jobs would both count on the same room.
-        if self.inputs.task.size_hint().is_some() && (self.inputs.is_taken)(&node.name) {
+        // Two jobs would both count on the same room on its disk, or in its budget.
+        let is_exclusive =
+            self.inputs.task.size_hint().is_some() || !self.policy().budgets.is_empty();
+        if is_exclusive && (self.inputs.is_taken)(&node.name) {
             walk.has_skipped = true;
             walk.taken.push(&node.name);
             return;
         }
-        let (inputs, memory) = (self.inputs, &*self.memory);
-        let budgets = walk.budgets.get_or_insert_with(|| Budgets::count(inputs, memory));
-        if !budgets.has_room_for(node) {
+        if !self.budgets().has_room_for(node) {
             walk.has_skipped = true;
+            walk.over_budget.extend((!is_new).then_some(node.name.as_str()));
             return;
         }
         if walk.allowance == 0 {
@@ -175,7 +207,7 @@ impl<'a, T: Task> Pass<'a, T> {
             self.waits.extend(self.memory.slots.is_empty().then_some(Wait::Capacity));
             return;
         }
-        budgets.take(node);
+        self.budgets().take(node);
         walk.allowance -= 1;
         walk.wave_room -= usize::from(is_new);
         self.plan.demand.took_a_turn = true;
@@ -183,6 +215,7 @@ impl<'a, T: Task> Pass<'a, T> {
             self.report(&node.name, NodeEvent::Started);
         }
         self.memory.slots.insert(node.name.clone(), None);
+        self.note_start_of_slot(&node.name);
         self.note_impact(node, impact);
         self.note_disk(node, None);
         let steps = self.inputs.task.start(&self.at(node));
@@ -192,38 +225,29 @@ impl<'a, T: Task> Pass<'a, T> {
         self.take_steps(&node.name, steps);
     }
 
-    fn is_open(&mut self) -> bool {
-        let Some(policy) = self.inputs.policy.filter(|_| self.can_act()) else {
-            return false;
-        };
-        let opens = next_opening(&policy.windows, self.now());
-        if opens > self.now() {
-            self.wake_at(opens);
-            if !self.waits.contains(&Wait::Window { until: opens }) {
-                self.waits.push(Wait::Window { until: opens });
-            }
-        }
-        opens <= self.now()
+    /// Whether the node's window lets it do work of this impact.
+    pub(super) fn may_start_now(&mut self, node: &'a Node, impact: Impact) -> bool {
+        impact == Impact::Harmless && self.is_early(node) || self.is_in_window(node)
     }
 
     pub(super) fn goes_last(&self, node: &Node) -> bool {
         self.inputs.task.disrupts() && self.inputs.world.own_node == Some(&node.name)
     }
 
-    /// Whether the operator wants nothing started now.
-    pub(super) fn is_shut(&self) -> bool {
-        let is_outside = |policy: &Policy| next_opening(&policy.windows, self.now()) > self.now();
-        matches!(self.inputs.admission, Admission::Held(_))
-            || self.inputs.policy.is_some_and(is_outside)
+    /// Whether a person, a fault or a failure keeps nodes from starting.
+    pub(super) fn is_paused(&self) -> bool {
+        matches!(self.inputs.admission, Admission::Held(_)) || self.stop.is_some()
     }
 
     fn can_act(&self) -> bool {
         *self.inputs.admission == Admission::Open
+            && self.stop.is_none()
+            && self.inputs.policy.is_some()
             && self.inputs.world.freshness.since.is_some()
             && self.memory.are_attempts_stored()
     }
 
-    fn await_offline(&mut self, nodes: &[&Node]) {
+    fn await_offline(&mut self, nodes: &[&'a Node]) {
         let (Some(policy), Some(watching_since)) =
             (self.inputs.policy, self.inputs.world.freshness.since)
         else {
@@ -232,15 +256,17 @@ impl<'a, T: Task> Pass<'a, T> {
         let tally = self.status.tally();
         // A job that has yet to see its first window has asked nothing of its nodes.
         let is_early = tally.running + tally.succeeded + tally.failed + tally.timed_out == 0;
-        if nodes.is_empty() || !self.can_act() || (is_early && !self.is_open()) {
+        if !self.can_act() {
             return;
         }
         let patience = policy.wait_for_offline.unwrap_or(self.inputs.terms.timeout);
         let last_ending = self.status.time().unwrap_or(watching_since);
         let mut awaited = Vec::new();
         for node in nodes {
-            // A node's own clock may be far ahead.
-            let left = node.down_since().filter(|since| *since <= self.now()).unwrap_or_default();
+            if is_early && self.lacks_time_zone(node).is_none() && !self.is_in_window(node) {
+                continue;
+            }
+            let left = node.down_since().unwrap_or_default().min(self.now());
             let until = (last_ending.max(left) + patience)
                 .max(watching_since + patience.min(TIME_TO_RETURN));
             if self.has_surely_passed(until, Lists::NODES) {

@@ -30,17 +30,17 @@ pub(crate) fn begin<T: Task>(
     let names = ordered.chain(selection.refused.iter().map(|node| node.name.clone())).collect();
     task.report_job(status, JobEvent::Started(names), world.now)?;
     for node in &selection.refused {
-        task.report_node(
-            status,
-            &node.name,
-            NodeEvent::Ended(Outcome::Refused, node.reason.clone()),
-            world.now,
-        )?;
+        // A selector that also matches such a node is no mistake, and must not halt the job.
+        let is_left_out = node.reason.cause == Some(Cause::Unsupported);
+        let outcome = if is_left_out { Outcome::Absent } else { Outcome::Refused };
+        let event = NodeEvent::Ended(outcome, node.reason.clone());
+        task.report_node(status, &node.name, event, world.now)?;
     }
     Ok(())
 }
 
-/// Nodes with work to do come first, spread over sites and led by one of each architecture.
+/// Nodes with work to do come first: the canaries, then the others, each spread over sites and led by
+/// one of each architecture.
 fn order<'a, T: Task>(
     task: &T,
     policy: &Policy,
@@ -52,7 +52,7 @@ fn order<'a, T: Task>(
     let (mut first, mut last): (Vec<&Node>, Vec<&Node>) =
         selection.nodes.iter().map(|node| &**node).partition(can_lead);
     last.sort_by_key(|node| is_own(node));
-    if !policy.waves.is_empty() || !policy.budgets.is_empty() {
+    if !policy.waves.is_empty() || !policy.budgets.is_empty() || policy.canaries.is_some() {
         let has_work = |node: &&Node| {
             let status = NodeStatus::pending(&node.name);
             let at = AtNode {
@@ -72,10 +72,11 @@ fn order<'a, T: Task>(
                     .or_insert(0_usize)
             });
         }
+        let is_canary = |node: &Node| policy.canaries.as_ref().is_some_and(|it| it.selects(node));
+        leading.sort_by_key(|node| !is_canary(node));
         let mut covered = HashSet::new();
-        let (canaries, rest): (Vec<&Node>, Vec<_>) =
-            leading.into_iter().partition(|node| covered.insert(node.architecture.clone()));
-        first = [canaries, rest, idle].concat();
+        leading.sort_by_cached_key(|node| (!is_canary(node), !covered.insert(&node.architecture)));
+        first = [leading, idle].concat();
     }
     [first, last].concat()
 }

@@ -121,7 +121,7 @@ impl<T: Task> Pass<'_, T> {
         let (disk, until) = (&self.memory.findings.disk, ended + WATCHED_FOR);
         // The findings are stored before the slices.
         if disk.pressed.contains_key(&node.name) {
-            self.relapse(&node.name, Cause::DiskPressure);
+            self.relapse(&node.name, Cause::DiskPressure.into());
         } else if self.now() < until {
             let watched = Watched { until, room: 0, is_awaited: disk.has_tight_nodes };
             self.memory.disks.watched.insert(node.name.clone(), watched);
@@ -144,7 +144,7 @@ impl<T: Task> Pass<'_, T> {
         let pressed: Vec<_> = pressed.collect();
         watched.retain(|_, watched| !is_over(watched));
         for (name, Watched { room, .. }) in pressed {
-            self.relapse(&name, Cause::DiskPressure);
+            self.relapse(&name, Cause::DiskPressure.into());
             // Any more come while the job halts.
             if self.memory.findings.disk.pressed.len() < MOST_PRESSED {
                 self.memory.findings.disk.pressed.insert(name, room);
@@ -152,7 +152,7 @@ impl<T: Task> Pass<'_, T> {
         }
         let pressed = &self.memory.findings.disk.pressed;
         if is_watched && pressed.len() >= MOST_PRESSED {
-            self.halt(Halt::DiskPressure { names: first_few(pressed.keys()) });
+            self.fail(Halt::DiskPressure { names: first_few(pressed.keys()) });
         }
     }
 

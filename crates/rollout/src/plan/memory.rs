@@ -1,17 +1,22 @@
-//! What the planner carries from pass to pass. The findings and the halt are stored; losing the rest costs time,
-//! and never a result.
+//! What the planner carries from pass to pass. The findings, the actions, the pace and the halt are
+//! stored. Losing the rest costs time, and never a result.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeward_api::{Findings, Halt, Item};
-use nodeward_core::Backoff;
+use nodeward_api::{
+    ActionEntry, Cause, Findings, Halt, Item, NodeRolloutStatus, Pace, WaveFindings,
+};
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus, Outcome};
+use nodeward_core::{Backoff, Selector};
 
 use super::canary::Canaries;
 use super::disk::Disks;
+use super::soak::{RemoteGates, Soak};
+use super::watch::Watch;
+use super::workloads::Workloads;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
@@ -20,6 +25,8 @@ const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 pub(crate) enum StepError {
     /// No fault of the node: try again, and count no time against it unless it goes on and on.
     Passing(String),
+    /// A quota is full, or a webhook is down: try again for as long as it takes, and count no time.
+    Blocked(String),
     /// Try again until the node's time is up.
     Lasting(String),
     /// The node fails.
@@ -40,15 +47,31 @@ pub(super) struct Retry {
 #[derive(Debug, Default)]
 pub(crate) struct Memory {
     pub(crate) findings: Findings,
+    pub(crate) actions: Vec<ActionEntry>,
+    pub(crate) pace: Pace,
     pub(super) canaries: Canaries,
+    pub(super) watch: Watch,
+    pub(crate) workloads: Workloads,
+    pub(super) soak: Option<Soak>,
+    pub(crate) gates: RemoteGates,
+    /// The nodes that failed only by being away, each with since when it is back.
+    pub(super) absent: BTreeMap<String, Option<Timestamp>>,
+    /// Whether a person has asked for the failures so far to be set aside.
+    pub(super) is_resumed: bool,
+    /// How many failed nodes, and how many dark ones, have been.
+    pub(super) set_aside: (usize, usize),
+    /// By node: the newer job that has taken it.
+    pub(super) superseded: HashMap<String, String>,
+    /// How many nodes match this selector, and have work to do.
+    pub(super) canary_count: Option<(Selector, usize)>,
+    /// When each node got its slot from us, and whether it was prepared then.
+    pub(super) admitted: HashMap<String, (Timestamp, bool)>,
     pub(super) disks: Disks,
     pub(super) has_surveyed: bool,
     /// The nodes whose success another process stored, and when they ended, until a pass has seen them.
     pub(super) inherited: Vec<(String, Timestamp)>,
     /// The nodes that run by a [`Limit`](crate::Limit), each with its furthest step.
     pub(super) limit_steps: HashMap<String, u8>,
-    /// The positions of the nodes in the order that they started, since some may be passed over.
-    pub(super) started: Vec<usize>,
     /// The nodes with a slot, and since when their timeout has run, if it does, less [`Freshness::lost_for`](super::Freshness) then.
     pub(super) slots: HashMap<String, Option<Timestamp>>,
     /// Those of them that we found at work and never admitted. A Pod can outlast its slot, and a
@@ -78,7 +101,7 @@ pub(super) fn has_started(node: &NodeStatus) -> bool {
 
 impl Memory {
     /// For a job with this stored status.
-    pub(crate) fn resuming(status: &JobStatus, findings: Findings, halt: Option<Halt>) -> Self {
+    pub(crate) fn resuming(status: &JobStatus, stored: &NodeRolloutStatus) -> Self {
         let nodes = status.nodes();
         let succeeded = nodes.iter().filter(|node| node.outcome() == Some(Outcome::Succeeded));
         // An adopted status that was cut to size has only the time of the last node to end.
@@ -86,15 +109,33 @@ impl Memory {
             let own = node.time.or_else(|| node.actions.last()?.time);
             Some((node.name.clone(), own.or(status.time())?))
         };
-        let mut started: Vec<_> = (0..nodes.len()).filter(|at| has_started(&nodes[*at])).collect();
-        started.sort_by_key(|position| nodes[*position].wave);
-        Self {
-            findings,
-            halt,
+        let was_away = |node: &&NodeStatus| {
+            let cause = &node.reason.cause;
+            matches!(cause, Some(Cause::DownAfterChange { .. } | Cause::DownInSoak { .. }))
+        };
+        let counted = nodes.iter().filter(|node| !node.findings().is_set_aside);
+        let mut memory = Self {
+            findings: stored.findings.clone(),
+            actions: stored.actions.clone(),
+            pace: stored.pace,
+            halt: stored.halt.clone(),
             inherited: succeeded.filter_map(ended).collect(),
-            started,
+            absent: counted.filter(was_away).map(|node| (node.name.clone(), None)).collect(),
             ..Self::default()
-        }
+        };
+        memory.count_set_aside(status);
+        memory
+    }
+
+    pub(super) fn count_set_aside(&mut self, status: &JobStatus) {
+        let nodes = status.nodes().iter().filter(|node| node.findings().is_set_aside);
+        let failed = nodes.clone().filter(|node| node.outcome().is_some_and(Outcome::is_failure));
+        let failed = failed.count();
+        self.set_aside = (failed, nodes.count() - failed);
+    }
+
+    pub(super) fn begin_wave(&mut self, number: usize) {
+        self.findings.wave = WaveFindings { passed: number - 1, ..WaveFindings::default() };
     }
 
     pub(crate) fn has_slot(&self, node: &str) -> bool {

@@ -1,22 +1,34 @@
 //! Decides what a job does next. Nothing here has a client or a clock.
 
+mod actions;
 mod admit;
 mod begin;
 mod budget;
 mod canary;
 mod digests;
 mod disk;
+mod failure;
+mod forecast;
+mod idle;
 mod late;
 mod members;
 mod memory;
+mod newer;
 mod observe;
+mod pace;
 mod preview;
 mod report;
+mod sites;
+mod soak;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod watch;
 mod waves;
+mod windows;
+mod workloads;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -26,11 +38,18 @@ use nodeward_core::task::{IllegalTransition, JobEvent, JobState, JobStatus, Node
 use nodeward_core::{Fence, Fleet};
 
 use crate::capacity::{Demand, Share};
+use crate::policy::Openings;
 use crate::{Policy, Step, Task, TaskPod, Terms};
+pub use actions::{Action, pauses_of_all};
 pub(crate) use begin::{abandon, begin};
+use budget::Budgets;
+pub use forecast::{Bottleneck, Forecast, Situation, WaveForecast};
 pub use late::LateResult;
 pub(crate) use memory::{Memory, StepError};
+pub(crate) use newer::Newer;
 pub use preview::{Preview, preview};
+use sites::Darkness;
+pub(crate) use workloads::Listing;
 
 /// After an outage of ours, nodes need this long to report in.
 const TIME_TO_RETURN: SignedDuration = SignedDuration::from_secs(60);
@@ -44,8 +63,19 @@ pub(crate) struct World<'a> {
     pub(crate) fleet: &'a Fleet,
     pub(crate) fence: &'a Fence,
     pub(crate) own_node: Option<&'a str>,
+    /// Whether task Pods need no network plugin.
+    pub(crate) has_host_network: bool,
     pub(crate) freshness: Freshness,
+    /// By [our clock](nodeward_core::clock), which times everything.
     pub(crate) now: Timestamp,
+    /// By the system's clock, which only windows go by.
+    pub(crate) wall_clock: Timestamp,
+}
+
+impl World<'_> {
+    pub(crate) fn by_our_clock(&self, wall_clock: Timestamp) -> Timestamp {
+        self.now + wall_clock.duration_since(self.wall_clock)
+    }
 }
 
 /// How far the caches can be trusted. A watch can stall in silence, so a verdict that rests on
@@ -104,6 +134,7 @@ pub(crate) struct Inputs<'a, T> {
     pub(crate) is_taken: &'a dyn Fn(&str) -> bool,
     /// Whether a job of any kind does work on the node that can take it down.
     pub(crate) is_disrupted: &'a dyn Fn(&str) -> bool,
+    pub(crate) newer: &'a [Newer<'a>],
     pub(crate) share: Share,
     /// What the API server has of the findings.
     pub(crate) stored_findings: &'a Findings,
@@ -115,6 +146,10 @@ pub(crate) struct Plan {
     pub(crate) steps: Vec<(String, Vec<Step>)>,
     pub(crate) wake_at: Option<Timestamp>,
     pub(crate) relist: Lists,
+    /// The nodes whose Pods are to be listed, for `Memory::workloads`.
+    pub(crate) list_workloads: Vec<String>,
+    /// Whether the policy's servers are to be asked, for `Memory::gates`.
+    pub(crate) asks_gates: bool,
     pub(crate) demand: Demand,
     /// The nodes that failed in this pass.
     pub(crate) failed: Vec<String>,
@@ -135,7 +170,19 @@ pub(crate) fn plan<T: Task>(
     status: &mut JobStatus,
     memory: &mut Memory,
 ) -> Plan {
-    let mut pass = Pass { inputs, status, memory, plan: Plan::default(), waits: Vec::new() };
+    let windows = inputs.policy.map_or(&[][..], |policy| &policy.windows);
+    let mut pass = Pass {
+        inputs,
+        status,
+        memory,
+        plan: Plan::default(),
+        waits: Vec::new(),
+        stop: None,
+        budgets: None,
+        darkness: Darkness::default(),
+        openings: RefCell::new(Openings::new(windows, inputs.world.wall_clock)),
+        first_opening: None,
+    };
     if matches!(pass.status.state(), JobState::Running | JobState::Halted) {
         pass.run();
     }
@@ -148,9 +195,17 @@ struct Pass<'a, T> {
     memory: &'a mut Memory,
     plan: Plan,
     waits: Vec<Wait>,
+    /// The failure, or the dark sites, for which no node starts in this pass.
+    stop: Option<Wait>,
+    /// Counted when they are first needed.
+    budgets: Option<Budgets<'a>>,
+    darkness: Darkness<'a>,
+    openings: RefCell<Openings<'a>>,
+    /// When the first window opens that a node waits for, by the system's clock.
+    first_opening: Option<Timestamp>,
 }
 
-impl<T: Task> Pass<'_, T> {
+impl<'a, T: Task> Pass<'a, T> {
     fn run(&mut self) {
         let is_first = !self.memory.has_surveyed;
         if let Admission::Stopped(cause) = self.inputs.admission {
@@ -161,35 +216,46 @@ impl<T: Task> Pass<'_, T> {
         }
         self.follow_selector();
         self.take_known_size();
-        self.resume_watches();
-        self.watch_changed_nodes();
-        if !self.plan.failed.is_empty() {
-            // Before the nodes that waited for those go on.
-            self.judge();
+        if is_first {
+            self.number_adopted_nodes();
         }
+        self.resume_watches();
+        self.set_failures_aside();
+        self.watch_changed_nodes();
+        self.recover_absent_nodes();
+        self.note_superseded_nodes();
+        // Before any node that has a slot goes on to its change.
+        self.judge();
+        self.wave();
         // The stored status lags, so at first any node may turn out to be at work.
         let idle = self.look_at_started(is_first);
         self.memory.has_surveyed = true;
         self.watch_disks();
         self.judge();
         let wave = self.wave();
-        if self.is_running() {
-            if is_first {
-                // Other jobs have yet to say which slots they hold.
-                self.plan.is_survey = true;
-                self.wake_at(self.now());
-            } else {
-                self.admit(idle, wave.room);
-            }
+        let mut is_proven = false;
+        if self.is_running() && is_first {
+            // Other jobs have yet to say which slots they hold.
+            self.plan.is_survey = true;
+            self.wake_at(self.now());
+        } else if self.is_running() {
+            let is_exhausted = self.admit(idle, &wave);
+            self.judge();
+            is_proven = self.prove_wave(&wave, is_exhausted);
         }
-        self.judge();
-        self.conclude(wave.is_soaking);
+        self.conclude(is_proven);
         self.plan.demand.held = self.memory.slots.len();
         if self.inputs.task.disrupts() {
             self.plan.demand.disrupted = self.memory.slots.keys().cloned().collect();
         }
         if self.is_running() {
-            (self.plan.wave, self.plan.waits) = (wave.number, std::mem::take(&mut self.waits));
+            self.await_window();
+            let held = match self.inputs.admission {
+                Admission::Held(wait) => Some(wait.clone()),
+                _ => None,
+            };
+            let waits = held.into_iter().chain(self.stop.take()).chain(self.waits.drain(..));
+            (self.plan.wave, self.plan.waits) = (wave.shown(), waits.collect());
         }
     }
 
@@ -205,46 +271,21 @@ impl<T: Task> Pass<'_, T> {
         }
     }
 
-    fn judge(&mut self) {
-        let (tally, tolerance) = (self.status.tally(), self.inputs.terms.tolerance);
-        if tolerance.is_exceeded(tally.failures(), tally.total()) {
-            let (failed, total) = (tally.failures(), tally.total());
-            let cause = Halt::Tolerance { failed, total, allowed: tolerance.to_string() };
-            // The figures stay current while the last nodes end.
-            if let Some(known @ Halt::Tolerance { .. }) = &mut self.memory.halt {
-                known.clone_from(&cause);
-            }
-            self.halt(cause);
-        }
-        self.judge_canaries();
-    }
-
-    fn halt(&mut self, cause: Halt) {
-        if self.is_running() {
-            self.memory.halt = Some(cause);
-            self.report_job(JobEvent::Halted);
-            // Nodes between stages must hear of it.
-            self.wake_at(self.now());
-        }
-    }
-
-    fn conclude(&mut self, is_soaking: bool) {
+    fn conclude(&mut self, is_proven: bool) {
         let tally = self.status.tally();
         if tally.running > 0 {
             return;
         }
+        self.halt_if_pause_is_pointless();
         if self.is_running() {
-            // The last node may have ended after the soak was looked at.
             if tally.pending > 0
-                || is_soaking
-                || self.inputs.policy.is_none()
-                || self.wave().is_soaking
-                || self.memory.canaries.is_in_doubt()
+                || !is_proven
+                || !self.memory.canaries.is_empty()
+                || self.memory.watch.is_in_doubt()
                 || self.awaits_disks()
             {
                 return;
             }
-            self.judge();
             if tally.total() == tally.refused {
                 self.halt(Halt::NoNodeCouldRun);
             }
@@ -265,6 +306,23 @@ impl<T: Task> Pass<'_, T> {
 
     fn now(&self) -> Timestamp {
         self.inputs.world.now
+    }
+
+    /// The defaults stand in for a policy that cannot be read. No node starts by them.
+    fn policy(&self) -> &'a Policy {
+        self.inputs.policy.unwrap_or(Policy::none())
+    }
+
+    fn budgets(&mut self) -> &mut Budgets<'a> {
+        self.budgets.get_or_insert_with(|| Budgets::count(self.inputs, self.memory))
+    }
+
+    /// Adds a wait unless there is one of its kind.
+    fn wait_once(&mut self, wait: Wait) {
+        let kind = std::mem::discriminant(&wait);
+        if !self.waits.iter().any(|other| std::mem::discriminant(other) == kind) {
+            self.waits.push(wait);
+        }
     }
 
     fn wake_at(&mut self, time: Timestamp) {
@@ -288,15 +346,11 @@ impl<T: Task> Pass<'_, T> {
     }
 
     fn report(&mut self, node: &str, event: NodeEvent) {
-        let (starts, is_new_attempt) = (event == NodeEvent::Started, event == NodeEvent::Reopened);
-        if matches!(event, NodeEvent::Requeued | NodeEvent::Reopened) {
-            let position = self.status.position(node);
-            self.memory.started.retain(|other| Some(*other) != position);
-        }
+        let starts = event == NodeEvent::Started;
+        let is_new_attempt = matches!(event, NodeEvent::Reopened | NodeEvent::Retried);
         let reported = self.inputs.task.report_node(self.status, node, event, self.now());
         self.plan.faults.extend(reported.err());
         if starts {
-            self.memory.started.extend(self.status.position(node));
             self.note_wave(node);
         }
         if is_new_attempt {

@@ -1,29 +1,14 @@
 //! Asks the task about a node, and decides what follows from its answer.
 
+use jiff::Timestamp;
 use nodeward_api::{Cause, Reason};
 use nodeward_core::Node;
 use nodeward_core::task::{JobState, NodeEvent, NodeState, NodeStatus, Outcome};
 
-use super::budget::Budgets;
-use super::{Admission, Pass, StepError};
-use crate::{AtNode, Disk, Impact, Observation, Progress, Step, Task};
-
-/// A node that wants a slot.
-#[derive(Clone, Copy)]
-pub(super) struct Candidate<'a> {
-    pub(super) node: &'a Node,
-    pub(super) impact: Impact,
-    /// The room on its disk, if that has been found too little to go on with.
-    pub(super) short_room: Option<u64>,
-}
-
-/// A node that has neither a slot nor a result.
-pub(super) enum Idle<'a> {
-    Startable(Candidate<'a>),
-    Offline(&'a Node),
-    /// For this reason.
-    Parked(Reason),
-}
+use super::idle::{Candidate, Idle};
+use super::workloads::Verdict;
+use super::{Pass, StepError};
+use crate::{AtNode, Disk, Impact, Interruption, Observation, Progress, Step, Task};
 
 impl<'a, T: Task> Pass<'a, T> {
     /// Looks at the nodes that have started, or at all without a result. Gives those that have
@@ -42,53 +27,46 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     pub(super) fn look_at(&mut self, position: usize) -> Option<Idle<'a>> {
-        let name = self.status.nodes()[position].name.clone();
-        if self.memory.busy.contains(&name) {
+        let name = &self.status.nodes()[position].name;
+        if self.memory.busy.contains(name) {
             return None;
         }
-        let Some(node) = self.inputs.world.fleet.get(&name) else {
-            self.lose(&name);
+        let Some(node) = self.inputs.world.fleet.get(name) else {
+            self.lose(&name.clone());
             return None;
         };
+        let name = node.name.as_str();
         let mut observation = self.inputs.task.observe(&self.at(node));
+        if self.is_superseded(node, &observation) || self.is_retried(node, &observation) {
+            return None;
+        }
+        self.suspend_if_away(node, &mut observation);
         self.record(node, &observation);
         if self.learn_digests(node, &observation) {
             observation.progress = Progress::Untimed(String::new());
         }
         self.learn_size(&observation);
-        let Observation {
-            progress, mut cause, permits, steps, wake_at, impact, limit, disk, ..
-        } = observation;
-        if let Some(time) = wake_at {
+        self.gate_success(node, &mut observation);
+        if let Some(time) = observation.wake_at {
             self.wake_at(time);
         }
-        let candidate = Candidate { node, impact, short_room: short_room(disk) };
-        let is_at_work = matches!(progress, Progress::Working(_) | Progress::Untimed(_));
-        if is_at_work && !self.memory.has_slot(&name) {
+        let is_at_work =
+            matches!(observation.progress, Progress::Working(_) | Progress::Untimed(_));
+        if is_at_work && !self.memory.has_slot(name) {
             // Only a hold proves that the leader before us had room for the node.
             let is_inherited = !self.memory.has_surveyed && self.inputs.task.is_held(node);
-            self.memory.unadmitted.extend((!is_inherited).then(|| name.clone()));
+            self.memory.unadmitted.extend((!is_inherited).then(|| name.to_owned()));
         }
-        let (progress, steps) = match progress {
-            Progress::Untimed(_) if impact == Impact::Beginning => {
-                match self.why_not_change(node) {
-                    Some(wait) => {
-                        cause = Some(wait);
-                        (Progress::Untimed(String::new()), Vec::new())
-                    }
-                    None => (progress, steps),
-                }
-            }
-            Progress::Ready | Progress::Working(_) if self.must_step_back(candidate) => {
-                (Progress::Ready, Vec::new())
-            }
-            Progress::Working(_) if !permits.is_empty() => self.permit(node, permits, steps),
-            // Its first steps failed, or someone has undone them.
-            Progress::Ready if self.memory.has_slot(&name) && self.is_running() => {
-                (Progress::Working(String::new()), self.inputs.task.start(&self.at(node)))
-            }
-            progress => (progress, steps),
-        };
+        let (impact, short_room) = (observation.impact, short_room(observation.disk));
+        let candidate = Candidate { node, impact, short_room };
+        self.allow_steps(candidate, &mut observation);
+        self.follow(candidate, observation)
+    }
+
+    /// Takes the observation's steps, and keeps the node's time.
+    fn follow(&mut self, candidate: Candidate<'a>, observation: Observation) -> Option<Idle<'a>> {
+        let Observation { progress, cause, steps, impact, limit, disk, .. } = observation;
+        let (node, name) = (candidate.node, candidate.node.name.as_str());
         if !matches!(progress, Progress::Ready | Progress::Parked(_)) {
             self.note_impact(node, impact);
             if self.note_disk(node, disk) && !matches!(progress, Progress::Ended(..)) {
@@ -98,18 +76,19 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         let told = |message| Reason { cause, message };
         let failed = |message| Reason { cause: Some(Cause::RequestFailed), message };
-        match (progress, self.take_steps(&name, steps)) {
+        match (progress, self.take_steps(name, steps)) {
             (Progress::Ended(outcome, text), _) => self.end(node, outcome, told(text)),
             (_, Some(StepError::OfNode(text))) => self.end(node, Outcome::Failed, failed(text)),
-            (Progress::Ready, _) => return self.set_aside(candidate, None),
-            (Progress::Parked(text), _) => return self.set_aside(candidate, Some(told(text))),
+            (Progress::Ready, _) => return self.leave_idle(candidate, None),
+            (Progress::Parked(text), _) => return self.leave_idle(candidate, Some(told(text))),
             (_, Some(StepError::Lasting(text))) => {
                 self.keep_time(node, limit, failed(text), Outcome::Failed);
             }
-            (_, Some(StepError::Passing(text) | StepError::OfJob(text))) => {
-                self.stop_time(&name, failed(text));
-            }
-            (Progress::Untimed(text), None) => self.stop_time(&name, told(text)),
+            (
+                _,
+                Some(StepError::Passing(text) | StepError::Blocked(text) | StepError::OfJob(text)),
+            ) => self.stop_time(name, failed(text)),
+            (Progress::Untimed(text), None) => self.stop_time(name, told(text)),
             (Progress::Working(text), None) => {
                 self.keep_time(node, limit, told(text), Outcome::TimedOut);
             }
@@ -117,15 +96,118 @@ impl<'a, T: Task> Pass<'a, T> {
         None
     }
 
-    /// Puts a change to a host in the record, before the task may begin it.
+    /// Whether the work so far has left the node's host as it was, and nothing follows by itself.
+    fn is_untouched(&self, node: &Node, impact: Impact) -> bool {
+        !self.inputs.task.disrupts()
+            || impact != Impact::Changing && !self.inputs.task.is_held(node)
+    }
+
+    /// Ends a node that a newer job has taken, unless our own change is under way there.
+    fn is_superseded(&mut self, node: &Node, observation: &Observation) -> bool {
+        let Some(job) = self.memory.superseded.get(&node.name).cloned() else { return false };
+        let gives_way = match observation.progress {
+            Progress::Ready | Progress::Parked(_) => true,
+            Progress::Working(_) | Progress::Untimed(_) => {
+                self.is_untouched(node, observation.impact)
+            }
+            Progress::Ended(outcome, _) => outcome == Outcome::Refused,
+        };
+        if gives_way {
+            self.close(&node.name, Outcome::Absent, Cause::Superseded { job }.into());
+        }
+        gives_way
+    }
+
+    /// Begins a new attempt on a node whose failure says nothing against the work.
+    fn is_retried(&mut self, node: &'a Node, observation: &Observation) -> bool {
+        let status = self.node_status(&node.name);
+        let is_unconfirmed = match observation.interruption {
+            _ if status.state != NodeState::Running => return false,
+            Some(Interruption::Untouched) => false,
+            Some(Interruption::Unconfirmed)
+                if self.is_running() && !status.findings().was_unconfirmed =>
+            {
+                true
+            }
+            _ => return false,
+        };
+        self.give_up_slot(node);
+        self.report(&node.name, NodeEvent::Retried);
+        self.amend_findings(&node.name, |findings| findings.was_unconfirmed |= is_unconfirmed);
+        self.wake_at(self.now());
+        true
+    }
+
+    /// A node that drops out with nothing changed has not failed. It gives up its slot, keeps its
+    /// Pod, and queues for another turn when it is back.
+    fn suspend_if_away(&self, node: &Node, observation: &mut Observation) {
+        let is_at_work =
+            matches!(observation.progress, Progress::Working(_) | Progress::Untimed(_));
+        let is_away = !self.is_online(node) || self.node_status(&node.name).findings().is_requeued;
+        if is_at_work && is_away && self.is_untouched(node, observation.impact) {
+            (observation.progress, observation.steps) = (Progress::Ready, Vec::new());
+        }
+    }
+
+    /// A changed node is done only once its workloads are Ready again. One that is down is left to the watch.
+    fn gate_success(&mut self, node: &Node, observation: &mut Observation) {
+        if !matches!(observation.progress, Progress::Ended(Outcome::Succeeded, _))
+            || !node.is_ready()
+        {
+            return;
+        }
+        let (progress, Reason { cause, .. }) =
+            match self.judge_workloads(node, Timestamp::MIN, None) {
+                Verdict::Well => return,
+                Verdict::Waiting(doubt) => {
+                    (Progress::Untimed(doubt), Cause::AwaitsWorkloads.into())
+                }
+                Verdict::Failed(failure) => {
+                    let reason = self.note_failed_workload(node, failure);
+                    (Progress::Ended(Outcome::Failed, reason.message.clone()), reason)
+                }
+            };
+        (observation.progress, observation.cause) = (progress, cause);
+    }
+
+    /// Drops the steps that may not be taken now, and adds those of a node that has lost its first.
+    fn allow_steps(&mut self, candidate: Candidate<'a>, observation: &mut Observation) {
+        let node = candidate.node;
+        let (progress, steps) = match observation.progress {
+            Progress::Untimed(_) if candidate.impact == Impact::Beginning => {
+                let Some(wait) = self.why_not_change(node) else { return };
+                observation.cause = Some(wait);
+                (Progress::Untimed(String::new()), Vec::new())
+            }
+            Progress::Ready if !self.memory.has_slot(&node.name) || !self.is_online(node) => return,
+            Progress::Ready | Progress::Working(_) if self.must_step_back(candidate) => {
+                (Progress::Ready, Vec::new())
+            }
+            Progress::Working(_) if !observation.permits.is_empty() => {
+                let permits = std::mem::take(&mut observation.permits);
+                self.permit(node, permits, std::mem::take(&mut observation.steps))
+            }
+            // Its first steps failed, or someone has undone them.
+            Progress::Ready if self.is_running() => {
+                (Progress::Working(String::new()), self.inputs.task.start(&self.at(node)))
+            }
+            _ => return,
+        };
+        (observation.progress, observation.steps) = (progress, steps);
+    }
+
+    /// Puts a change to a host in the record, with the node's workloads, before the task may begin it.
     fn permit(
         &mut self,
-        node: &Node,
+        node: &'a Node,
         permits: Vec<String>,
         steps: Vec<Step>,
     ) -> (Progress, Vec<Step>) {
         if !self.inputs.world.fence.admits(node) {
             return (Progress::Ready, Vec::new());
+        }
+        if let Err(reason) = self.take_baseline(node) {
+            return (Progress::Untimed(reason), Vec::new());
         }
         if self.at(node).has_permits(&permits) {
             return (Progress::Working(String::new()), steps);
@@ -139,29 +221,36 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     /// Whether the node must give up its slot, and wait for another turn, before its next steps.
-    fn must_step_back(&mut self, Candidate { node, impact, short_room }: Candidate) -> bool {
+    /// All that let it start is looked at again before its host is changed.
+    fn must_step_back(&mut self, Candidate { node, impact, short_room }: Candidate<'a>) -> bool {
         let is_first_to_try = self.memory.disks.first_to_try.as_ref() == Some(&node.name);
-        let is_held = matches!(self.inputs.admission, Admission::Held(_));
-        (self.has_never_begun(&node.name) && self.is_shut())
-            || (short_room.is_some() && self.awaits_size() && !is_first_to_try)
-            || (impact == Impact::Beginning
-                && (is_held
-                    || self.memory.unadmitted.contains(&node.name)
-                    || !self.may_change(node)))
+        if short_room.is_some() && self.awaits_size() && !is_first_to_try {
+            return true;
+        }
+        let begins_change = impact == Impact::Beginning;
+        if !begins_change && !self.has_never_begun(&node.name) {
+            return false;
+        }
+        let is_shut = self.is_paused() || !self.may_start_now(node, impact);
+        is_shut
+            || self.obstacle(node).is_some()
+            || begins_change
+                && (self.memory.unadmitted.contains(&node.name)
+                    || !self.may_change(node)
+                    || !self.budgets().has_room_for(node))
     }
 
     /// For a node that is out of service already. It keeps its slot, or it would wait for room in a
-    /// budget that it fills itself, and a pause does not leave it so.
-    fn why_not_change(&self, node: &Node) -> Option<Cause> {
-        if self.memory.canaries.is_any_down() {
+    /// budget that it fills itself, and neither a pause nor a window's end leaves it so.
+    fn why_not_change(&mut self, node: &'a Node) -> Option<Cause> {
+        if self.memory.watch.holds_changes() {
             return Some(Cause::AwaitsRecovery);
         }
-        (self.memory.unadmitted.contains(&node.name)
-            && Budgets::count(self.inputs, self.memory).is_exceeded_at(node))
-        .then_some(Cause::AwaitsBudget)
+        (self.memory.unadmitted.contains(&node.name) && !self.budgets().has_room_for(node))
+            .then_some(Cause::AwaitsBudget)
     }
 
-    pub(super) fn at<'n>(&'n self, node: &'n Node) -> AtNode<'n> {
+    pub(super) fn at(&self, node: &'a Node) -> AtNode<'_> {
         AtNode {
             node,
             pods: self.inputs.pods.get(&node.name).map_or(&[], Vec::as_slice),
@@ -170,6 +259,7 @@ impl<'a, T: Task> Pass<'a, T> {
             are_permits_stored: !self.memory.unstored_permits.contains_key(&node.name),
             has_slot: self.memory.has_slot(&node.name),
             is_halted: self.status.state() == JobState::Halted,
+            is_early: self.is_early(node),
             policy: self.inputs.policy,
             findings: &self.memory.findings,
             now: self.now(),
@@ -178,46 +268,6 @@ impl<'a, T: Task> Pass<'a, T> {
 
     pub(super) fn node_status(&self, name: &str) -> &NodeStatus {
         self.inputs.task.node_status(self.status, name).expect("every name comes from the status")
-    }
-
-    fn set_aside(&mut self, candidate: Candidate<'a>, parked: Option<Reason>) -> Option<Idle<'a>> {
-        let node = candidate.node;
-        let (name, fence) = (node.name.as_str(), self.inputs.world.fence);
-        self.memory.slots.remove(name);
-        self.memory.unadmitted.remove(name);
-        self.memory.canaries.end_trial(name);
-        self.memory.disks.stop_work(name);
-        // A node that has only been measured must not fill a wave.
-        let counts_as_unstarted = !self.is_running() || candidate.short_room.is_some();
-        if counts_as_unstarted && self.node_status(name).state == NodeState::Running {
-            self.report(name, NodeEvent::Requeued);
-        }
-        if !self.is_running() {
-            return None;
-        }
-        let (idle, reason) = match parked {
-            Some(reason) => (Idle::Parked(reason.clone()), reason),
-            None if !fence.admits(node) => {
-                let cause = Cause::NoLongerEligible { selector: fence.to_string() };
-                self.end(node, Outcome::Refused, cause.into());
-                return None;
-            }
-            None if node.departing => {
-                (Idle::Offline(node), Cause::Departing { waited: None }.into())
-            }
-            None if !node.is_ready() => {
-                (Idle::Offline(node), Cause::NotReady { waited: None }.into())
-            }
-            None if self.goes_last(node) => {
-                (Idle::Startable(candidate), Cause::RunsController.into())
-            }
-            None if candidate.short_room.is_some() && self.awaits_size() => {
-                (Idle::Startable(candidate), Cause::AwaitsSize.into())
-            }
-            None => (Idle::Startable(candidate), Reason::default()),
-        };
-        self.tell(name, reason);
-        Some(idle)
     }
 }
 

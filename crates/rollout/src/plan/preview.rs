@@ -1,14 +1,15 @@
-//! The planner's first pass, for a job that does not exist.
+//! The whole course of a job that does not exist.
 
 use jiff::Timestamp;
-use nodeward_api::Findings;
-use nodeward_core::task::{JobStatus, NodeState, Outcome};
+use nodeward_api::{Cause, Findings, NodeRolloutStatus};
+use nodeward_core::task::{JobStatus, NodeStatus, Outcome};
 use nodeward_core::{Excluded, Fence, Fleet};
 
 use super::canary::has_canary;
-use super::{Admission, Freshness, Inputs, Memory, PodsByNode, World, begin, plan};
+use super::forecast::Projected;
+use super::{Admission, Forecast, Inputs, Memory, PodsByNode, Situation, begin, plan};
 use crate::capacity::Share;
-use crate::policy::next_opening;
+use crate::policy::Openings;
 use crate::{Policy, Task, Terms, render};
 
 /// What a job would do if it were made now.
@@ -23,10 +24,16 @@ pub struct Preview {
     pub unchanged: Vec<Excluded>,
     /// The nodes that would count as failed without being tried.
     pub refused: Vec<Excluded>,
+    /// The nodes that match the selector, and on which such work is never done.
+    pub unsupported: Vec<Excluded>,
     /// The nodes that match the selector but lie outside the fence.
     pub fenced_out: Vec<String>,
     /// When the first node could start, if a window is closed until then.
     pub opens_at: Option<Timestamp>,
+    /// When that window, or the present one, closes.
+    pub closes_at: Option<Timestamp>,
+    /// When the waves should end.
+    pub forecast: Forecast,
     /// Whether one node would go at a time, until one has stayed Ready for a minute.
     pub has_canary: bool,
     /// Why the job would fail before any node starts.
@@ -42,50 +49,88 @@ pub fn preview<T: Task>(
     fence: &Fence,
     now: Timestamp,
 ) -> Preview {
-    let world = World { fleet, fence, own_node: None, freshness: Freshness::PERFECT, now };
-    let selection = task.validate_nodes(&terms.targets, fleet, fence);
-    let (mut status, mut memory) = (JobStatus::default(), Memory::default());
-    let begun = begin((task, policy), &selection, &world, (&mut status, &mut memory));
-    let inputs = Inputs {
-        world,
-        task,
-        terms,
-        policy: Some(policy),
-        admission: &Admission::Preparing,
-        pods: &PodsByNode::new(),
-        is_taken: &|_| false,
-        share: Share::alone(0),
-        is_disrupted: &|_| false,
-        stored_findings: &Findings::default(),
-    };
-    plan(&inputs, &mut status, &mut memory);
+    Situation::new(fleet, fence, now).preview(task, terms, policy)
+}
 
-    let cause = memory.halt.as_ref().map(render::halt);
-    let mut preview = Preview {
-        fenced_out: selection.fenced_out,
-        has_canary: has_canary(task, terms, policy),
-        opens_at: Some(next_opening(&policy.windows, now)).filter(|opens| *opens > now),
-        failure: begun.err().map(|fault| fault.to_string()).or(cause),
-        ..Preview::default()
-    };
-    let mut queue = Vec::new();
-    for node in status.nodes() {
-        let excluded = Excluded { name: node.name.clone(), reason: node.reason.clone() };
-        match node.state {
-            NodeState::Ended(Outcome::Succeeded | Outcome::Unchanged) => {
-                preview.unchanged.push(excluded);
+impl Situation<'_> {
+    /// As [`preview`], with all that is known of the controller.
+    pub fn preview<T: Task>(&self, task: &T, terms: &Terms, policy: &Policy) -> Preview {
+        let world = self.world(self.now);
+        let selection = task.validate_nodes(&terms.targets, self.fleet, self.fence);
+        let (mut status, mut memory) = (JobStatus::default(), Memory::default());
+        let begun = begin((task, policy), &selection, &world, (&mut status, &mut memory));
+        let inputs = Inputs {
+            world,
+            task,
+            terms,
+            policy: Some(policy),
+            admission: &Admission::Preparing,
+            pods: &PodsByNode::new(),
+            is_taken: &|_| false,
+            is_disrupted: &|_| false,
+            newer: &[],
+            share: Share::alone(0),
+            stored_findings: &Findings::default(),
+        };
+        // The survey ends the nodes that have nothing to do, and the second pass a job that has only such.
+        plan(&inputs, &mut status, &mut memory);
+        plan(&inputs, &mut status, &mut memory);
+
+        let mut projected = Projected::default();
+        projected.disrupts = task.disrupts();
+        let held = self.fleet.values().filter(|node| task.is_held(node));
+        projected.held = held.map(|node| node.name.clone()).collect();
+        let groups =
+            selection.nodes.iter().map(|node| (node.name.clone(), task.canary_group(node)));
+        projected.canary_groups = groups.collect();
+        let start = (status.clone(), &NodeRolloutStatus::default());
+        let forecast = self.project(projected, terms, policy, start);
+
+        let waves = forecast.waves.iter().map(|wave| wave.nodes.clone());
+        let waves: Vec<_> = waves.filter(|nodes| !nodes.is_empty()).collect();
+        let first = waves.iter().flatten().next().and_then(|name| self.fleet.get(name));
+        let window =
+            first.and_then(|node| Openings::new(&policy.windows, self.now).next(node).ok());
+        let cause = memory.halt.as_ref().map(render::halt);
+        let mut preview = Preview {
+            fenced_out: selection.fenced_out,
+            has_canary: has_canary(task, terms, policy),
+            opens_at: window.as_ref().map(|it| it.start).filter(|opens| *opens > self.now),
+            closes_at: window.map(|it| it.end).filter(|closes| *closes < Timestamp::MAX),
+            failure: begun.err().map(|fault| fault.to_string()).or(cause),
+            waves,
+            forecast,
+            ..Preview::default()
+        };
+        preview.sort_out(&status);
+        preview
+    }
+}
+
+impl Preview {
+    /// Lists the nodes that are in no wave.
+    fn sort_out(&mut self, status: &JobStatus) {
+        let excluded = |node: &NodeStatus| {
+            let reason = Some(node.reason.clone()).filter(|reason| !reason.is_empty());
+            Excluded {
+                name: node.name.clone(),
+                reason: reason.unwrap_or(Cause::AwaitsBudget.into()),
             }
-            NodeState::Ended(_) => preview.refused.push(excluded),
-            NodeState::Pending | NodeState::Running if node.reason.is_empty() => {
-                queue.push(excluded.name);
+        };
+        for node in status.nodes() {
+            match node.outcome() {
+                Some(Outcome::Succeeded | Outcome::Unchanged) => {
+                    self.unchanged
+                        .push(Excluded { name: node.name.clone(), reason: node.reason.clone() });
+                }
+                Some(Outcome::Absent) => self.unsupported.push(excluded(node)),
+                Some(_) => self.refused.push(excluded(node)),
+                None => {}
             }
-            NodeState::Pending | NodeState::Running => preview.waiting.push(excluded),
+        }
+        if self.failure.is_none() {
+            let waiting = self.forecast.left_out.iter().filter_map(|name| status.node(name));
+            self.waiting = waiting.map(excluded).collect();
         }
     }
-    let (mut queue, mut start) = (queue.into_iter(), 0);
-    let waves = policy.wave_ends(status.nodes().len()).into_iter().map(|end| {
-        queue.by_ref().take(end - std::mem::replace(&mut start, end)).collect::<Vec<_>>()
-    });
-    preview.waves = waves.filter(|wave| !wave.is_empty()).collect();
-    preview
 }

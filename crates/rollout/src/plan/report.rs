@@ -2,19 +2,20 @@
 
 use std::sync::Arc;
 
-use nodeward_api::{Cause, Item, Reason};
+use nodeward_api::{Cause, Item, NodeFindings, Reason};
 use nodeward_core::task::{NodeEvent, NodeState, NodeStatus, Outcome, Stage};
 use nodeward_core::{Node, text};
 
 use super::Pass;
 use super::observe::short_room;
+use super::pace::Work;
 use crate::{Observation, Progress, Task};
 
 /// Room for an agent's last log lines.
 const LONGEST_REASON: usize = 2048;
 const LONGEST_ITEM_REASON: usize = 512;
 
-impl<T: Task> Pass<'_, T> {
+impl<'a, T: Task> Pass<'a, T> {
     /// Records that the node has started, and the stages and versions that it reports.
     pub(super) fn record(&mut self, node: &Node, observation: &Observation) {
         let name = node.name.as_str();
@@ -24,6 +25,7 @@ impl<T: Task> Pass<'_, T> {
                 Progress::Ended(outcome, _) => outcome.was_worked_on(),
                 Progress::Ready | Progress::Parked(_) => {
                     self.is_running()
+                        && !self.node_status(name).findings().is_requeued
                         && short_room(observation.disk).is_none()
                         && (self.inputs.pods.contains_key(name) || !observation.stages.is_empty())
                 }
@@ -65,7 +67,7 @@ impl<T: Task> Pass<'_, T> {
         self.close(name, outcome, cause.into());
     }
 
-    pub(super) fn end(&mut self, node: &Node, outcome: Outcome, reason: Reason) {
+    pub(super) fn end(&mut self, node: &'a Node, outcome: Outcome, reason: Reason) {
         if outcome.was_worked_on() {
             let mut items = self.inputs.task.items(&self.at(node));
             for failure in items.iter_mut().filter_map(|item| item.failure.as_mut()) {
@@ -79,6 +81,10 @@ impl<T: Task> Pass<'_, T> {
 
     pub(super) fn close(&mut self, name: &str, outcome: Outcome, reason: Reason) {
         self.memory.forget(name);
+        self.note_end_of_slot(name, (outcome == Outcome::Succeeded).then_some(Work::Change));
+        if outcome.was_worked_on() {
+            self.cancel_soak();
+        }
         self.note_end_of_change(name, outcome);
         self.note_end_of_writing(name, outcome);
         // It may have been the last of a wave that was looked at before.
@@ -90,10 +96,10 @@ impl<T: Task> Pass<'_, T> {
     }
 
     /// Fails a node after all, if it had succeeded.
-    pub(super) fn relapse(&mut self, name: &str, cause: Cause) {
+    pub(super) fn relapse(&mut self, name: &str, reason: Reason) {
         if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
             self.note_end_of_change(name, Outcome::Failed);
-            self.report(name, NodeEvent::Relapsed(cause.into()));
+            self.report(name, NodeEvent::Relapsed(clipped(reason)));
             self.plan.failed.push(name.to_owned());
         }
     }
@@ -109,6 +115,10 @@ impl<T: Task> Pass<'_, T> {
         change(&mut status);
         let updated = self.inputs.task.update_node_status(self.status, status, self.now());
         self.plan.faults.extend(updated.err());
+    }
+
+    pub(super) fn amend_findings(&mut self, name: &str, change: impl FnOnce(&mut NodeFindings)) {
+        self.amend(name, |status| status.update_findings(change));
     }
 
     fn shared(&mut self, items: Vec<Item>) -> Arc<[Item]> {

@@ -1,5 +1,6 @@
 //! How long a node may take: the retries of its steps, and its timeout.
 
+use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Reason};
 use nodeward_core::Node;
 use nodeward_core::task::Outcome;
@@ -8,11 +9,14 @@ use super::memory::Retry;
 use super::{Lists, Pass, StepError, TIME_TO_RETURN};
 use crate::{Limit, Step, Task};
 
-impl<T: Task> Pass<'_, T> {
+/// For a node that is back to report on a change that it has made or undone meanwhile.
+const TIME_TO_REPORT: SignedDuration = SignedDuration::from_mins(3);
+
+impl<'a, T: Task> Pass<'a, T> {
     /// Whether the node has a slot, and its very first steps have yet to succeed.
     pub(super) fn has_never_begun(&self, name: &str) -> bool {
         let is_retried =
-            |retry: &Retry| matches!(retry.error, StepError::Passing(_) | StepError::Lasting(_));
+            |retry: &Retry| !matches!(retry.error, StepError::OfNode(_) | StepError::OfJob(_));
         self.memory.retries.get(name).is_some_and(is_retried)
             && !self.inputs.pods.contains_key(name)
             && self.node_status(name).actions.is_empty()
@@ -60,7 +64,7 @@ impl<T: Task> Pass<'_, T> {
 
     pub(super) fn keep_time(
         &mut self,
-        node: &Node,
+        node: &'a Node,
         limit: Option<Limit>,
         reason: Reason,
         outcome: Outcome,
@@ -88,7 +92,8 @@ impl<T: Task> Pass<'_, T> {
             return;
         };
         let deadline = (since + freshness.lost_for + timeout)
-            .max(watching_since + timeout.min(TIME_TO_RETURN));
+            .max(watching_since + timeout.min(TIME_TO_RETURN))
+            .max(self.patience_with_silence(node, since + freshness.lost_for, timeout));
         let lists = Lists { pods: true, nodes: self.inputs.task.disrupts() };
         if !self.memory.busy.contains(&node.name) && self.has_surely_passed(deadline, lists) {
             let cause = Cause::TimedOut {
@@ -97,6 +102,22 @@ impl<T: Task> Pass<'_, T> {
                 is_ready: node.is_ready(),
             };
             self.end(node, outcome, Reason { cause: Some(cause), ..reason });
+        }
+    }
+
+    /// A node that falls silent in the middle of its change may be down because of it, or only cut
+    /// off. It keeps its slot for as long as an offline node is waited for.
+    fn patience_with_silence(
+        &self,
+        node: &Node,
+        started: Timestamp,
+        timeout: SignedDuration,
+    ) -> Timestamp {
+        let patience = self.policy().wait_for_offline.unwrap_or(self.inputs.terms.timeout);
+        match (node.down_since(), node.readiness_since) {
+            (Some(since), _) => since.min(self.now()) + patience,
+            (None, Some(returned)) if returned > started => returned + timeout.min(TIME_TO_REPORT),
+            (None, _) => Timestamp::MIN,
         }
     }
 }

@@ -1,19 +1,21 @@
 //! `RolloutPolicy`: how a job spreads over its nodes.
 
 mod cache;
+mod gates;
 mod window;
 
 use std::sync::LazyLock;
 
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use nodeward_api::Amount;
-use nodeward_api::policy::{self as spec, Spec};
-use nodeward_core::{Selector, text};
+use nodeward_api::policy::{self as spec, Approval, OnFailure, Prepare, Spec};
+use nodeward_core::{Fleet, Selector, text};
 use serde_json::Value;
 
 use crate::spec::Fields;
 pub use cache::Policies;
-pub(crate) use window::{Window, next_opening};
+pub(crate) use gates::{Gates, RemoteGate, Threshold};
+pub(crate) use window::{Openings, Window};
 
 /// Far beyond any use, and short enough that adding it to a time cannot overflow.
 const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3660);
@@ -22,8 +24,13 @@ const LONGEST_DURATION: SignedDuration = SignedDuration::from_hours(24 * 3660);
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
     pub(crate) waves: Vec<Amount>,
+    pub(crate) canaries: Option<Selector>,
     pub(crate) wave_tolerance: Amount,
     pub(crate) soak: SignedDuration,
+    pub(crate) gates: Gates,
+    pub(crate) approval: Approval,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) prepare: Prepare,
     /// Whether it names waves or a soak, which replace the canary.
     pub(crate) sets_pace: bool,
     pub(crate) not_ready_grace: SignedDuration,
@@ -37,11 +44,27 @@ pub struct Policy {
     pub(crate) source: Fields,
 }
 
-/// At most so many of the nodes that share a value of the label.
+/// The limits for the nodes that share a value of the label.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Budget {
     pub(crate) label: String,
-    pub(crate) most: Amount,
+    pub(crate) most: Option<Amount>,
+    pub(crate) least: Option<Amount>,
+}
+
+impl TryFrom<spec::Topology> for Budget {
+    type Error = String;
+
+    fn try_from(rule: spec::Topology) -> Result<Self, String> {
+        let label = label_key("topology.label", &rule.label)?;
+        match (rule.max_unavailable, rule.min_available) {
+            (None, None) => Err(format!("topology: {label} needs maxUnavailable or minAvailable")),
+            (Some(most), _) if most.is_zero() => {
+                Err("topology.maxUnavailable must be above 0".to_owned())
+            }
+            (most, least) => Ok(Self { label, most, least }),
+        }
+    }
 }
 
 /// How a node is drained before an upgrade.
@@ -100,9 +123,79 @@ impl Policy {
         ends
     }
 
+    /// Whether what it does to a node depends on labels.
+    pub fn reads_labels(&self) -> bool {
+        self.canaries.is_some() || self.labels().next().is_some()
+    }
+
+    /// The label keys that it names, each with its field.
+    fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let zones = self.windows.iter().filter_map(|window| window.zone_label.as_deref());
+        let sites = self.budgets.iter().map(|rule| ("topology label", rule.label.as_str()));
+        sites.chain(zones.map(|label| ("timeZoneLabel", label)))
+    }
+
+    /// What it names that no node has. That is probably a typo, which would remove a safeguard.
+    /// The text completes a sentence about the policy.
+    pub fn mismatch(&self, fleet: &Fleet) -> Option<String> {
+        let is_unused =
+            |(_, key): &(_, &str)| !fleet.values().any(|it| it.labels.contains_key(key));
+        if let Some((field, key)) = self.labels().find(is_unused) {
+            return Some(format!(
+                "whose {field} {key} is on no node: correct it, or label the nodes"
+            ));
+        }
+        let canaries = self.canaries.as_ref()?;
+        (!fleet.values().any(|node| canaries.selects(node))).then(|| {
+            format!("whose canaries ({canaries}) match no node: correct that, or label the nodes")
+        })
+    }
+
     /// How long the job waits after each wave.
     pub fn soak(&self) -> SignedDuration {
         self.soak
+    }
+
+    /// Its safeguards and limits for a reader, each with a heading. `disrupts` is the task's.
+    pub fn describe(&self, disrupts: bool) -> Vec<(&'static str, String)> {
+        let budgets = self.budgets.iter().filter_map(|rule| {
+            let most = rule.most.map(|most| format!("at most {most} out"));
+            let least =
+                rule.least.filter(|_| disrupts).map(|least| format!("at least {least} in service"));
+            let limits: Vec<_> = most.into_iter().chain(least).collect();
+            (!limits.is_empty()).then(|| format!("{} in each {}", limits.join(" and "), rule.label))
+        });
+        let workloads =
+            (disrupts && self.gates.workloads).then(|| "each node's workloads".to_owned());
+        let gates =
+            workloads.into_iter().chain(self.gates.remote.iter().map(|gate| gate.name.clone()));
+        let switches = [
+            (
+                "Approval:",
+                self.approval == Approval::Manual,
+                "each wave after the first waits for one",
+            ),
+            (
+                "On failure:",
+                self.on_failure == OnFailure::Pause,
+                "the job pauses in place of a halt",
+            ),
+            (
+                "Prepare:",
+                disrupts && self.prepare == Prepare::Anytime,
+                "downloads and checks need no window",
+            ),
+        ];
+        let lists = [
+            ("Canaries:", Vec::from_iter(self.canaries.as_ref().map(Selector::to_string))),
+            ("Budgets:", budgets.collect()),
+            ("Gates:", gates.collect()),
+        ];
+        let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
+        let switches = switches.into_iter().filter(|(_, is_on, _)| *is_on);
+        (lists.map(|(heading, items)| (heading, items.join(", "))))
+            .chain(switches.map(|(heading, _, text)| (heading, text.to_owned())))
+            .collect()
     }
 
     /// Whether and how nodes are drained.
@@ -130,21 +223,28 @@ impl TryFrom<Spec> for Policy {
                 "waves: each counts the nodes of those before it too, so {later} cannot follow {earlier}"
             ));
         }
-        let budget = |rule: spec::Topology| {
-            let label = label_key("topology.label", &rule.label)?;
-            let valid = !rule.max_unavailable.is_zero();
-            valid
-                .then_some(Budget { label, most: rule.max_unavailable })
-                .ok_or("topology.maxUnavailable must be above 0".to_owned())
-        };
+        let canaries = spec.canaries.map(Selector::try_from).transpose();
+        let canaries = canaries.map_err(|error| format!("canaries: {error}"))?;
+        if canaries.as_ref().is_some_and(|canaries| canaries.to_string().is_empty()) {
+            return Err("canaries names no label, and so would take every node".to_owned());
+        }
+        if spec.approval == Some(Approval::Manual) && spec.waves.is_empty() && canaries.is_none() {
+            return Err("approval: Manual needs waves or canaries, or there is nothing to approve"
+                .to_owned());
+        }
         Ok(Self {
             sets_pace: !spec.waves.is_empty() || spec.soak.is_some(),
             waves: spec.waves,
+            canaries,
+            gates: spec.gates.unwrap_or_default().try_into()?,
+            approval: spec.approval.unwrap_or_default(),
+            on_failure: spec.on_failure.unwrap_or_default(),
+            prepare: spec.prepare.unwrap_or_default(),
             wave_tolerance: spec.wave_tolerance.unwrap_or(Amount::Count(0)),
             soak: duration("soak", spec.soak)?.unwrap_or_default(),
             not_ready_grace: duration("notReadyGrace", spec.not_ready_grace)?
                 .unwrap_or(SignedDuration::from_mins(2)),
-            budgets: spec.topology.into_iter().map(budget).collect::<Result<_, _>>()?,
+            budgets: spec.topology.into_iter().map(Budget::try_from).collect::<Result<_, _>>()?,
             ignore_down_after: duration("ignoreDownAfter", spec.ignore_down_after)?
                 .unwrap_or(SignedDuration::from_hours(1)),
             windows: spec.windows.iter().map(Window::try_from).collect::<Result<_, _>>()?,
@@ -282,6 +382,12 @@ mod tests {
                 json!({"windows": [{"start": "1:00", "end": "2:00", "timeZone": "Mars/Olympus"}]}),
                 "Mars/Olympus",
             ),
+            (json!({"topology": [{"label": "a"}]}), "needs maxUnavailable or minAvailable"),
+            (json!({"canaries": {}}), "would take every node"),
+            (json!({"approval": "Manual"}), "nothing to approve"),
+            (json!({"onFailure": "Retry"}), "onFailure"),
+            (json!({"gates": {"prometheus": [{"url": "u", "query": "up"}]}}), "needs min or max"),
+            (json!({"gates": {"webhook": [{"url": "a b"}]}}), "not a URL"),
             (json!({"windows": [{"start": "25:00", "end": "2:00"}]}), "25:00"),
             (json!({"windows": [{"days": ["Funday"], "start": "1:00", "end": "2:00"}]}), "Funday"),
         ];

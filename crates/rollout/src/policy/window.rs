@@ -1,9 +1,14 @@
 //! Maintenance windows, in wall-clock time.
 
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::LazyLock;
+
 use jiff::civil::{Date, Time, Weekday};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use nodeward_api::policy as spec;
+use nodeward_core::Node;
 use nodeward_core::text::clip;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -12,42 +17,77 @@ pub(crate) struct Window {
     days: Vec<Weekday>,
     start: Time,
     end: Time,
-    zone: TimeZone,
+    /// `None` if only the label gives one.
+    zone: Option<TimeZone>,
+    pub(super) zone_label: Option<String>,
 }
 
-/// The earliest time from `now` on that lies inside a window; `now` itself if there are none.
-pub(crate) fn next_opening(windows: &[Window], now: Timestamp) -> Timestamp {
-    windows.iter().filter_map(|window| window.next_opening(now)).min().unwrap_or(now)
+/// A policy's windows at one moment. It remembers each zone, as thousands of nodes share a few.
+pub(crate) struct Openings<'a> {
+    windows: &'a [Window],
+    now: Timestamp,
+    /// By window and label value; `None` if that names no zone.
+    known: HashMap<(usize, Option<&'a str>), Option<Range<Timestamp>>>,
+}
+
+impl<'a> Openings<'a> {
+    pub(crate) fn new(windows: &'a [Window], now: Timestamp) -> Self {
+        Self { windows, now, known: HashMap::new() }
+    }
+
+    /// What is left of the node's present window, or else its next. The error is the label that
+    /// gives it no time zone.
+    pub(crate) fn next(&mut self, node: &'a Node) -> Result<Range<Timestamp>, &'a str> {
+        let mut first: Option<Range<Timestamp>> = None;
+        for (index, window) in self.windows.iter().enumerate() {
+            let label = window.zone_label.as_deref().unwrap_or_default();
+            let value = node.labels.get(label);
+            let span = self.known.entry((index, value)).or_insert_with(|| {
+                let zone = value.map_or_else(|| window.zone.clone(), zone_of_label)?;
+                window.next_span(&zone, self.now)
+            });
+            first = first.into_iter().chain([span.clone().ok_or(label)?]).min_by_key(|it| it.start);
+        }
+        Ok(first.unwrap_or(self.now..Timestamp::MAX))
+    }
+}
+
+/// A label's value cannot hold a slash, so any other separator stands for one.
+fn zone_of_label(value: &str) -> Option<TimeZone> {
+    fn plain(name: &str) -> String {
+        name.to_ascii_lowercase().replace(['/', '_', '-'], ".")
+    }
+    static NAMES: LazyLock<HashMap<String, String>> = LazyLock::new(|| {
+        jiff::tz::db().available().map(|name| (plain(name.as_str()), name.to_string())).collect()
+    });
+    TimeZone::get(NAMES.get(&plain(value))?).ok()
+}
+
+/// When the wall clock first shows this time or a later one. For a time that a change to
+/// daylight saving skips, that is the change itself.
+fn first_reached(zone: &TimeZone, day: Date, time: Time) -> Option<Timestamp> {
+    let wall_clock = day.to_datetime(time);
+    let earlier = zone.to_ambiguous_timestamp(wall_clock).earlier().ok()?;
+    if zone.to_datetime(earlier) == wall_clock {
+        return Some(earlier);
+    }
+    zone.following(earlier).next().map(|change| change.timestamp())
 }
 
 impl Window {
-    fn next_opening(&self, now: Timestamp) -> Option<Timestamp> {
+    fn next_span(&self, zone: &TimeZone, now: Timestamp) -> Option<Range<Timestamp>> {
         // From yesterday, whose window may still be open, to past a week that a clock change may spoil.
-        let yesterday = self.zone.to_datetime(now).date().yesterday().ok()?;
-        let spans = yesterday.series(1.day()).take(16).filter_map(|day| self.span_on(day));
-        spans
-            .map(|(opens, closes)| (opens.max(now), closes))
-            .find(|(from, closes)| from < closes)
-            .map(|(from, _)| from)
+        let yesterday = zone.to_datetime(now).date().yesterday().ok()?;
+        let spans = yesterday.series(1.day()).take(16).filter_map(|day| self.span_on(zone, day));
+        spans.map(|span| span.start.max(now)..span.end).find(|span| !span.is_empty())
     }
 
-    fn span_on(&self, day: Date) -> Option<(Timestamp, Timestamp)> {
+    fn span_on(&self, zone: &TimeZone, day: Date) -> Option<Range<Timestamp>> {
         if !self.days.is_empty() && !self.days.contains(&day.weekday()) {
             return None;
         }
         let last_day = if self.end > self.start { day } else { day.tomorrow().ok()? };
-        Some((self.first_reached(day, self.start)?, self.first_reached(last_day, self.end)?))
-    }
-
-    /// When the wall clock first shows this time or a later one. For a time that a change to
-    /// daylight saving skips, that is the change itself.
-    fn first_reached(&self, day: Date, time: Time) -> Option<Timestamp> {
-        let wall_clock = day.to_datetime(time);
-        let earlier = self.zone.to_ambiguous_timestamp(wall_clock).earlier().ok()?;
-        if self.zone.to_datetime(earlier) == wall_clock {
-            return Some(earlier);
-        }
-        self.zone.following(earlier).next().map(|change| change.timestamp())
+        Some(first_reached(zone, day, self.start)?..first_reached(zone, last_day, self.end)?)
     }
 }
 
@@ -55,17 +95,20 @@ impl TryFrom<&spec::Window> for Window {
     type Error = String;
 
     fn try_from(spec: &spec::Window) -> Result<Self, String> {
-        let zone = spec.time_zone.as_deref().map_or("UTC", str::trim);
+        let label = spec.time_zone_label.as_deref();
+        let zone = spec.time_zone.as_deref().or(label.is_none().then_some("UTC")).map(|name| {
+            TimeZone::get(name.trim()).map_err(|_| {
+                let name = clip(name.trim(), 40);
+                format!("windows: {name:?} is not an IANA time zone such as Europe/Berlin")
+            })
+        });
+        let label = label.map(|key| super::label_key("windows.timeZoneLabel", key));
         Ok(Self {
             days: spec.days.iter().map(|day| weekday(day)).collect::<Result<_, _>>()?,
             start: time_of_day(&spec.start)?,
             end: if spec.end == "24:00" { Time::midnight() } else { time_of_day(&spec.end)? },
-            zone: TimeZone::get(zone).map_err(|_| {
-                format!(
-                    "windows: {:?} is not an IANA time zone such as Europe/Berlin",
-                    clip(zone, 40)
-                )
-            })?,
+            zone: zone.transpose()?,
+            zone_label: label.transpose()?,
         })
     }
 }
@@ -95,8 +138,19 @@ mod tests {
             start: start.into(),
             end: end.into(),
             time_zone: Some("Europe/Berlin".into()),
+            time_zone_label: None,
         };
-        next_opening(&[Window::try_from(&spec).unwrap()], now.parse().unwrap()).to_string()
+        let (windows, node) = ([Window::try_from(&spec).unwrap()], Node::default());
+        Openings::new(&windows, now.parse().unwrap()).next(&node).unwrap().start.to_string()
+    }
+
+    #[test]
+    fn a_label_names_a_zone_with_any_separator() {
+        let name = |value| Some(zone_of_label(value)?.iana_name()?.to_owned());
+        for value in ["America.New_York", "America_New_York", "america-new-york"] {
+            assert_eq!(name(value).as_deref(), Some("America/New_York"));
+        }
+        assert_eq!((name("Berlin"), name("")), (None, None));
     }
 
     #[test]

@@ -71,6 +71,7 @@ pub(super) fn encode(
         results,
         historic_version: node.historic_version.clone(),
         current_version: node.current_version.clone(),
+        findings: node.findings().clone(),
     }
 }
 
@@ -84,5 +85,6 @@ pub(super) fn decode(entry: NodeEntry, items: Arc<[Item]>, stages: &[Stage]) -> 
     (node.reason, node.started, node.time) = (entry.reason, entry.started, entry.time);
     (node.actions, node.items) = (entry.stages.into_iter().filter_map(action).collect(), items);
     (node.historic_version, node.current_version) = (entry.historic_version, entry.current_version);
+    node.update_findings(|findings| *findings = entry.findings);
     node
 }

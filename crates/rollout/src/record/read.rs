@@ -157,7 +157,7 @@ impl Records {
             && let Some(rollout) =
                 stored.of_job(job).map_err(|problem| ReadError::Record { name, problem })?
         {
-            return Ok(self.with_nodes(rollout, shape).await?.0);
+            return self.whole(rollout, shape).await;
         }
         let fresh = jobs.get::<JobWithStatus>(&job.meta.name).await?;
         let fresh = fresh.filter(|fresh| fresh.job.meta.uid == job.meta.uid);
@@ -194,6 +194,11 @@ impl Records {
             Err(error) if !error.is_not_found() && !jobs.is_empty() => Err(error),
             _ => Ok(all),
         }
+    }
+
+    /// A `NodeRollout` with its nodes.
+    pub async fn whole(&self, rollout: NodeRollout, shape: &Shape) -> Result<Record, ReadError> {
+        Ok(self.with_nodes(rollout, shape).await?.0)
     }
 
     pub(crate) async fn with_nodes(

@@ -34,7 +34,7 @@ pub(crate) fn with_text(
     now: Timestamp,
 ) -> NodeRolloutStatus {
     let fault = status.waits.iter().find(|wait| Wait::is_fault(wait));
-    let halt = status.halt.as_ref().map(render::halt);
+    let halt = render::halt_of(&status);
     let obstacle = halt.or_else(|| Some(render::wait(fault?, spec)));
     let is_ready = status.phase == Phase::Completed;
     let reason = if fault.is_some() { "Held".to_owned() } else { format!("{:?}", status.phase) };

@@ -6,9 +6,9 @@ use super::commands::log_failure;
 use super::journal::{Journal, Phase, Rollback, Transaction, WHY_A_RESTART};
 use super::lock::Locked;
 use super::plan::{self, Plan};
-use super::{config, files, guard_unit, systemd};
+use super::{config, files, guard_unit, systemd, veto};
 use crate::host::{Host, Payload};
-use crate::{Failure, Report, Step};
+use crate::{Failure, Interruption, Report, Step};
 
 pub(super) fn advance(
     host: &dyn Host,
@@ -18,7 +18,8 @@ pub(super) fn advance(
 ) -> Option<Report> {
     let is_new = journal.outcome_of(id).is_none() && journal.open_as(id).is_none();
     if is_new && let Err(error) = begin(host, journal, id, payload) {
-        journal.end(id, Report::Unchanged(Failure::new(Step::Stage, &format!("{error:#}"))));
+        let other = |error| Failure::new(Step::Stage, &format!("{error:#}"));
+        journal.end(id, Report::Unchanged(error.downcast().unwrap_or_else(other)));
     }
     log_failure(host, guard_unit::clean_up(host, journal));
     match journal.open_as(id).map(|open| &open.phase) {
@@ -58,6 +59,10 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
         let sha256 = plan::extract(host, payload, &file.source, &file.staged(), &file.target)?;
         ensure!(sha256 == file.sha256, "{} is not the file that was checked", file.source);
     }
+    // The guard stops the agent next.
+    if let Some(veto) = veto::find(host, Step::Stage) {
+        bail!(veto);
+    }
     journal.enter(Phase::Staged)
 }
 
@@ -68,13 +73,14 @@ fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<Plan> {
         bail!("the node is in the middle of another upgrade, {}", other.plan.id);
     }
     let now = host.now();
+    let stale = |reason: &str| Failure::interrupted(Step::Stage, Interruption::StaleCheck, reason);
     let plan = journal.checked.iter().find(|plan| plan.id == id);
     let mut plan = plan.context("the node holds no check of this payload")?.clone();
     ensure!(
         now.since(&plan.checked_at).is_some(),
-        "the node has restarted since the check, {WHY_A_RESTART}"
+        stale(&format!("the node has restarted since the check, {WHY_A_RESTART}"))
     );
-    ensure!(plan.is_live(&now), "the check has expired");
+    ensure!(plan.is_live(&now), stale("the check has expired"));
     // A drain or another upgrade may have come between the check and now.
     if !plan.allow_unproven_config {
         config::ensure_proven(host, &plan.profile, &config::running_agent(host, &plan.profile)?.1)?;

@@ -10,7 +10,7 @@ use super::lock::Locked;
 use super::output::last_lines;
 use super::plan::{self, Plan, Replacement};
 use super::rehearsal::{self, Agents};
-use super::{config, files, guard_unit, health, space, systemd};
+use super::{config, files, guard_unit, health, space, systemd, veto};
 use crate::host::{Command, Host, Payload, Process};
 use crate::{Check, Failure, Profile, Report, Step};
 
@@ -31,6 +31,9 @@ pub(super) fn advance(
     // Until another upgrade has ended, there is no telling which agent this one would replace.
     if let Some(open) = journal.at_work() {
         return (open.plan.id == id).then(|| Report::Checked { note: String::new() });
+    }
+    if let Some(veto) = veto::find(host, Step::Check) {
+        return Some(Report::Unchanged(veto));
     }
     let report = match admit(host, journal, id, check, payload) {
         Ok(note) => Report::Checked { note: note[..note.floor_char_boundary(LONGEST_NOTE)].into() },

@@ -162,6 +162,13 @@ impl Transaction {
         }
     }
 
+    /// Whether the new agent is healthy, and the time for a verdict is over.
+    pub(super) fn is_unconfirmed(&self, now: &Moment) -> bool {
+        let limit = self.plan.profile.commit_within.unsigned_abs();
+        matches!(self.phase, Phase::Healthy { .. })
+            && now.since(&self.began).is_some_and(|age| age > limit)
+    }
+
     /// The report of a transaction that waits for a person.
     pub(super) fn attention(&self) -> Option<Report> {
         match &self.phase {

@@ -27,6 +27,7 @@ mod space;
 mod systemd;
 #[cfg(test)]
 mod tests;
+mod veto;
 
 use anyhow::Result;
 

@@ -10,7 +10,7 @@ use super::journal::{Fallback, Phase, Rollback, Transaction};
 use super::lock::Locked;
 use super::{STATE_FOLDER, files, restore, space, systemd};
 use crate::host::Host;
-use crate::{Failure, Profile, RECOVERY_COMMAND, Report, Restore, Step};
+use crate::{Failure, Interruption, Profile, RECOVERY_COMMAND, Report, Restore, Step};
 
 /// Decides for the old agent, unless a decision has been made.
 pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
@@ -22,7 +22,10 @@ pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
     let phase = if step < Step::Install {
         Phase::Reviving { report: Report::Unchanged(Failure::new(step, reason)) }
     } else {
-        Phase::Restoring { failure: Failure::new(step, &format!("{reason}{}", log(host, open))) }
+        let mut failure = Failure::new(step, &format!("{reason}{}", log(host, open)));
+        failure.interruption =
+            open.is_unconfirmed(&host.now()).then_some(Interruption::Unconfirmed);
+        Phase::Restoring { failure }
     };
     journal.retreat(phase);
 }
@@ -197,7 +200,7 @@ fn next_fallback(
 /// `report` is how the transaction ends if the node is back where it was.
 fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: &str) -> Report {
     let Rollback { fallback, pending, obstacle, illness, data_note, .. } = rollback;
-    let Some(Failure { step, reason }) = report.failure() else {
+    let Some(Failure { step, reason, interruption }) = report.failure() else {
         return report;
     };
     let read_log = format!("sudo less {STATE_FOLDER}/upgrade.log");
@@ -214,7 +217,10 @@ fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: 
         Fallback::EarlierConfig => (earlier("configuration"), read_log.as_str(), illness),
         Fallback::EarlierAgent => (earlier("executable and configuration"), &*read_log, illness),
         _ if data_note.is_empty() => return report,
-        _ => return Report::RolledBack(Failure::new(*step, &format!("({data_note}) {reason}"))),
+        _ => {
+            let noted = Failure::new(*step, &format!("({data_note}) {reason}"));
+            return Report::RolledBack(Failure { interruption: *interruption, ..noted });
+        }
     };
     let given_up = reason.split("; the log of").next().unwrap_or_default();
     let text = format!(

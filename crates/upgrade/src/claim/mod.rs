@@ -34,7 +34,7 @@ pub(crate) use deletions::Deletions;
 pub(crate) use drain::BUDGET;
 pub(crate) use events::ClaimEvents;
 pub(crate) use leftovers::has_leftovers;
-pub(crate) use reconciler::Reconciler;
+pub(crate) use reconciler::{Reconciler, is_ours as is_pod_of_claim};
 pub(crate) use store::Store;
 pub(crate) use unsaved::Unsaved;
 

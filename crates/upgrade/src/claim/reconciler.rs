@@ -4,10 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::Address;
-use nodeward_core::{ApiError, Cache, Context, Node, lock};
+use nodeward_core::{ApiError, Cache, Context, Node, clock, lock};
 use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, TaskPod};
 use nodeward_runner::{Action, Request};
 use serde_json::value::RawValue;
@@ -103,7 +102,7 @@ impl Reconciler {
     ) -> Pass {
         let backing = self.backings.of(&claim.job, &claim.job_uid, &node.name);
         let Some(support) = Support::of(claim, &backing) else { return Ok(None) };
-        let now = Timestamp::now();
+        let now = clock::now();
         let watches = [self.store.nodes.watching_since(), self.pods.watching_since()];
         let [first, second] = watches.map(|since| since.unwrap_or(now));
         let view = View {
@@ -217,6 +216,6 @@ impl Reconciler {
 }
 
 /// The others are the checks, which the engine looks after.
-pub(super) fn is_ours(pod: &TaskPod) -> bool {
+pub(crate) fn is_ours(pod: &TaskPod) -> bool {
     matches!(pod.stage.as_str(), decide::APPLY | decide::SETTLE)
 }

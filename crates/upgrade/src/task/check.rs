@@ -1,11 +1,13 @@
 //! The Check Pod: when one is made, and what follows from its answer.
 
 use jiff::SignedDuration;
+use nodeward_api::Cause;
 use nodeward_rollout::{
-    AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod, transaction_id,
+    AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod, pull_error, transaction_id,
 };
-use nodeward_runner::{Action, Check, Failure, Report, Request, Step};
+use nodeward_runner::{Action, Check, Failure, Interruption, Report, Request, Step};
 
+use super::memo::Memo;
 use super::{Order, Upgrade, historic_version, once_in_a_slot};
 use crate::Agent;
 use crate::outcome::{self, preparing};
@@ -13,14 +15,12 @@ use crate::pods::{self, Answer};
 
 /// The stage of a check that a claim may follow.
 pub(super) const FINAL_CHECK: &str = "check";
-/// The stage of a check that precedes a confirmation, and may be weeks old by then.
+/// The stage of a check that precedes a confirmation or a window, and may be weeks old by then.
 pub(super) const EARLY_CHECK: &str = "precheck";
 /// Under this the findings keep the digest that the first check of each architecture found.
 pub(super) const PAYLOAD_KEY: &str = "payload";
 const NO_DIGEST: &str = "the node reports no digest for the payload, so others could get different \
     bytes: give the job a digest in imageDigestGatter";
-/// The first word of a check's memo. A check without it has rehearsed nothing.
-const MEMO_VERSION: &str = "2";
 const CHECK_ATTEMPTS: u32 = 3;
 /// An older check is repeated.
 const CHECK_IS_FRESH: SignedDuration = SignedDuration::from_mins(30);
@@ -29,11 +29,14 @@ const CHECK_IS_VALID: SignedDuration = SignedDuration::from_hours(1);
 
 impl Upgrade {
     pub(super) fn check(&self, at: &AtNode, stage: &'static str, order: &Order) -> Observation {
-        let again =
-            |attempt| once_in_a_slot(at, || self.check_pod(at, stage, attempt, order).into());
-        let Some(pod) = at.latest(stage) else {
-            return again(0);
+        let create = |attempt, losses, waits| {
+            self.check_pod(at, (stage, attempt), order, (losses, waits)).into()
         };
+        let Some(pod) = at.latest(stage) else {
+            return once_in_a_slot(at, || create(0, 0, 0));
+        };
+        let memo = Memo::parse(&pod.memo).unwrap_or_default();
+        let again = |losses, waits| once_in_a_slot(at, || create(pod.attempt + 1, losses, waits));
         let failed = |reason: &str| {
             let report = Report::Unchanged(Failure::new(Step::Check, reason));
             outcome::ending(&report, Agent::of(at.node).version, &self.target)
@@ -48,10 +51,8 @@ impl Upgrade {
                 (None, Some(value)) => return self.fixing_payload(at, value),
                 (None, None) => return failed(NO_DIGEST),
                 // The tag may have moved, and this check began before the first one had ended.
-                (Some(fixed), found)
-                    if found.as_deref() != Some(fixed) && !pod.memo.ends_with(fixed) =>
-                {
-                    return again(pod.attempt + 1);
+                (Some(fixed), found) if found.as_deref() != Some(fixed) && memo.digest != fixed => {
+                    return again(memo.losses, 0);
                 }
                 (Some(_), _) => {}
             }
@@ -61,22 +62,49 @@ impl Upgrade {
                 let why = pod.why_not_started().map(|why| format!(": {why}")).unwrap_or_default();
                 preparing(Progress::Working(format!("checking the payload{why}")))
             }
-            Answer::Lost(reason) if pod.attempt + 1 >= CHECK_ATTEMPTS && !pod.is_deleting => {
+            Answer::Lost(reason)
+                if pull_error::is_passing(&reason) && memo.waits < pull_error::MOST_WAITS =>
+            {
+                let due = pod.created + pull_error::delay(memo.waits);
+                let progress = Progress::Untimed(format!("the check will be repeated: {reason}"));
+                match again(memo.losses, memo.waits + 1) {
+                    next if next.progress == Progress::Ready => next,
+                    // Untimed, so that the next check has the whole timeout.
+                    next if at.now >= due => {
+                        next.steps.into_iter().fold(preparing(progress), Observation::then)
+                    }
+                    _ => preparing(progress).wake_at(due),
+                }
+            }
+            Answer::Lost(reason) if memo.losses + 1 >= CHECK_ATTEMPTS && !pod.is_deleting => {
                 failed(&reason)
             }
             Answer::Lost(reason) if at.now < pods::retry_at(pod) => {
                 let progress = Progress::Working(format!("the check will be repeated: {reason}"));
                 preparing(progress).wake_at(pods::retry_at(pod))
             }
-            Answer::Reported(Report::Checked { .. }) if stage == EARLY_CHECK => {
-                self.checked(self.awaiting_confirmation())
+            Answer::Lost(_) => again(memo.losses + 1, memo.waits),
+            Answer::Reported(Report::Unchanged(Failure {
+                interruption: Some(Interruption::Veto),
+                ..
+            })) => {
+                // Only another Pod can tell that the file has gone.
+                let due = pod.created + pull_error::delay(memo.waits);
+                if at.now < due {
+                    preparing(Progress::Parked(String::new()))
+                        .because(Cause::VetoedOnHost)
+                        .wake_at(due)
+                } else {
+                    again(memo.losses, memo.waits.saturating_add(1))
+                }
             }
-            Answer::Reported(Report::Checked { note }) if is_live(pod, at) => {
+            Answer::Reported(Report::Checked { .. }) if stage == EARLY_CHECK => {
+                self.prepared(at.node)
+            }
+            Answer::Reported(Report::Checked { note }) if is_live(pod, &memo, at) => {
                 self.claim(at, order, note)
             }
-            Answer::Lost(_) | Answer::Reported(Report::Checked { .. } | Report::Provisional) => {
-                again(pod.attempt + 1)
-            }
+            Answer::Reported(Report::Checked { .. } | Report::Provisional) => again(memo.losses, 0),
             Answer::Reported(report) => {
                 outcome::ending(&report, historic_version(at), &self.target)
             }
@@ -91,7 +119,13 @@ impl Upgrade {
         observation
     }
 
-    fn check_pod(&self, at: &AtNode, stage: &'static str, attempt: u32, order: &Order) -> NewPod {
+    fn check_pod(
+        &self,
+        at: &AtNode,
+        (stage, attempt): (&'static str, u32),
+        order: &Order,
+        (losses, waits): (u32, u32),
+    ) -> NewPod {
         let drain = at.policy.and_then(Policy::drain).map(|drain| drain.timeout);
         let validity = match stage {
             // No Apply may follow a check that nobody has confirmed.
@@ -112,15 +146,17 @@ impl Upgrade {
         let logins = Vec::from_iter(self.runner_login.clone());
         let spec = pods::spec(&self.environment.runner_image, logins, Some(&order.image), &request);
         let mut pod = NewPod::new(stage, attempt, spec);
-        // A runtime may report another digest for an image than the one that it was pulled by.
-        let digest = order.image.split_once('@').map(|(_, digest)| format!(" {digest}"));
-        pod.memo = format!("{MEMO_VERSION} {}{}", at.node.boot_id, digest.unwrap_or_default());
+        let digest =
+            order.image.split_once('@').map(|(_, digest)| digest.to_owned()).unwrap_or_default();
+        let (boot_id, attempt) = (at.node.boot_id.clone(), at.status.attempt);
+        pod.memo = Memo { boot_id, attempt, losses, waits, digest }.to_string();
         pod
     }
 }
 
-/// Whether this check is one of ours, and the host would still honour it.
-fn is_live(check: &TaskPod, at: &AtNode) -> bool {
-    check.memo.split(' ').take(2).eq([MEMO_VERSION, &at.node.boot_id])
-        && at.now.duration_since(check.created) < CHECK_IS_FRESH
+/// Whether this check is for the node's present transaction, and the host would still honour it.
+fn is_live(check: &TaskPod, memo: &Memo, at: &AtNode) -> bool {
+    (&memo.boot_id, memo.attempt) == (&at.node.boot_id, at.status.attempt)
+        && Memo::parse(&check.memo).is_some()
+        && at.now.duration_since(check.created).abs() < CHECK_IS_FRESH
 }

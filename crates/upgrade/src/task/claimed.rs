@@ -1,12 +1,12 @@
 //! What a job's status says about a node that it has claimed.
 
 use jiff::SignedDuration;
-use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress};
-use nodeward_runner::{Report, Verdict};
+use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress, veto};
+use nodeward_runner::{Report, Step, Verdict};
 
 use crate::Agent;
 use crate::claim::{self, APPLY, Claim, Stage};
-use crate::outcome::{noting, preparing};
+use crate::outcome::{interrupted, noting, preparing};
 use crate::pods::Answer;
 use crate::spec::BACKUP;
 
@@ -25,6 +25,18 @@ pub(super) fn progress(
     let progress = match &claim.stage {
         Stage::Inspect { drain: Some(_) } | Stage::Drain { .. } if at.is_halted => {
             return preparing(Progress::Ready);
+        }
+        Stage::Drain { .. } if veto(at.node).is_some() => {
+            return interrupted("the node was vetoed");
+        }
+        // Its Pods could not end while it was away.
+        Stage::Ended { report: Report::Unchanged(failure), .. }
+            if failure.step == Step::Drain && !at.node.is_ready() =>
+        {
+            return interrupted(&failure.reason);
+        }
+        Stage::Drain { is_done: true, .. } if !at.node.is_ready() => {
+            return interrupted("the node went offline after its drain");
         }
         Stage::Drain { is_done: true, .. } if at.node.unschedulable => {
             let swap = nodeward_rollout::Step::PatchNodeStatus(claim.begin_swap(at.node));

@@ -2,17 +2,19 @@
 
 mod check;
 mod claimed;
+mod memo;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use nodeward_api::Cause;
-use nodeward_core::task::{NodeTask, Outcome, Stage};
-use nodeward_core::{Node, Objects};
+use nodeward_api::{Cause, Reason};
+use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
+use nodeward_core::{Excluded, Fence, Fleet, Node, Objects, Selection, Targets};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress,
-    Step, Task, transaction_id,
+    Step, Task, TaskPod, transaction_id,
 };
 use nodeward_runner::Profile;
 use serde_json::{Map, Value};
@@ -162,7 +164,9 @@ impl Upgrade {
         let refused = |reason| Progress::Ended(Outcome::Refused, reason);
         // A node that has lost our claim may show a version that it has yet to commit. Its journal knows.
         if at.status.historic_version.is_empty() && agent.is_at(&self.target) {
-            return Err(Progress::Ended(Outcome::Unchanged, String::new()));
+            // One that is down may be so because of that version, or may have rolled it back.
+            let unchanged = Progress::Ended(Outcome::Unchanged, String::new());
+            return Err(if node.is_ready() { unchanged } else { Progress::Ready });
         }
         let api_server = *self.environment.api_server.borrow();
         if let Some(reason) =
@@ -204,23 +208,31 @@ impl Upgrade {
             }
             Err(progress) => return preparing(progress),
         };
-        let is_held_back =
-            self.spec.require_confirmation && !self.confirmed.includes(&at.node.name);
-        let stage = if is_held_back { EARLY_CHECK } else { FINAL_CHECK };
-        let has_waited = at.status.has_reached(WAITING, SHAPE.stages);
-        let mut observation = if is_held_back && has_waited {
-            self.checked(self.awaiting_confirmation())
+        let is_unconfirmed = self.is_unconfirmed(at.node);
+        let is_ahead = is_unconfirmed || at.is_early && at.latest(FINAL_CHECK).is_none();
+        let has_passed = |stage| at.status.has_reached(stage, SHAPE.stages);
+        let is_prepared =
+            if is_unconfirmed { has_passed(WAITING) } else { at.is_early && has_passed(CHECK) };
+        let mut observation = if is_prepared {
+            self.prepared(at.node)
         } else {
-            self.check(at, stage, &order)
+            self.check(at, if is_ahead { EARLY_CHECK } else { FINAL_CHECK }, &order)
         };
-        if is_held_back {
+        if is_ahead || is_prepared {
             observation.impact = Impact::Harmless;
         }
-        if !is_held_back || has_waited && at.is_stored {
-            let spent = at.pods.iter().filter(|pod| pod.stage == EARLY_CHECK && !pod.is_deleting);
-            observation.steps.extend(spent.cloned().map(Step::DeletePod));
-        }
+        let is_spent = |pod: &&Arc<TaskPod>| match pod.stage.as_str() {
+            _ if pod.is_deleting || claim::is_pod_of_claim(pod) => false,
+            _ if is_prepared => at.is_stored,
+            EARLY_CHECK if !is_ahead => true,
+            stage => at.latest(stage).is_some_and(|latest| latest.attempt > pod.attempt),
+        };
+        observation.steps.extend(at.pods.iter().filter(is_spent).cloned().map(Step::DeletePod));
         observation
+    }
+
+    fn is_unconfirmed(&self, node: &Node) -> bool {
+        self.spec.require_confirmation && !self.confirmed.includes(&node.name)
     }
 
     /// `note` is the check's.
@@ -229,12 +241,12 @@ impl Upgrade {
             return self
                 .checked(preparing(Progress::Parked("waiting for the job's policy".into())));
         };
-        if at.has_slot && !at.is_halted && !at.node.is_ready() {
-            let reason = "checked; waiting for the node to be Ready".to_owned();
-            return self.checked(preparing(Progress::Working(reason)));
-        }
-        // Or the cordon and the shield of a removed claim would pass for someone else's.
-        if at.has_slot && claim::has_leftovers(at.node) {
+        // Or the cordon and the shield of a removed claim would pass for someone else's, and the
+        // report of an earlier attempt for this one's.
+        let has_old_pods = at.status.attempt > 1
+            && at.status.historic_version.is_empty()
+            && at.pods.iter().any(|pod| claim::is_pod_of_claim(pod));
+        if at.has_slot && (claim::has_leftovers(at.node) || has_old_pods) {
             let reason = "checked; waiting for what an earlier claim left to be cleared".to_owned();
             return self.checked(preparing(Progress::Working(reason)));
         }
@@ -276,9 +288,14 @@ impl Upgrade {
         observation
     }
 
-    fn awaiting_confirmation(&self) -> Observation {
-        let cause = Cause::AwaitsConfirmation { job: self.job.clone() };
-        Observation::from(Progress::Parked(String::new())).because(cause)
+    /// For a node that has passed a check which no claim follows yet.
+    fn prepared(&self, node: &Node) -> Observation {
+        let cause = if self.is_unconfirmed(node) {
+            Cause::AwaitsConfirmation { job: self.job.clone() }
+        } else {
+            Cause::AwaitsWindow
+        };
+        self.checked(Observation::from(Progress::Parked(String::new())).because(cause))
     }
 }
 
@@ -300,6 +317,20 @@ fn historic_version<'a>(at: &AtNode<'a>) -> &'a str {
 impl NodeTask for Upgrade {
     fn stages(&self) -> &'static [Stage] {
         SHAPE.stages
+    }
+
+    /// A selector may well match nodes that are never upgraded. To name one is a mistake.
+    fn validate_nodes(&self, targets: &Targets, fleet: &Fleet, fence: &Fence) -> Selection {
+        let mut selection = targets.select(fleet, fence);
+        if matches!(targets, Targets::Matching(_)) {
+            selection.nodes.retain(|node| {
+                let Some(message) = preconditions::why_never(node) else { return true };
+                let reason = Reason { cause: Some(Cause::Unsupported), message };
+                selection.refused.push(Excluded { name: node.name.clone(), reason });
+                false
+            });
+        }
+        selection
     }
 }
 
@@ -324,7 +355,7 @@ impl Task for Upgrade {
             }
             // So that the job treats it as any other offline node, and does not wait for ever.
             Ok(Some(_)) if !at.node.is_ready() && !at.has_slot => preparing(Progress::Ready),
-            Ok(Some(claim)) => Observation::from(Progress::Parked(String::new()))
+            Ok(Some(claim)) => preparing(Progress::Parked(String::new()))
                 .because(Cause::Claimed { job: claim.job }),
             Err(reason) => preparing(Progress::Ended(Outcome::Refused, reason)),
         }
@@ -347,6 +378,11 @@ impl Task for Upgrade {
 
     fn profiles(&self) -> Map<String, Value> {
         self.profiles.as_ref().map(|profiles| profiles.sources.clone()).unwrap_or_default()
+    }
+
+    fn is_undone(&self, node: &Node, status: &NodeStatus) -> bool {
+        let agent = Agent::of(node);
+        agent.version == status.historic_version && !agent.is_at(&self.target)
     }
 
     fn is_held(&self, node: &Node) -> bool {

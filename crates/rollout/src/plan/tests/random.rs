@@ -141,10 +141,13 @@ impl Trial {
         }
     }
 
-    /// The nodes with a live Pod that the job has not given up on.
+    /// The nodes with a live Pod that the job has not given up on, nor suspended while they were away.
     fn at_work(&self) -> Vec<String> {
         let is_at_work = |name: &&String| {
-            self.sim.pods[*name][0].phase == "Running" && self.sim.outcome(name).is_none()
+            let is_suspended = self.sim.status.node(name).unwrap().findings().is_requeued;
+            self.sim.pods[*name][0].phase == "Running"
+                && self.sim.outcome(name).is_none()
+                && !is_suspended
         };
         self.sim
             .pods
@@ -242,7 +245,7 @@ impl Trial {
         self.apply(&Happening::Pause(false));
         self.settle();
         // Time moves only as far as the planner asks, so a missing wake-up fails here.
-        for _ in 0..200 {
+        for _ in 0..500 {
             if self.sim.status.state().is_finished() {
                 let tally = self.sim.status.tally();
                 let is_within = tally.total() > 0

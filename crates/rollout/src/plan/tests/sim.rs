@@ -143,8 +143,10 @@ impl Sim {
             fleet: &fleet,
             fence: &fence,
             own_node: self.own_node,
+            has_host_network: false,
             freshness: self.freshness,
             now: self.now,
+            wall_clock: self.now,
         };
         let is_new = self.status.revision() == 0 && self.status.time().is_none();
         if is_new {
@@ -169,6 +171,7 @@ impl Sim {
             admission: &self.admission,
             pods: &self.pods,
             is_taken: &|_| false,
+            newer: &[],
             share: Share::alone(self.capacity),
             is_disrupted: &|_| false,
             stored_findings: &self.stored.findings,
@@ -243,7 +246,7 @@ impl Sim {
         let nodes = self.server.read(self.spec.chosen.as_ref().unwrap(), SHAPE.stages).unwrap();
         let Record { status, nodes, .. } =
             Record::new(self.spec.clone(), self.stored.clone(), nodes);
-        self.memory = Memory::resuming(&nodes, status.findings, status.halt);
+        self.memory = Memory::resuming(&nodes, &status);
         self.status = nodes;
     }
 

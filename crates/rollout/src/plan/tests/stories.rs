@@ -176,9 +176,11 @@ fn waves_lead_with_each_architecture_and_spread_over_sites() {
     assert_eq!(sim.settle(), "a2");
     assert_eq!(sim.end("a2"), "");
     sim.assert_says("wave 1 of 3; waiting for the soak to end at 2030-01-07T00:10:00Z");
+    sim.after(310);
     sim.store();
     sim.restart();
-    assert_eq!(sim.after(599), "");
+    assert_eq!(sim.after(9999), "", "time that nobody watched is no soak");
+    assert_eq!(sim.after(299), "");
     assert_eq!(sim.after(1), "a4 b1");
     sim.end("a4 b1");
     assert_eq!(sim.after(600), "a3 b2");
@@ -330,8 +332,7 @@ fn a_canary_that_goes_away_between_stages_gives_up_its_place() {
     sim.pods.clear();
     sim.set("a offline");
     sim.restart();
-    assert_eq!(sim.after(299), "");
-    assert_eq!((&*sim.after(1), sim.outcome("a")), ("b", Some(Outcome::Absent)));
+    assert_eq!((&*sim.settle(), sim.outcome("a")), ("b", None));
 }
 
 #[test]

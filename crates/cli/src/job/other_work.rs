@@ -1,0 +1,85 @@
+//! What other jobs mean for a plan: those that are open on its nodes, and how long nodes took before.
+
+use std::collections::HashSet;
+
+use nodeward_api::{NodeRollout, Pace};
+use nodeward_core::{Lenient, Query, text};
+use nodeward_rollout::{Job, Records, Shape, pauses_of_all};
+
+use super::preview::Facts;
+use super::{Actions, SHAPES, UPGRADE, describe_work};
+use crate::cluster::Cluster;
+
+#[derive(Default)]
+pub(super) struct OtherWork {
+    /// That of the newest job of this kind that has measured any.
+    pub(super) pace: Pace,
+    pub(super) facts: Facts,
+}
+
+impl OtherWork {
+    /// A plan needs no right to read records, so what cannot be read is only said to be missing.
+    pub(super) async fn on(
+        cluster: &Cluster,
+        shape: Shape,
+        job: &Job,
+        nodes: &HashSet<&str>,
+    ) -> Self {
+        let (records, mut open, mut newest) = (Records::new(&cluster.client), Vec::new(), None);
+        let add = |Lenient::<NodeRollout>(record)| {
+            let Some(record) = record.ok().filter(|it| it.spec.owner.uid != job.meta.uid) else {
+                return;
+            };
+            let Some(status) = &record.status else { return };
+            let time = record.spec.requester.time;
+            if record.spec.owner.kind == shape.kind.name
+                && status.pace != Pace::default()
+                && newest.is_none_or(|(latest, _)| time > latest)
+            {
+                newest = Some((time, status.pace));
+            }
+            if !status.phase.is_finished() {
+                open.push(record);
+            }
+        };
+        let mut facts = Facts::new();
+        if records
+            .rollouts
+            .for_each(&Query::default(), add)
+            .await
+            .is_err_and(|it| !it.is_not_found())
+        {
+            facts.push((
+                "Also open:",
+                "unknown, since the NodeRollouts cannot be listed".to_owned(),
+            ));
+        }
+        for rollout in open {
+            let other = SHAPES.into_iter().find(|it| it.kind.name == rollout.spec.owner.kind);
+            let Some(other) = other else { continue };
+            let Ok(record) = records.whole(rollout, &other).await else { continue };
+            let left = record.nodes.nodes().iter().filter(|node| node.outcome().is_none());
+            let shared = left.filter(|node| nodes.contains(node.name.as_str())).count();
+            let (owner, work) =
+                (&record.spec.owner, describe_work(other.kind.name, &record.spec.fields));
+            let outcome = if [shape.name, other.name] == [UPGRADE.name; 2] {
+                "this job takes them over, once any swap under way has ended"
+            } else if shape.name == UPGRADE.name {
+                "this job does not wait for it"
+            } else {
+                "its nodes at work count against this job's topology budgets"
+            };
+            let nodes = text::count(shared, "node");
+            let fact =
+                format!("{} ({work}) has yet to end on {nodes} of these: {outcome}", owner.name);
+            facts.extend((shared > 0).then_some(("Also open:", fact)));
+        }
+        if let Ok(actions) = Actions::of(cluster).await {
+            facts.extend(pauses_of_all(&actions.all).next().map(|pause| {
+                let name = &pause.meta.name;
+                ("Held:", format!("the RolloutAction {name} has paused all jobs, until `kubectl nodeward resume --all`"))
+            }));
+        }
+        Self { pace: newest.map(|(_, pace)| pace).unwrap_or_default(), facts }
+    }
+}
