@@ -61,7 +61,10 @@ pub struct Duration(#[schemars(pattern(r"^([0-9]+(d|h|m|s|ms))+$"))] pub String)
 /// A limit for each site or zone.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(description = "")]
+#[schemars(description = "", extend("x-kubernetes-validations" = [{
+    "rule": "has(self.maxUnavailable) || has(self.minAvailable)",
+    "message": "set maxUnavailable or minAvailable",
+}]))]
 pub struct Topology {
     /// A node label. Nodes with the same value form a group, and so do the nodes without the label.
     #[schemars(length(min = 1, max = 317))]
@@ -123,7 +126,10 @@ pub struct Gates {
 
 /// A query with a threshold.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(description = "")]
+#[schemars(description = "", extend("x-kubernetes-validations" = [{
+    "rule": "has(self.min) || has(self.max)",
+    "message": "set min or max",
+}]))]
 pub struct PrometheusGate {
     /// What messages call it; the query if absent.
     #[schemars(length(max = 63))]

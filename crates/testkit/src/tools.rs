@@ -42,6 +42,8 @@ pub enum Tool {
     Crane,
     /// `promtool`, which conda-forge lacks.
     Promtool,
+    /// `prometheus`, likewise.
+    Prometheus,
     /// `rustc` 1.94 with the standard library for `aarch64-unknown-linux-gnu`.
     Arm64Rustc,
 }
@@ -76,6 +78,7 @@ impl Tool {
             Self::Crane => ("crane", "crane=0.21.6"),
             Self::Arm64Rustc => ("rustc", "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0"),
             Self::Promtool => return ("promtool", None),
+            Self::Prometheus => return ("prometheus", None),
         };
         (name, Some(package))
     }
@@ -109,7 +112,9 @@ impl Tool {
         if self.is_in_envtest() {
             return Ok(Some(envtest::folder().await?.join(name)));
         }
-        Ok(on_path(name).filter(|_| matches!(self, Self::Helm | Self::Crane | Self::Promtool)))
+        Ok(on_path(name).filter(|_| {
+            matches!(self, Self::Helm | Self::Crane | Self::Promtool | Self::Prometheus)
+        }))
     }
 
     fn is_in_envtest(self) -> bool {

@@ -25,7 +25,13 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
     install(json!({})).await?;
     assert_eq!(
         kinds(&cluster).await?,
-        json!(["NodeRollout", "NodeRolloutSlice", "RolloutPolicy", "UpgradeProfile"])
+        json!([
+            "NodeRollout",
+            "NodeRolloutSlice",
+            "RolloutAction",
+            "RolloutPolicy",
+            "UpgradeProfile"
+        ])
     );
 
     install(json!({"platform": "kubernetes", "leaderElection": false})).await?;
@@ -34,6 +40,7 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
         "NodeRollout",
         "NodeRolloutSlice",
         "NodeUpgradeJob",
+        "RolloutAction",
         "RolloutPolicy",
         "UpgradeProfile"
     ]);

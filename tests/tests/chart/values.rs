@@ -84,6 +84,7 @@ async fn every_variable_is_a_flag_of_the_launcher_and_arrives_as_typed() -> Resu
             "upgrade": {"payloadRepositories": ["r.example/a", "r.example/b"], "requireDigest": true},
             "domainStatus": {"enabled": false},
         },
+        "gateEndpoints": [{"url": "http://localhost"}],
         "taskPods": {"max": 2_000_000, "annotations": {"note": note}, "imagePullSecrets": ["theirs"]},
     }))
     .await?;
@@ -133,5 +134,31 @@ async fn the_service_monitor_leads_to_the_controllers_metrics() -> Result<()> {
     assert_eq!(exposed["targetPort"], opened["name"]);
     let address = ("NODEWARD_ADMIN_ADDR".into(), format!("0.0.0.0:{}", opened["containerPort"]));
     assert!(environment(deployment).contains(&address));
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_gate_finds_its_own_secrets_mounted() -> Result<()> {
+    if !chart::has_helm().await? {
+        return Ok(());
+    }
+    let values = json!({"gateEndpoints": [
+        {"url": "http://a.example"},
+        {"url": "https://b.example/x", "caSecret": "roots", "tokenSecret": "login"},
+    ]});
+    let flag: Value = serde_json::from_str(&variables(&values).await?["NODEWARD_GATE_ENDPOINTS"])?;
+    assert_eq!(flag[0], json!({"url": "http://a.example"}));
+
+    let objects = render(&values).await?;
+    let pod = &find(&objects, "Deployment")?["spec"]["template"]["spec"];
+    let folder = pod["containers"][0]["volumeMounts"][0]["mountPath"].as_str().unwrap();
+    for (index, (field, name)) in [("caFile", "roots"), ("tokenFile", "login")].iter().enumerate() {
+        let secret = &pod["volumes"][0]["projected"]["sources"][index]["secret"];
+        assert_eq!(secret["name"], *name);
+        assert_eq!(
+            flag[1][field],
+            format!("{folder}/{}", secret["items"][0]["path"].as_str().unwrap())
+        );
+    }
     Ok(())
 }

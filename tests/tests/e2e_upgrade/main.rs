@@ -19,6 +19,7 @@ mod release_0_1;
 mod rollbacks;
 mod site;
 mod steps;
+mod workloads;
 
 const OLD: &str = "v1.33.4";
 const NEW: &str = "v1.34.3";

@@ -54,7 +54,8 @@ async fn nodes_are_deleted_and_recreated(world: &mut World, replica: &Replica) -
 }
 
 async fn nodes_flap(world: &mut World, replica: &Replica) -> Result<()> {
-    let round = Round::start(world, "flapping").await?;
+    let mut round = Round::start(world, "flapping").await?;
+    round.keeps_slots = false;
     replica.work(10).await?;
     let mut flappers: Vec<_> = round.nodes.iter().collect();
     // A check that runs while its node is set to offline would pass.

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::job::{Job, entries};
-use crate::round::{GOOD_VERSION, OLD_VERSION, PAYLOAD, Round};
+use crate::round::{GOOD_VERSION, PAYLOAD, Round};
 use crate::verify::ensure_result;
 use crate::world::World;
 
@@ -74,10 +74,9 @@ async fn the_server_restarts(world: &mut World) -> Result<()> {
     world.runner.set_frozen(false);
     world.cluster.restart_api_server().await?;
 
-    let status = hasty.ended().await?;
-    ensure_result(&entries(&status)[0], "Failure", "(commitWithin)")?;
-    ensure!(world.fleet.node("hasty")?.version() == OLD_VERSION);
-    ensure!(world.runner.installs_on("hasty") == [GOOD_VERSION]);
+    // It rolled back for want of a confirmation, and was tried once more.
+    ensure_result(&entries(&hasty.ended().await?)[0], "Successful", "")?;
+    ensure!(world.runner.installs_on("hasty") == [GOOD_VERSION; 2]);
     round.verify(world).await
 }
 

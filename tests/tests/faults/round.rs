@@ -47,6 +47,8 @@ pub(crate) struct Round {
     pub bad: Job,
     /// Cleared by a story in which a Pod is rightly made a second time.
     pub pulls_once: bool,
+    /// Cleared by a story in which nodes drop out, and so finish a pull or a check with no slot.
+    pub keeps_slots: bool,
 }
 
 impl Round {
@@ -100,7 +102,7 @@ impl Round {
             upgrade(GOOD_VERSION),
             upgrade(BAD_VERSION),
         )?;
-        Ok(Self { nodes, prepull, good, bad, pulls_once: true })
+        Ok(Self { nodes, prepull, good, bad, pulls_once: true, keeps_slots: true })
     }
 
     pub(crate) fn jobs(&self) -> [&Job; 3] {

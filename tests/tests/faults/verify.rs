@@ -72,7 +72,8 @@ impl Round {
         };
         for job in self.jobs() {
             let runs = runs_of(job);
-            let peak = peak_concurrency(&[disruptions(&runs), runs].concat());
+            let limited = if self.keeps_slots { &runs[..] } else { &[] };
+            let peak = peak_concurrency(&[&disruptions(&runs), limited].concat());
             ensure!(peak <= CONCURRENCY, "{} ran on {peak} nodes", **job);
         }
         let mut sites = BTreeMap::<_, Vec<_>>::new();

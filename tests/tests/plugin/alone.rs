@@ -126,7 +126,13 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
     };
     assert_eq!(
         kinds(&documents(&plugin.run("crds").await?.succeeded())?),
-        json!(["NodeRollout", "NodeRolloutSlice", "RolloutPolicy", "UpgradeProfile"])
+        json!([
+            "NodeRollout",
+            "NodeRolloutSlice",
+            "RolloutPolicy",
+            "RolloutAction",
+            "UpgradeProfile"
+        ])
     );
     let all = documents(&plugin.run("crds --platform kubernetes").await?.succeeded())?;
     assert_eq!(
@@ -135,6 +141,7 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
             "NodeRollout",
             "NodeRolloutSlice",
             "RolloutPolicy",
+            "RolloutAction",
             "ImagePrePullJob",
             "NodeUpgradeJob",
             "UpgradeProfile"

@@ -107,10 +107,9 @@ pub(crate) async fn a_job_pauses_and_resumes_under_a_live_bar(
     let terminal = Terminal::start(plugin.command("watch slow")?)?;
     terminal.wait_for("1 running, 2 pending").await?;
 
-    let job = cluster.object(JOBS, "ImagePrePullJob", "slow");
     plugin.run("confirm slow a-1").await?.failed("asks for no confirmation");
     plugin.run("pause slow --dry-run").await?.succeeded();
-    assert_eq!(job.get().await?["metadata"]["annotations"].get("nodeward.dev/paused"), None);
+    assert!(cluster.list("nodeward.dev/v1alpha1", "RolloutAction", "").await?.is_empty());
     plugin.run("pause slow").await?.succeeded();
     assert_lines(&plugin.wait_until_it_says("status slow", "paused by").await?, &["Phase: Paused"]);
     fleet.set("a-1", Behavior::FailingPulls("the registry is down".into())).await?;

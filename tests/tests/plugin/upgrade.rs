@@ -38,11 +38,10 @@ pub(crate) async fn a_plan_changes_nothing(cluster: &ControlPlane, plugin: &Plug
         &plan,
         &[
             "Work: upgrade to v1.34.1 from registry.example.com/kubelet",
-            "Halts: when 3 of the 8 nodes have failed, or when a wave",
-            "1 2 a-1, b-2",
-            "2 2 b-1, a-2",
-            "3 1 a-3",
-            "refused 1 ",
+            "Budgets: at most 2 out in each site",
+            "Halts: when 2 of the 7 nodes have failed, or when a wave",
+            "Forecast: ends at",
+            "unsupported 1 ",
             "windows",
             "waiting 1 ",
             "away",
@@ -52,10 +51,13 @@ pub(crate) async fn a_plan_changes_nothing(cluster: &ControlPlane, plugin: &Plug
             "cloud",
         ],
     );
+    let waves =
+        plugin.json(&format!("plan upgrade 1.34.1 {IMAGE} {CAREFUL}")).await?["waves"].take();
+    assert_eq!(waves, json!([["a-1", "b-2"], ["b-1", "a-2"], ["a-3"]]));
     plugin
-        .run(&format!("upgrade v1.34.1 {IMAGE} {CAREFUL} --yes"))
+        .run(&format!("upgrade v1.34.1 {IMAGE} --nodes a-1,windows --yes"))
         .await?
-        .failed("the job would fail at once: 1/8 nodes failed");
+        .failed("the job would fail at once: 1/2 nodes failed");
     plugin.run("upgrade latest --yes").await?.failed("is not of the form v1.21.0");
     plugin.run("plan prepull nginx -l site=z").await?.failed("no node matches");
     plugin

@@ -30,6 +30,7 @@ async fn a_job_goes_by_its_policy() -> Result<()> {
         json!({"soak": "soon"}),
         json!({"windows": [{"start": "25:00", "end": "1:00"}]}),
         json!({"topology": [{"label": "a"}]}),
+        json!({"gates": {"prometheus": [{"url": "http://localhost", "query": "up"}]}}),
     ] {
         assert!(world.policy("refused", spec).await.is_err());
     }

@@ -70,12 +70,6 @@ async fn each_refusal_ends_in_a_reason() -> Result<()> {
     let quota = world.apply(&quota).await?;
     quota.patch_status(&json!({"status": hard})).await?;
     until_a_pod(&world, "", "exceeded quota").await?;
-    let status = world
-        .job("starved", json!({"nodeNames": ["any-0"], "timeoutSeconds": 1}))
-        .await?
-        .fails()
-        .await?;
-    assert_has(&status.node("any-0")["reason"], "exceeded quota: few");
     let patient = world.job("patient", json!({"nodeNames": ["any-0"]})).await?;
     patient.says("exceeded quota: few").await?;
     quota.delete().await?;

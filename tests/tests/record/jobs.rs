@@ -32,7 +32,7 @@ async fn an_annotation_that_git_no_longer_has_goes_after_our_status_writes() -> 
     );
 
     // Flux reverts what a manager named kubectl-something has set.
-    world.plugin.run("pause spring").await?.succeeded();
+    world.plugin.run("confirm spring a").await?.succeeded();
     let managers = job.get().await?["metadata"]["managedFields"].to_string();
     assert!(managers.contains("nodeward-plugin") && !managers.contains("kubectl"), "{managers}");
     Ok(())

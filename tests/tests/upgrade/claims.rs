@@ -51,8 +51,7 @@ async fn two_jobs_take_turns_across_a_restart(world: &mut World) -> Result<()> {
     world.runner.set_frozen(false);
 
     first.succeeds().await?;
-    same.succeeds().await?;
-    same.says("shared", "already at").await?;
+    same.says("shared", "the newer job later has taken the node").await?;
     later.annotate("confirmed", "*").await?;
     later.succeeds().await?;
     assert_eq!(world.runner.installs_on("shared"), [NEW, "v1.34.5"]);
@@ -138,6 +137,8 @@ async fn a_timed_out_node_stays_claimed_until_it_settles(world: &World) -> Resul
     let job = world.job("far", &["far"], &[("profile", "hasty")], json!({})).await?;
     job.pod("settle", "Running").await?;
     world.fleet.set("far", Behavior::Offline).await?;
+    // It stands for waitForOffline here.
+    job.patch(&json!({"spec": {"timeoutSeconds": 1}})).await?;
     job.fails().await?;
     job.node("far").await?.assert(
         "Unknown v1.33.4>v1.34.3 Check BackUp",

@@ -22,7 +22,7 @@ async fn each_ending_is_reported() -> Result<()> {
         a_silent_node_frees_its_slot(&world),
         a_job_waits_for_its_profile(&world),
     )?;
-    assert_eq!(world.rollbacks().await?, Some(3));
+    assert_eq!(world.rollbacks().await?, Some(4));
     Ok(())
 }
 
@@ -111,6 +111,7 @@ async fn an_agent_that_never_connects_is_rolled_back(world: &World) -> Result<()
         .await?;
     job.fails().await?;
     job.node("mute").await?.assert(ROLLED_BACK, &["step confirm", "commitWithin"]);
+    assert_eq!(world.runner.installs_on("mute").len(), 2, "a lost link would have looked the same");
     job.leaves("mute", OLD).await.map(drop)
 }
 

@@ -154,6 +154,9 @@ spec:
                       - url
                       - query
                       type: object
+                      x-kubernetes-validations:
+                      - message: set min or max
+                        rule: has(self.min) || has(self.max)
                     maxItems: 16
                     type: array
                   webhook:
@@ -282,6 +285,9 @@ spec:
                   required:
                   - label
                   type: object
+                  x-kubernetes-validations:
+                  - message: set maxUnavailable or minAvailable
+                    rule: has(self.maxUnavailable) || has(self.minAvailable)
                 maxItems: 8
                 type: array
               waitForOffline:

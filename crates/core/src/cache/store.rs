@@ -61,10 +61,17 @@ impl<T> Default for Objects<T> {
 impl<T> FromIterator<(Key, T)> for Objects<T> {
     fn from_iter<I: IntoIterator<Item = (Key, T)>>(items: I) -> Self {
         let mut objects = Self::default();
-        for (key, object) in items {
-            objects.insert(&key, Entry { version: 0, object: Some(Arc::new(object)) });
-        }
+        objects.extend(items);
         objects
+    }
+}
+
+/// Likewise. An object replaces any with its key.
+impl<T> Extend<(Key, T)> for Objects<T> {
+    fn extend<I: IntoIterator<Item = (Key, T)>>(&mut self, items: I) {
+        for (key, object) in items {
+            self.insert(&key, Entry { version: 0, object: Some(Arc::new(object)) });
+        }
     }
 }
 

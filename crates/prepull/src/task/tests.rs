@@ -55,10 +55,35 @@ fn successor(observation: &Observation) -> (&NewPod, Vec<&str>) {
 }
 
 #[test]
-fn an_image_has_arrived_even_if_its_container_cannot_be_made() {
+fn an_error_from_making_the_container_proves_no_image() {
     let states = [
         ("image-0", "+"),
-        ("image-1", "CreateContainerError: x"),
+        ("image-1", "CreateContainerError: input/output error"),
+        ("image-2", "+"),
+    ];
+    assert_eq!(see(&task(&json!({})), pod(0, "", &states)).1, ["", "input/output error", ""]);
+}
+
+#[test]
+fn a_passing_error_spends_no_retry_and_no_time_but_is_not_waited_out_for_ever() {
+    let task = task(&json!({}));
+    let states =
+        [("image-0", "+"), ("image-1", "ErrImagePull: 429 Too Many Requests"), ("image-2", "+")];
+    let after = |waits: u32| {
+        let mut attempt = Attempt::first(&task.spec, None);
+        attempt.waits = waits;
+        see(&task, pod(waits, &attempt.memo(waits), &states)).0
+    };
+    assert!(matches!(after(0).progress, Progress::Untimed(_)) && successor(&after(0)).1 == ["b"]);
+    assert_eq!(after(9).wake_at, Timestamp::from_second(300).ok());
+    assert!(matches!(after(pull_error::MOST_WAITS).progress, Progress::Ended(Outcome::Failed, _)));
+}
+
+#[test]
+fn an_image_has_arrived_if_only_our_command_is_missing() {
+    let states = [
+        ("image-0", "+"),
+        ("image-1", "CreateContainerError: executable file `/nodeward-never-runs-u` not found"),
         ("image-2", "CreateContainerConfigError: y"),
     ];
     let (observation, failures) = see(&task(&json!({})), pod(0, "", &states));

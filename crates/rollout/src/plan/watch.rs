@@ -168,7 +168,11 @@ impl<T: Task> Pass<'_, T> {
     /// Whether the rollout rests on how this node fares.
     fn is_on_trial(&self, name: &str, watched: &Watched) -> bool {
         self.memory.canaries.contains(name)
-            || !self.policy().soak.is_zero() && watched.in_soak != InSoak::NoLonger
+            || match watched.in_soak {
+                InSoak::NotYet => !self.policy().soak.is_zero(),
+                InSoak::Now => true,
+                InSoak::NoLonger => false,
+            }
     }
 
     /// Any other node that is deleted while it is Ready has merely been scaled away.

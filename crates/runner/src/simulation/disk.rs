@@ -87,6 +87,12 @@ impl Files {
         }
     }
 
+    pub(super) fn delete(&mut self, path: &Path) {
+        self.names.retain(|name, _| !name.starts_with(path));
+        self.folders.retain(|name| !name.starts_with(path));
+        self.forget_unnamed();
+    }
+
     fn forget_unnamed(&mut self) {
         let named: BTreeSet<_> = self.names.values().chain(self.mounts.values()).collect();
         self.inodes.retain(|number, _| named.contains(number));
@@ -202,9 +208,7 @@ impl Disk for Machine {
             return Ok(());
         }
         self.change(path, false, |files| {
-            files.names.retain(|name, _| !name.starts_with(path));
-            files.folders.retain(|name| !name.starts_with(path));
-            files.forget_unnamed();
+            files.delete(path);
             Ok(())
         })
     }

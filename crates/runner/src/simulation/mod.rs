@@ -98,6 +98,11 @@ impl Machine {
         self.files.borrow_mut().write(path.as_ref(), content, self.wall_clock());
     }
 
+    /// Deletes a file as a person would.
+    pub fn delete(&self, path: impl AsRef<Path>) {
+        self.files.borrow_mut().delete(path.as_ref());
+    }
+
     /// Lets time pass, up to this long after the first boot.
     pub fn set_clock(&self, time: Duration) {
         self.clock.set(time.max(self.clock.get()));

@@ -1,4 +1,6 @@
 mod canary;
+mod chain;
+mod offline;
 mod random;
 mod sim;
 mod stories;

@@ -1,7 +1,7 @@
 //! What a check finds, with the agent left alone.
 
 use super::*;
-use crate::MovedBy;
+use crate::{Interruption, MovedBy, VETO_FILE};
 
 type Event = fn(&mut Node);
 
@@ -123,4 +123,17 @@ fn files_are_found_where_the_agents_flags_and_keys_put_them() {
     for path in ["/data/agent.yaml", "/data/edge.db", "/data/root/memory_state"] {
         assert!(manifest.contains(path), "{manifest}");
     }
+}
+
+#[test]
+fn a_veto_stops_the_check_or_the_apply_and_a_later_attempt_goes_through() {
+    refuses(|node| node.write(VETO_FILE, ""), VETO_FILE);
+    let node = Node::new(NEW);
+    node.check("job");
+    node.write(VETO_FILE, "");
+    let report = node.apply("job");
+    assert_eq!(report.failure().and_then(|it| it.interruption), Some(Interruption::Veto));
+    node.assert_unchanged(report, Step::Stage, VETO_FILE);
+    node.delete(VETO_FILE);
+    assert_eq!(node.upgrade("job-2"), Report::Committed);
 }

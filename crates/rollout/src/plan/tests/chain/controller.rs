@@ -1,0 +1,243 @@
+//! What the engine does around the planner, and the checks on each swap that it begins.
+
+use jiff::{SignedDuration, Timestamp};
+use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus};
+use nodeward_core::task::{JobStatus, NodeTask};
+use nodeward_core::{Fence, Fleet};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use super::START;
+use super::hosts::{CHECK, Hosts, Release, number};
+use super::shops::{NODES, Shops, WINDOW};
+use crate::capacity::Share;
+use crate::plan::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, plan};
+use crate::record::{self, Record, tests::Server};
+use crate::{Forecast, Policy, Situation, Step, Terms, render};
+
+pub(super) const FIRST_WAVE: usize = 12;
+const CONCURRENCY: usize = 50;
+/// The controller acts at most this often, which keeps two weeks to a few thousand passes.
+const TICK: i64 = 30;
+
+pub(super) struct Rollout {
+    pub(super) shops: Shops,
+    pub(super) hosts: Hosts,
+    pub(super) status: JobStatus,
+    pub(super) memory: Memory,
+    pub(super) now: Timestamp,
+    pub(super) last_wave_began: Option<Timestamp>,
+    spec: NodeRolloutSpec,
+    terms: Terms,
+    policy: Policy,
+    fence: Fence,
+    fleet: Fleet,
+    last: Plan,
+    /// How far the present leader's clock was off when it started.
+    clock_error: SignedDuration,
+    leading_since: Timestamp,
+    random: StdRng,
+}
+
+impl Rollout {
+    pub(super) fn new(seed: u64, shops: Shops, release: Release) -> Self {
+        let (start, end) = (format!("{}:00", WINDOW.0), format!("{}:00", WINDOW.1));
+        let policy = json!({
+            "waves": [FIRST_WAVE, "5%", "25%"], "waveTolerance": "5%", "soak": "2h", "onFailure": "Pause",
+            "topology": [{"label": "site", "maxUnavailable": 1, "minAvailable": "50%"}],
+            "ignoreDownAfter": "2h", "waitForOffline": "30d",
+            "windows": [{"start": start, "end": end, "timeZoneLabel": "zone"}],
+            "prepare": if seed.is_multiple_of(2) { "Anytime" } else { "InWindow" },
+        });
+        let fields =
+            json!({"labelSelector": {}, "concurrency": CONCURRENCY, "timeoutSeconds": 1800});
+        let fields = fields.as_object().unwrap().clone();
+        let mut random = StdRng::seed_from_u64(seed + (2 << 32));
+        let now = START + SignedDuration::from_hours(random.random_range(0..24));
+        let mut rollout = Self {
+            hosts: Hosts::new(seed, release, now),
+            status: JobStatus::default(),
+            memory: Memory::default(),
+            last_wave_began: None,
+            terms: Terms::parse(&fields).unwrap(),
+            spec: NodeRolloutSpec { fields, ..NodeRolloutSpec::default() },
+            policy: Policy::parse(&policy).unwrap(),
+            fence: "".parse().unwrap(),
+            fleet: Fleet::default(),
+            last: Plan::default(),
+            clock_error: SignedDuration::ZERO,
+            leading_since: now,
+            shops,
+            now,
+            random,
+        };
+        rollout.see(0..NODES);
+        let Self { hosts, terms, policy, fleet, fence, status, memory, .. } = &mut rollout;
+        let (selection, world) = (
+            hosts.validate_nodes(&terms.targets, fleet, fence),
+            Situation::new(fleet, fence, now).world(now),
+        );
+        begin((&*hosts, policy), &selection, &world, (status, memory)).unwrap();
+        rollout
+    }
+
+    fn our_clock(&self) -> Timestamp {
+        self.now + self.clock_error
+    }
+
+    fn see(&mut self, nodes: impl IntoIterator<Item = usize>) {
+        for node in nodes {
+            let mut node = self.shops.node(node, self.now);
+            node.follow(self.fleet.get(&node.name).map(AsRef::as_ref), self.our_clock());
+            self.fleet.extend([(node.key(), node)]);
+        }
+    }
+
+    pub(super) fn run_until(&mut self, end: Timestamp, is_done: impl Fn(&Self) -> bool) {
+        while self.now < end {
+            self.hosts.now = self.now;
+            self.hosts.reports.retain(|time| *time > self.now);
+            let changed = self.shops.take_changes(self.now);
+            self.see(changed);
+            if self.shops.kills.extract_if(.., |time| *time <= self.now).count() > 0 {
+                self.replace_leader();
+                continue;
+            }
+            self.settle();
+            if self.status.state().is_finished() || is_done(self) {
+                return;
+            }
+            let wake_at = self.last.wake_at.map(|time| time - self.clock_error);
+            let others = [
+                self.shops.next_change(),
+                self.hosts.reports.first().copied(),
+                self.shops.kills.first().copied(),
+            ];
+            let next = others.into_iter().chain([wake_at]).flatten().fold(end, Timestamp::min);
+            let ticks = (next.duration_since(self.now).as_secs() + TICK - 1) / TICK;
+            self.now += SignedDuration::from_secs(ticks.max(1) * TICK);
+        }
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..100 {
+            self.pass();
+            self.memory.stored(self.status.revision());
+            let Plan { steps, list_workloads, awaits_permits, wake_at, .. } = &self.last;
+            let is_due = wake_at.is_some_and(|time| time <= self.our_clock());
+            if steps.is_empty() && list_workloads.is_empty() && !awaits_permits && !is_due {
+                return;
+            }
+        }
+        panic!("the planner never rests: {}", self.reason());
+    }
+
+    fn pass(&mut self) {
+        let (now, findings) = (self.our_clock(), self.memory.findings.clone());
+        let freshness = Freshness { since: Some(self.leading_since), ..Freshness::PERFECT };
+        let inputs = Inputs {
+            world: World {
+                freshness,
+                now,
+                ..Situation::new(&self.fleet, &self.fence, now).world(self.now)
+            },
+            task: &self.hosts,
+            terms: &self.terms,
+            policy: Some(&self.policy),
+            admission: &Admission::Open,
+            pods: &PodsByNode::new(),
+            is_taken: &|_| false,
+            is_disrupted: &|_| false,
+            newer: &[],
+            share: Share::alone(usize::MAX),
+            stored_findings: &findings,
+        };
+        let plan = plan(&inputs, &mut self.status, &mut self.memory);
+        assert_eq!(plan.faults, []);
+        for name in &plan.list_workloads {
+            let is_down = self.shops.down_since(number(name), self.now).is_some();
+            self.memory.workloads.listed(
+                name,
+                now,
+                Ok(self.hosts.workloads(number(name), is_down)),
+            );
+        }
+        for (name, steps) in &plan.steps {
+            if matches!(steps[0], Step::PatchNodeStatus(_)) {
+                self.check_swap(number(name));
+            }
+            let attempt = self.status.node(name).unwrap().attempt;
+            self.hosts.take_step(number(name), attempt, &steps[0], &mut self.shops);
+            self.memory.steps_ended(name, Ok(()), now);
+        }
+        if plan.wave.is_some_and(|wave| wave.number == wave.of) {
+            self.last_wave_began.get_or_insert(self.now);
+        }
+        self.last = plan;
+    }
+
+    /// Goes by the true state of the shops, and by nothing that the planner keeps.
+    fn check_swap(&self, node: usize) {
+        let Self { shops, hosts, now, .. } = self;
+        assert!(shops.is_in_window(node, *now), "{node} is swapped outside its window, at {now}");
+        assert!(!shops.is_vetoed(node, *now), "{node} is swapped against a veto, at {now}");
+        assert!((0..NODES).filter(|other| hosts.is_claimed(*other)).count() < CONCURRENCY);
+        let (site, is_cordoned) = (shops.site_of(node), shops.is_cordoned(node, *now));
+        let mut serving = 0;
+        for other in site.clone().filter(|other| *other != node) {
+            // A leader's clock may be off by less than the other hour of ignoreDownAfter.
+            let down_for = shops.down_since(other, *now).map(|since| now.duration_since(since));
+            let is_out = hosts.is_claimed(other)
+                || down_for.is_some_and(|time| time.as_hours() < 1)
+                || down_for.is_none() && shops.is_cordoned(other, *now) && !is_cordoned;
+            assert!(!is_out, "{node} is swapped while {other} is out, at {now}");
+            serving += usize::from(down_for.is_none());
+        }
+        assert!(
+            serving >= site.len() / 2 || is_cordoned,
+            "{node} leaves {serving} in service, at {now}"
+        );
+    }
+
+    /// The old leader dies after a pass that it never stored. The new one comes a little later, with
+    /// another error in its clock, and reads the record.
+    fn replace_leader(&mut self) {
+        let (mut server, stored) = (Server::default(), self.stored());
+        let chosen = record::chosen(self.status.nodes(), false);
+        server.write(&self.status, usize::MAX);
+        self.pass();
+        let nodes = server.read(&chosen, &[CHECK]).unwrap();
+        let Record { status, nodes, .. } = Record::new(self.spec.clone(), stored, nodes);
+        (self.memory, self.status) = (Memory::resuming(&nodes, &status), nodes);
+        self.now += SignedDuration::from_secs(TICK * self.random.random_range(0..40));
+        self.clock_error = SignedDuration::from_mins(self.random.random_range(-45..=45));
+        (self.leading_since, self.fleet) = (self.our_clock(), Fleet::default());
+        self.see(0..NODES);
+    }
+
+    fn stored(&self) -> NodeRolloutStatus {
+        NodeRolloutStatus {
+            phase: record::phase(self.status.state()),
+            wave: self.last.wave,
+            counts: self.status.tally().counts(),
+            waits: self.last.waits.clone(),
+            halt: self.memory.halt.clone(),
+            findings: self.memory.findings.clone(),
+            pace: self.memory.pace,
+            time: self.status.time(),
+            ..NodeRolloutStatus::default()
+        }
+    }
+
+    pub(super) fn reason(&self) -> String {
+        render::message(&self.spec, &self.stored(), &[])
+    }
+
+    /// From the record and the Nodes alone, as the plugin makes it.
+    pub(super) fn forecast(&self) -> Forecast {
+        let record = Record::new(self.spec.clone(), self.stored(), self.status.nodes().to_vec());
+        let situation = Situation::new(&self.fleet, &self.fence, self.now);
+        situation.forecast(&record, &self.policy, true).unwrap()
+    }
+}

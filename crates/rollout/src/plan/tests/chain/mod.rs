@@ -1,0 +1,113 @@
+//! Two weeks in a chain of 900 shops, in virtual time. The planner is the real one; the nodes and
+//! their upgrade are models.
+//!
+//! `NODEWARD_SEEDS` says how many seeds each test runs.
+
+mod controller;
+mod hosts;
+mod shops;
+
+use jiff::{SignedDuration, Timestamp};
+use nodeward_core::task::JobState;
+
+use super::sim::START;
+use controller::{FIRST_WAVE, Rollout};
+use hosts::Release;
+use shops::{NODES, Shops};
+
+/// Fourteen days after [`START`].
+const END: Timestamp = Timestamp::constant(1_894_060_800 + 13 * 86_400, 0);
+
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("NODEWARD_SEEDS").map_or(2, |count| count.parse().unwrap())
+}
+
+fn days(time: Timestamp) -> f64 {
+    time.duration_since(START).as_secs_f64() / 86_400.0
+}
+
+/// Each swap is checked against budgets, windows and vetoes as it begins, in all these tests.
+#[test]
+fn a_good_release_reaches_every_node_that_it_can_with_no_halt_and_no_person() {
+    for seed in seeds() {
+        let mut rollout = Rollout::new(seed, Shops::troubled(seed), Release::Good);
+        rollout.run_until(END, |_| false);
+        let state = rollout.status.state();
+        assert!(
+            matches!(state, JobState::Running | JobState::Completed),
+            "seed {seed}: {}",
+            rollout.reason()
+        );
+        let last_wave =
+            rollout.last_wave_began.unwrap_or_else(|| panic!("seed {seed}: {}", rollout.reason()));
+        let missed: Vec<_> = (0..NODES).filter(|node| !rollout.hosts.has_release(*node)).collect();
+        for &node in &missed {
+            let chances = rollout.shops.untroubled_windows(node, last_wave..END);
+            assert!(
+                chances < 2,
+                "seed {seed}: node {node} had {chances} windows: {}",
+                rollout.reason()
+            );
+        }
+        println!(
+            "seed {seed}: {} of {NODES} nodes, the last wave from day {:.1}, {:.1}% of the sites dark",
+            NODES - missed.len(),
+            days(last_wave),
+            rollout.shops.dark_share() * 100.0
+        );
+    }
+}
+
+fn stays_in_the_first_wave(release: Release) {
+    for seed in seeds() {
+        let mut rollout = Rollout::new(seed, Shops::troubled(seed), release);
+        rollout.run_until(END, |_| false);
+        let changed = (0..NODES).filter(|node| rollout.hosts.has_release(*node)).count();
+        let reason = rollout.reason();
+        assert_eq!(rollout.memory.findings.wave.passed, 0, "seed {seed}: {reason}");
+        // Two more may stand in for canaries whose sites went dark.
+        assert!((1..=FIRST_WAVE + 2).contains(&changed), "seed {seed}: {changed} nodes: {reason}");
+        assert!(reason.contains("paused, because"), "seed {seed}: {reason}");
+        println!("seed {seed}: {release:?} reached {changed} nodes");
+    }
+}
+
+#[test]
+fn a_release_that_kills_the_agent_stays_in_the_first_wave() {
+    stays_in_the_first_wave(Release::KillsAgent);
+}
+
+#[test]
+fn a_release_that_kills_only_the_workloads_stays_in_the_first_wave() {
+    stays_in_the_first_wave(Release::KillsWorkloads);
+}
+
+#[test]
+fn a_release_that_darkens_its_site_after_an_hour_stays_in_the_first_wave() {
+    stays_in_the_first_wave(Release::DarkensSite);
+}
+
+#[test]
+fn with_no_outages_the_forecast_after_the_first_wave_is_within_a_tenth() {
+    for seed in seeds() {
+        let mut rollout = Rollout::new(seed, Shops::untroubled(seed), Release::Good);
+        rollout.run_until(END, |rollout| rollout.memory.findings.wave.passed == 1);
+        let (made, forecast) = (rollout.now, rollout.forecast());
+        assert_eq!((forecast.assumed, forecast.left_out.len()), (None, 0));
+        rollout.run_until(END, |_| false);
+        assert_eq!(
+            rollout.status.state(),
+            JobState::Completed,
+            "seed {seed}: {}",
+            rollout.reason()
+        );
+        let error: SignedDuration = forecast.ends().unwrap().duration_since(rollout.now);
+        let share = error.as_secs_f64() / rollout.now.duration_since(made).as_secs_f64();
+        println!(
+            "seed {seed}: ends on day {:.2}, forecast off by {:+.1}%",
+            days(rollout.now),
+            share * 100.0
+        );
+        assert!(share.abs() <= 0.1, "seed {seed}: off by {error:#}");
+    }
+}
