@@ -179,7 +179,7 @@ async fn a_pause_for_its_absence_ends_by_itself(world: &World) -> Result<()> {
 #[tokio::test]
 async fn after_its_swap_began() -> Result<()> {
     let world = World::start(&[]).await?;
-    let profile = json!({"unit": "kubelet.service", "agent": "/usr/local/bin/kubelet", "commitWithin": "3s", "health": {"hold": "1ms", "startWithin": "1s"}});
+    let profile = json!({"unit": "kubelet.service", "agent": "/usr/local/bin/kubelet", "trial": {"args": ["--version"]}, "commitWithin": "3s", "health": {"hold": "1ms", "startWithin": "1s"}});
     world.apply(&json!({"apiVersion": OURS, "kind": "UpgradeProfile", "metadata": {"name": "hasty"}, "spec": profile})).await?;
     let start = async |group, policy, more| {
         world.add(group, "a1 b1").await?;

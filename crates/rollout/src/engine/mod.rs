@@ -483,6 +483,9 @@ impl<K: JobKind> Engine<K> {
         let over: Vec<_> = self.open.extract_if(.., |_, entry| entry.is_over()).collect();
         for (name, entry) in over {
             let job = entry.job.meta.name.clone();
+            if let Some(ended) = entry.run().filter(|_| K::NEWEST_WINS) {
+                self.runs().for_each(|other| other.outlive(ended));
+            }
             drop(entry);
             self.look_at_job(&job);
             self.delete_spent_pods(&name);

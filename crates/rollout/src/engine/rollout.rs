@@ -26,8 +26,8 @@ pub(super) struct Rollout<K: JobKind> {
     pub(super) version: u64,
     pub(super) memory: Memory,
     pub(super) reading: Reading<K>,
-    /// The newer jobs that had ended when the record was read, until the planner has seen them.
-    newer: Vec<(String, JobStatus)>,
+    /// The newer jobs that have ended, until the planner has seen them.
+    pub(super) newer: Vec<(String, JobStatus)>,
     first_seen: Timestamp,
     /// The nodes' revision at the last version.
     revision: u64,

@@ -206,6 +206,14 @@ impl<K: JobKind> Run<K> {
         Newer { name: &self.job.meta.name, nodes: &self.rollout.nodes }
     }
 
+    /// Keeps the nodes of a newer job for the planner, which may not run until that job is gone.
+    pub(super) fn outlive(&mut self, other: &Self) {
+        if other.seniority() > self.seniority() {
+            self.rollout.newer.push((other.job.meta.name.clone(), other.rollout.nodes.clone()));
+            self.wake();
+        }
+    }
+
     pub(super) fn has_stored_result(&self, node: &str) -> bool {
         let Rollout { nodes, memory, .. } = &self.rollout;
         self.is_stopping()

@@ -211,6 +211,8 @@ impl<'a, T: Task> Pass<'a, T> {
         walk.allowance -= 1;
         walk.wave_room -= usize::from(is_new);
         self.plan.demand.took_a_turn = true;
+        // Its work may still be under way, which the next look will show.
+        let returns = self.node_status(&node.name).findings().is_requeued;
         if is_new {
             self.report(&node.name, NodeEvent::Started);
         }
@@ -218,7 +220,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.note_start_of_slot(&node.name);
         self.note_impact(node, impact);
         self.note_disk(node, None);
-        let steps = self.inputs.task.start(&self.at(node));
+        let steps = if returns { Vec::new() } else { self.inputs.task.start(&self.at(node)) };
         if steps.is_empty() {
             self.wake_at(self.now());
         }

@@ -65,13 +65,14 @@ fn a_canary_that_stays_down_when_its_site_returns_has_failed() {
     let mut sim = shops(&json!({}));
     set_site(&mut sim, "a", "offline");
     sim.after(120);
+    sim.end("b1");
     sim.after(600);
     sim.set("a2 site=a");
     sim.settle();
     sim.after(119);
     assert_eq!(sim.outcome("a1"), Some(Outcome::Succeeded));
     sim.after(1);
-    assert_eq!((sim.outcome("a1"), sim.status.state()), (Some(Outcome::Failed), JobState::Halted));
+    assert_eq!((sim.outcome("a1"), sim.status.state()), (Some(Outcome::Failed), JobState::Failed));
 }
 
 #[test]
@@ -128,7 +129,10 @@ fn a_node_of_an_earlier_wave_that_drops_later_stops_nothing() {
     sim.end("b1");
     sim.set("a1 site=a offline");
     sim.settle();
-    assert_eq!((&*sim.after(3600), sim.outcome("a1")), ("c1 d1 e1 b2", Some(Outcome::Succeeded)));
+    assert_eq!(
+        (&*sim.after(3600), sim.outcome("a1")),
+        ("c1 d1 e1 a2 b2", Some(Outcome::Succeeded))
+    );
 }
 
 #[test]

@@ -59,7 +59,7 @@ struct Host {
 
 pub(super) struct Hosts {
     release: Release,
-    hosts: Vec<Host>,
+    all: Vec<Host>,
     random: StdRng,
     /// When reports are due.
     pub(super) reports: BTreeSet<Timestamp>,
@@ -73,17 +73,16 @@ pub(super) fn number(name: &str) -> usize {
 
 impl Hosts {
     pub(super) fn new(seed: u64, release: Release, now: Timestamp) -> Self {
-        let (hosts, random) =
-            (vec![Host::default(); NODES], StdRng::seed_from_u64(seed + (1 << 32)));
-        Self { release, hosts, random, reports: BTreeSet::new(), now }
+        let (all, random) = (vec![Host::default(); NODES], StdRng::seed_from_u64(seed + (1 << 32)));
+        Self { release, all, random, reports: BTreeSet::new(), now }
     }
 
     pub(super) fn has_release(&self, node: usize) -> bool {
-        self.hosts[node].has_release
+        self.all[node].has_release
     }
 
     pub(super) fn is_claimed(&self, node: usize) -> bool {
-        self.hosts[node].work.is_some_and(|work| work.is_claim && self.now < work.report.0)
+        self.all[node].work.is_some_and(|work| work.is_claim && self.now < work.report.0)
     }
 
     /// From half of `usual` to twice as long, in whole half minutes.
@@ -103,12 +102,12 @@ impl Hosts {
             false => self.check(node, start, shops),
             true => self.swap(node, start, shops),
         };
-        self.hosts[node].work = Some(Work { attempt, is_claim, is_early, began: self.now, report });
+        self.all[node].work = Some(Work { attempt, is_claim, is_early, began: self.now, report });
         self.reports.insert(report.0);
     }
 
     fn check(&mut self, node: usize, start: Timestamp, shops: &Shops) -> (Timestamp, Report) {
-        let had_payload = std::mem::replace(&mut self.hosts[node].has_payload, true);
+        let had_payload = std::mem::replace(&mut self.all[node].has_payload, true);
         let end = start + self.duration(if had_payload { 0.5 } else { 8.0 });
         let report =
             if shops.is_vetoed_on_host(node, end) { Report::Vetoed } else { Report::Checked };
@@ -116,7 +115,7 @@ impl Hosts {
     }
 
     fn swap(&mut self, node: usize, start: Timestamp, shops: &mut Shops) -> (Timestamp, Report) {
-        let checked = self.hosts[node].work.unwrap().began;
+        let checked = self.all[node].work.unwrap().began;
         if start > checked + CHECK_IS_VALID || shops.is_vetoed_on_host(node, start) {
             return (start, Report::Interrupted(Interruption::Untouched));
         }
@@ -124,14 +123,14 @@ impl Hosts {
         if confirmed > start + COMMIT_WITHIN {
             return (confirmed, Report::Interrupted(Interruption::Unconfirmed));
         }
-        self.hosts[node].has_release = true;
+        self.all[node].has_release = true;
         let soon = confirmed + SignedDuration::from_mins(self.random.random_range(-30..60).max(0));
         match self.release {
             Release::Good => {}
             Release::KillsAgent => shops.kill(node, false, soon),
-            Release::KillsWorkloads => self.hosts[node].workloads_fail_at = Some(soon),
+            Release::KillsWorkloads => self.all[node].workloads_fail_at = Some(soon),
             Release::DarkensSite => {
-                shops.kill(node, true, confirmed + SignedDuration::from_hours(1))
+                shops.kill(node, true, confirmed + SignedDuration::from_hours(1));
             }
         }
         (confirmed, Report::Committed)
@@ -140,7 +139,7 @@ impl Hosts {
     /// The control plane marks the Pods of a node that `is_down` as not Ready.
     pub(super) fn workloads(&self, node: usize, is_down: bool) -> Vec<WorkloadState> {
         let fails =
-            is_down || self.hosts[node].workloads_fail_at.is_some_and(|time| time <= self.now);
+            is_down || self.all[node].workloads_fail_at.is_some_and(|time| time <= self.now);
         let counts =
             Workload { name: "the till".into(), ready: (!fails).into(), ..Workload::default() };
         vec![WorkloadState { counts, trouble: fails.then(|| "it hangs".into()), failure: None }]
@@ -172,12 +171,15 @@ impl NodeTask for Hosts {
 impl Task for Hosts {
     fn observe(&self, at: &AtNode) -> Observation {
         let work =
-            self.hosts[number(&at.node.name)].work.filter(|it| it.attempt == at.status.attempt);
+            self.all[number(&at.node.name)].work.filter(|it| it.attempt == at.status.attempt);
         let impact = if at.is_early { Impact::Harmless } else { Impact::Preparing };
         let idle = |progress| Observation::from(progress).impact(impact);
-        let in_a_slot = |step: Step| match at.has_slot {
-            true => idle(Progress::Working(String::new())).then(step),
-            false => idle(Progress::Ready),
+        let in_a_slot = |step: Step| {
+            if at.has_slot {
+                idle(Progress::Working(String::new())).then(step)
+            } else {
+                idle(Progress::Ready)
+            }
         };
         let check = || {
             let stage = if at.is_early { "early" } else { "check" };

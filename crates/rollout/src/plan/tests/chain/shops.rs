@@ -109,7 +109,9 @@ impl Shops {
                 site.dark = vec![START - SignedDuration::from_hours(500)..Timestamp::MAX];
             }
             let edges = site.dark.iter().flat_map(|span| [span.start + TIME_TO_NOTICE, span.end]);
-            edges.for_each(|time| drop(shops.changes.entry(time).or_default().insert(number)));
+            for time in edges {
+                shops.changes.entry(time).or_default().insert(number);
+            }
         }
         for machine in &mut shops.machines {
             let has_wrong_clock = random.random_bool(0.2);
