@@ -7,7 +7,7 @@ use serde::Deserialize;
 /// The labels of a [`Node`](crate::Node), ordered by key. It decodes from a map.
 ///
 /// The API server allows no `=` in a key and no line break in a value, and neither may be put in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
 pub struct Labels(Box<str>);
 
@@ -19,7 +19,7 @@ impl Labels {
 
     /// The value of a key.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find_map(|(own, value)| (own == key).then_some(value))
+        self.0.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }
 
     /// Whether it has this key, with any value.

@@ -66,10 +66,12 @@ pub fn misspelt_annotation(job: &Job, own: &[&str]) -> Option<String> {
 /// A veto that is misspelt, or set as a label, counts too: whoever set it meant no.
 pub fn veto(node: &Node) -> Option<Reason> {
     let is_veto = |(key, value): &(&str, &str)| {
-        key.starts_with(PREFIX)
-            && key.len().abs_diff(VETO_ANNOTATION.len()) <= 2
-            && distance(&key.to_ascii_lowercase(), VETO_ANNOTATION) <= 2
-            && !value.trim().eq_ignore_ascii_case("false")
+        let is_misspelt = || {
+            key.starts_with(PREFIX)
+                && key.len().abs_diff(VETO_ANNOTATION.len()) <= 2
+                && distance(&key.to_ascii_lowercase(), VETO_ANNOTATION) <= 2
+        };
+        (*key == VETO_ANNOTATION || is_misspelt()) && !value.trim().eq_ignore_ascii_case("false")
     };
     let annotations = node.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let label = node.labels.get(VETO_ANNOTATION).map(|value| (VETO_ANNOTATION, value));

@@ -51,7 +51,8 @@ async fn two_jobs_take_turns_across_a_restart(world: &mut World) -> Result<()> {
     world.runner.set_frozen(false);
 
     first.succeeds().await?;
-    same.says("shared", "the newer job later has taken the node").await?;
+    same.succeeds().await?;
+    same.says("shared", "already at").await?;
     later.annotate("confirmed", "*").await?;
     later.succeeds().await?;
     assert_eq!(world.runner.installs_on("shared"), [NEW, "v1.34.5"]);

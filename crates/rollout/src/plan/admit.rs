@@ -7,6 +7,7 @@ use nodeward_api::{Cause, Reason, Wait};
 use nodeward_core::Node;
 use nodeward_core::task::{NodeEvent, NodeState, Outcome};
 
+use super::budget::Budgets;
 use super::idle::{Candidate, Idle};
 use super::waves::Wave;
 use super::{Admission, Lists, Pass, TIME_TO_RETURN, first_few};
@@ -52,7 +53,7 @@ impl<'a, T: Task> Pass<'a, T> {
         let (wave_room, takes_only_canaries) = (wave.room, wave.takes_only_canaries);
         let mut walk = Walk { allowance, wave_room, takes_only_canaries, ..Walk::default() };
         // Nodes have ended since they were counted.
-        self.budgets = None;
+        self.budgets = Budgets::default();
         for idle in started {
             self.consider(idle, &mut walk);
         }
@@ -83,14 +84,13 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     fn note_waits(&mut self, walk: &mut Walk<'a>) {
-        if let Some(budgets) = self.budgets.take() {
-            let wait = budgets.wait();
-            if wait.is_some() && budgets.counts_other_jobs && !self.inputs.task.disrupts() {
-                self.wake_at(self.now() + LOOK_AGAIN);
-            }
-            self.waits.extend(wait);
-            budgets.next_relief().into_iter().for_each(|time| self.wake_at(time));
+        let budgets = std::mem::take(&mut self.budgets);
+        let wait = budgets.wait();
+        if wait.is_some() && budgets.counts_other_jobs && !self.inputs.task.disrupts() {
+            self.wake_at(self.now() + LOOK_AGAIN);
         }
+        self.waits.extend(wait);
+        budgets.next_relief().into_iter().for_each(|time| self.wake_at(time));
         if self.memory.slots.is_empty() {
             // It is not our own work that fills their budget, so that may last.
             walk.over_budget.iter().for_each(|name| self.requeue(name));
@@ -177,7 +177,12 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         if !self.may_start_now(node, impact) {
             // Another node may have another time zone, or be in need of preparation.
-            let holds_all = !self.policy().reads_labels() && !self.is_early(node);
+            let (has_zones, is_early) = (self.policy().has_own_zones(), self.is_early(node));
+            if has_zones && !is_early {
+                // Its window has closed on it, and the wave need not wait for the next.
+                self.requeue(&node.name);
+            }
+            let holds_all = !has_zones && !is_early;
             (walk.is_blocked, walk.has_skipped) = (holds_all, true);
             return;
         }
@@ -196,7 +201,7 @@ impl<'a, T: Task> Pass<'a, T> {
             walk.taken.push(&node.name);
             return;
         }
-        if !self.budgets().has_room_for(node) {
+        if !self.has_room_for(node) {
             walk.has_skipped = true;
             walk.over_budget.extend((!is_new).then_some(node.name.as_str()));
             return;
@@ -207,7 +212,7 @@ impl<'a, T: Task> Pass<'a, T> {
             self.waits.extend(self.memory.slots.is_empty().then_some(Wait::Capacity));
             return;
         }
-        self.budgets().take(node);
+        self.count_as_out(node);
         walk.allowance -= 1;
         walk.wave_room -= usize::from(is_new);
         self.plan.demand.took_a_turn = true;

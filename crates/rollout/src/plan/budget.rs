@@ -1,14 +1,14 @@
 //! Topology budgets: how many nodes of one site may be out at once, and how many must stay in.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use nodeward_api::Wait;
 use nodeward_core::Node;
 
-use super::{Inputs, Memory, first_few};
+use super::{Pass, first_few};
+use crate::Task;
 use crate::policy::Budget;
-use crate::{Policy, Task};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Service {
@@ -38,19 +38,17 @@ impl Group {
             Service::WrittenOff => None,
         }
     }
-
-    fn least(self, rule: &Budget) -> usize {
-        rule.least.map_or(0, |least| least.rounded_down(self.size))
-    }
 }
 
+fn least(rule: &Budget, size: usize) -> usize {
+    rule.least.map_or(0, |least| least.rounded_down(size))
+}
+
+/// What one pass has counted.
 #[derive(Default)]
 pub(super) struct Budgets<'a> {
-    /// Each rule with its groups, by label value. The nodes without the label are under `None`.
-    rules: Vec<(&'a Budget, HashMap<Option<&'a str>, Group>)>,
-    disrupts: bool,
-    /// The nodes that count as [`Service::Out`].
-    out: HashSet<&'a str>,
+    /// By the index of the rule and the value of its label.
+    groups: HashMap<(usize, Option<&'a str>), Group>,
     /// The groups that have kept a node waiting.
     full: BTreeSet<(&'a str, Option<&'a str>)>,
     /// When the next node that is down stops counting.
@@ -59,109 +57,102 @@ pub(super) struct Budgets<'a> {
     pub(super) counts_other_jobs: bool,
 }
 
-impl<'a> Budgets<'a> {
-    pub(super) fn count<T: Task>(inputs: &Inputs<'a, T>, memory: &Memory) -> Self {
-        let mut budgets = Self { disrupts: inputs.task.disrupts(), ..Self::default() };
-        let Some(policy) = inputs.policy.filter(|policy| !policy.budgets.is_empty()) else {
-            return budgets;
-        };
-        budgets.rules = policy.budgets.iter().map(|rule| (rule, HashMap::new())).collect();
-        for node in inputs.world.fleet.values() {
-            let service = if memory.has_slot(&node.name) {
-                Service::Out
-            } else {
-                budgets.service_of(node, inputs, policy)
-            };
-            if service == Service::Out {
-                budgets.out.insert(&node.name);
-            }
-            for (rule, groups) in &mut budgets.rules {
-                let value = node.labels.get(&rule.label);
-                // Otherwise every cloud node would share a group with the edge nodes that lack the label.
-                if value.is_some() || inputs.world.fence.admits(node) {
-                    let group = groups.entry(value).or_default();
-                    group.size += 1;
-                    group.of(service).into_iter().for_each(|count| *count += 1);
-                }
-            }
-        }
-        budgets
+impl<'a, T: Task> Pass<'a, T> {
+    /// Each rule with its index, and the node's value of its label.
+    fn rules_for(
+        &self,
+        node: &'a Node,
+    ) -> impl Iterator<Item = (&'a Budget, (usize, Option<&'a str>))> + use<'a, T> {
+        let rules = self.policy().budgets.iter().enumerate();
+        rules.map(|(index, rule)| (rule, (index, node.labels.get(&rule.label))))
     }
 
-    /// For a node on which this job is not at work. Work that takes no node down only shares a link.
-    fn service_of<T: Task>(&mut self, node: &Node, inputs: &Inputs<T>, policy: &Policy) -> Service {
-        let is_taken = (inputs.is_taken)(&node.name);
-        self.counts_other_jobs |= is_taken;
-        let written_off = node.down_since().map(|since| since + policy.ignore_down_after);
-        match written_off {
+    fn group(&mut self, key: (usize, Option<&'a str>)) -> Group {
+        if let Some(group) = self.budgets.groups.get(&key) {
+            return *group;
+        }
+        let members = self.nodes_of(key);
+        let mut group = Group { size: members.len(), ..Group::default() };
+        for node in members {
+            let service = self.service_of(node);
+            group.of(service).into_iter().for_each(|count| *count += 1);
+        }
+        self.budgets.groups.insert(key, group);
+        group
+    }
+
+    /// Work that takes no node down only shares a link.
+    fn service_of(&mut self, node: &Node) -> Service {
+        if self.memory.has_slot(&node.name) {
+            return Service::Out;
+        }
+        let (inputs, is_taken) = (self.inputs, (self.inputs.is_taken)(&node.name));
+        self.budgets.counts_other_jobs |= is_taken;
+        match node.down_since().map(|since| since + self.policy().ignore_down_after) {
             _ if is_taken || (inputs.is_disrupted)(&node.name) => Service::Out,
-            _ if !self.disrupts => Service::Serving,
-            Some(time) if time > inputs.world.now => {
-                self.relief = Some(self.relief.map_or(time, |earlier| earlier.min(time)));
+            _ if !inputs.task.disrupts() => Service::Serving,
+            Some(written_off) if written_off > self.now() => {
+                self.budgets.relief = self.budgets.relief.into_iter().chain([written_off]).min();
                 Service::Out
             }
             Some(_) => Service::WrittenOff,
             None if node.departing || inputs.task.is_held(node) => Service::Out,
-            None => self.service_at_rest(node),
+            None if node.unschedulable => Service::Cordoned,
+            None => Service::Serving,
         }
     }
 
-    fn service_at_rest(&self, node: &Node) -> Service {
-        if self.disrupts && node.unschedulable { Service::Cordoned } else { Service::Serving }
-    }
-
-    /// The first group that would be beyond its limits with this node at work, as it may be already.
-    fn exceeded_by(&self, node: &'a Node) -> Option<(&'a str, Option<&'a str>)> {
-        let is_out = self.out.contains(node.name.as_str());
-        // Work on a cordoned node takes nothing more out of service, so only other work limits it.
-        let is_cordoned = self.service_at_rest(node) == Service::Cordoned;
-        self.rules.iter().find_map(|(rule, groups)| {
-            let value = node.labels.get(&rule.label);
-            let group = groups.get(&value)?;
-            let out =
-                group.out + usize::from(!is_out) + if is_cordoned { 0 } else { group.cordoned };
-            let serving = group.serving.saturating_sub(usize::from(!is_out));
-            let is_over = rule.most.is_some_and(|most| out > most.rounded_down(group.size).max(1));
-            let is_under = self.disrupts && !is_cordoned && serving < group.least(rule);
-            (is_over || is_under).then_some((rule.label.as_str(), value))
-        })
-    }
-
+    /// Whether each of its groups stays within its limits with this node at work, as it may be already.
     pub(super) fn has_room_for(&mut self, node: &'a Node) -> bool {
-        let full = self.exceeded_by(node);
-        self.full.extend(full);
-        full.is_none()
+        let disrupts = self.inputs.task.disrupts();
+        // Work on a cordoned node takes nothing more out of service, so only other work limits it.
+        let is_cordoned = disrupts && node.unschedulable;
+        for (rule, key) in self.rules_for(node) {
+            let (group, more) =
+                (self.group(key), usize::from(self.service_of(node) != Service::Out));
+            let out = group.out + more + if is_cordoned { 0 } else { group.cordoned };
+            let serving = group.serving.saturating_sub(more);
+            let is_over = rule.most.is_some_and(|most| out > most.rounded_down(group.size).max(1));
+            if is_over || disrupts && !is_cordoned && serving < least(rule, group.size) {
+                self.budgets.full.insert((&rule.label, key.1));
+                return false;
+            }
+        }
+        true
     }
 
     /// The label of a group that could not spare this node even if all its others were in service.
-    pub(super) fn too_small_for(&self, node: &Node) -> Option<&'a str> {
-        self.rules.iter().find_map(|(rule, groups)| {
-            let group = groups.get(&node.labels.get(&rule.label))?;
-            (!node.unschedulable && group.size <= group.least(rule)).then_some(rule.label.as_str())
+    pub(super) fn too_small_for(&mut self, node: &'a Node) -> Option<&'a str> {
+        let applies = self.inputs.task.disrupts() && !node.unschedulable;
+        let mut rules = self.rules_for(node).filter(|(rule, _)| applies && rule.least.is_some());
+        rules.find_map(|(rule, key)| {
+            let size = self.positions_of(key).len();
+            (1..=least(rule, size)).contains(&size).then_some(rule.label.as_str())
         })
     }
 
-    pub(super) fn take(&mut self, node: &'a Node) {
-        if self.out.insert(&node.name) {
-            self.shift(node, self.service_at_rest(node), Service::Out);
-        }
+    /// For a node that is about to get a slot.
+    pub(super) fn count_as_out(&mut self, node: &'a Node) {
+        let before = self.service_of(node);
+        self.shift(node, before, Service::Out);
     }
 
-    /// For a Ready node that gives up its slot.
-    pub(super) fn give_back(&mut self, node: &'a Node) {
-        if self.out.remove(node.name.as_str()) {
-            self.shift(node, Service::Out, self.service_at_rest(node));
-        }
+    /// For a node that has just given up its slot.
+    pub(super) fn count_as_back(&mut self, node: &'a Node) {
+        let after = self.service_of(node);
+        self.shift(node, Service::Out, after);
     }
 
     fn shift(&mut self, node: &'a Node, from: Service, to: Service) {
-        for (rule, groups) in &mut self.rules {
-            let group = groups.entry(node.labels.get(&rule.label)).or_default();
+        for (_, key) in self.rules_for(node) {
+            let Some(group) = self.budgets.groups.get_mut(&key) else { continue };
             group.of(from).into_iter().for_each(|count| *count = count.saturating_sub(1));
             group.of(to).into_iter().for_each(|count| *count += 1);
         }
     }
+}
 
+impl Budgets<'_> {
     pub(super) fn wait(&self) -> Option<Wait> {
         let name = |(label, value): &(&str, Option<&str>)| {
             value.map_or_else(|| (*label).to_owned(), |value| format!("{label}={value}"))

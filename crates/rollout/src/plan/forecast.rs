@@ -12,7 +12,7 @@ use super::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, plan}
 use crate::capacity::Share;
 use crate::{AtNode, Impact, Observation, Policy, Progress, Record, Step, Task, Terms};
 
-/// After so many looks at a node, the rest is extrapolated. That keeps any job to about a second.
+/// After so many looks at a node, the rest is extrapolated. That keeps any job to a few seconds.
 const MOST_LOOKS: usize = 4_000_000;
 /// What a pass costs besides, in looks.
 const LOOKS_PER_PASS: usize = 100;
@@ -168,6 +168,8 @@ struct Durations {
     preparation: SignedDuration,
     rest: SignedDuration,
     assumed: Option<SignedDuration>,
+    /// What [`in_steps`](Self::in_steps) has left over so far.
+    remainder: SignedDuration,
 }
 
 impl Durations {
@@ -182,7 +184,17 @@ impl Durations {
             preparation: preparation.unwrap_or(whole / 2),
             rest: rest.unwrap_or(whole),
             assumed: measured.is_none().then_some(guess),
+            remainder: SignedDuration::ZERO,
         }
+    }
+
+    /// A multiple of the shortest duration, so that many nodes end in one pass. The mean stays right.
+    fn in_steps(&mut self, duration: SignedDuration) -> SignedDuration {
+        let step = self.preparation.min(self.rest).min(self.whole).as_millis().max(1);
+        let owed = duration + self.remainder;
+        let steps = SignedDuration::from_millis_i128(owed.as_millis() / step * step);
+        self.remainder = owed - steps;
+        steps
     }
 }
 
@@ -269,10 +281,7 @@ impl Projection<'_> {
             let plan = self.pass();
             let started = self.time_new_slots();
             self.wave(number).nodes.extend(started);
-            let walks_all = self.policy.reads_labels() || plan.is_survey;
-            looks += LOOKS_PER_PASS + self.status.tally().running;
-            looks +=
-                if walks_all { self.situation.fleet.len() } else { self.status.nodes().len() / 50 };
+            looks += LOOKS_PER_PASS + plan.looks + self.situation.fleet.len() / 50;
             let Some(next) = plan.wake_at.map(|time| time.max(self.now)) else { break };
             if looks > MOST_LOOKS {
                 self.extrapolate();
@@ -333,7 +342,8 @@ impl Projection<'_> {
                 (false, true) => self.durations.whole,
                 (false, false) => self.durations.rest,
             };
-            self.task.ends.insert(node.name.clone(), (self.now + duration, prepares));
+            let end = self.now + self.durations.in_steps(duration);
+            self.task.ends.insert(node.name.clone(), (end, prepares));
             started.extend((node.started == Some(self.now)).then(|| node.name.clone()));
         }
         started

@@ -91,7 +91,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if self.memory.slots.remove(name).is_some() {
             let is_prepared = self.is_early(node) && !self.node_status(name).actions.is_empty();
             self.note_end_of_slot(name, is_prepared.then_some(Work::Preparation));
-            self.budgets.iter_mut().filter(|_| node.is_ready()).for_each(|it| it.give_back(node));
+            self.count_as_back(node);
             self.memory.unadmitted.remove(name);
             self.memory.limit_steps.remove(name);
             self.memory.workloads.forget(name);
@@ -114,15 +114,11 @@ impl<'a, T: Task> Pass<'a, T> {
 
     /// What keeps an online node waiting until someone or something else acts.
     pub(super) fn obstacle(&mut self, node: &'a Node) -> Option<Reason> {
-        let keeps_some = self.policy().budgets.iter().any(|rule| rule.least.is_some());
         let cause = if let Some(veto) = veto(node) {
             return Some(veto);
         } else if let Some(label) = self.lacks_time_zone(node) {
             Cause::NoTimeZone { label: label.to_owned() }
-        } else if keeps_some
-            && self.inputs.task.disrupts()
-            && let Some(label) = self.budgets().too_small_for(node)
-        {
+        } else if let Some(label) = self.too_small_for(node) {
             Cause::TooFewNodes { label: label.to_owned() }
         } else {
             self.awaits_newer_job(&node.name)?

@@ -15,6 +15,7 @@ use nodeward_core::{Backoff, Selector};
 use super::canary::Canaries;
 use super::disk::Disks;
 use super::soak::{RemoteGates, Soak};
+use super::topology::Topology;
 use super::watch::Watch;
 use super::workloads::Workloads;
 
@@ -67,6 +68,7 @@ pub(crate) struct Memory {
     /// When each node got its slot from us, and whether it was prepared then.
     pub(super) admitted: HashMap<String, (Timestamp, bool)>,
     pub(super) disks: Disks,
+    pub(super) topology: Topology,
     pub(super) has_surveyed: bool,
     /// The nodes whose success another process stored, and when they ended, until a pass has seen them.
     pub(super) inherited: Vec<(String, Timestamp)>,

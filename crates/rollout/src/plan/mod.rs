@@ -23,6 +23,7 @@ mod soak;
 #[cfg(test)]
 mod tests;
 mod timing;
+mod topology;
 mod watch;
 mod waves;
 mod windows;
@@ -35,7 +36,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Findings, Halt, Wait, Wave};
 use nodeward_core::task::{IllegalTransition, JobEvent, JobState, JobStatus, NodeEvent, NodeState};
-use nodeward_core::{Fence, Fleet};
+use nodeward_core::{Fence, Fleet, Node};
 
 use crate::capacity::{Demand, Share};
 use crate::policy::Openings;
@@ -158,6 +159,8 @@ pub(crate) struct Plan {
     pub(crate) waits: Vec<Wait>,
     /// Whether the pass only looked at the nodes, and so knows nothing of waits. Another follows at once.
     pub(crate) is_survey: bool,
+    /// How many nodes the pass has looked at, which is most of its cost.
+    pub(crate) looks: usize,
     /// Whether a node waits for its permits to be stored.
     pub(crate) awaits_permits: bool,
     /// What a faulty task reported.
@@ -178,7 +181,8 @@ pub(crate) fn plan<T: Task>(
         plan: Plan::default(),
         waits: Vec::new(),
         stop: None,
-        budgets: None,
+        nodes: Vec::new(),
+        budgets: Budgets::default(),
         darkness: Darkness::default(),
         openings: RefCell::new(Openings::new(windows, inputs.world.wall_clock)),
         first_opening: None,
@@ -197,8 +201,9 @@ struct Pass<'a, T> {
     waits: Vec<Wait>,
     /// The failure, or the dark sites, for which no node starts in this pass.
     stop: Option<Wait>,
-    /// Counted when they are first needed.
-    budgets: Option<Budgets<'a>>,
+    /// The fleet by position, once a topology group has been asked for.
+    nodes: Vec<&'a Node>,
+    budgets: Budgets<'a>,
     darkness: Darkness<'a>,
     openings: RefCell<Openings<'a>>,
     /// When the first window opens that a node waits for, by the system's clock.
@@ -311,10 +316,6 @@ impl<'a, T: Task> Pass<'a, T> {
     /// The defaults stand in for a policy that cannot be read. No node starts by them.
     fn policy(&self) -> &'a Policy {
         self.inputs.policy.unwrap_or(Policy::none())
-    }
-
-    fn budgets(&mut self) -> &mut Budgets<'a> {
-        self.budgets.get_or_insert_with(|| Budgets::count(self.inputs, self.memory))
     }
 
     /// Adds a wait unless there is one of its kind.

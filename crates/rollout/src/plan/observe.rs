@@ -27,6 +27,7 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     pub(super) fn look_at(&mut self, position: usize) -> Option<Idle<'a>> {
+        self.plan.looks += 1;
         let name = &self.status.nodes()[position].name;
         if self.memory.busy.contains(name) {
             return None;
@@ -237,7 +238,7 @@ impl<'a, T: Task> Pass<'a, T> {
             || begins_change
                 && (self.memory.unadmitted.contains(&node.name)
                     || !self.may_change(node)
-                    || !self.budgets().has_room_for(node))
+                    || !self.has_room_for(node))
     }
 
     /// For a node that is out of service already. It keeps its slot, or it would wait for room in a
@@ -246,7 +247,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if self.memory.watch.holds_changes() {
             return Some(Cause::AwaitsRecovery);
         }
-        (self.memory.unadmitted.contains(&node.name) && !self.budgets().has_room_for(node))
+        (self.memory.unadmitted.contains(&node.name) && !self.has_room_for(node))
             .then_some(Cause::AwaitsBudget)
     }
 

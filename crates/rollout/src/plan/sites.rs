@@ -1,58 +1,53 @@
 //! Tells a node that is down by itself from one whose whole site is dark.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
-use nodeward_core::{Fleet, Node};
+use nodeward_core::Node;
 
-use crate::Policy;
+use super::Pass;
+use crate::{Policy, Task};
 
 /// However much of the fleet is dark, no more than one node in this many passes for ordinary.
 const MOST_ORDINARY: usize = 5;
 
-/// What the fleet says about some changed nodes that are down.
+/// What the fleet says about the changed nodes that are down.
 #[derive(Default)]
 pub(super) struct Darkness<'a> {
-    /// Those of them whose neighbours are all down too.
+    /// All nodes of their sites, where none is up.
     dark: HashSet<&'a str>,
     /// The nodes of all other sites, and how many of them are down.
     others: usize,
     others_down: usize,
 }
 
-impl<'a> Darkness<'a> {
+impl<'a, T: Task> Pass<'a, T> {
     /// A site is the nodes that share all the topology labels.
-    pub(super) fn of(down: &[&'a Node], policy: &Policy, fleet: &'a Fleet) -> Self {
-        let mut darkness = Self::default();
-        let Some((first, rest)) = policy.budgets.split_first().filter(|_| !down.is_empty()) else {
-            return darkness;
-        };
-        let values = down.iter().filter_map(|node| node.labels.get(&first.label));
-        let mut groups: HashMap<_, Vec<&Node>> = values.map(|value| (value, Vec::new())).collect();
-        for node in fleet.values() {
-            let Some(value) = node.labels.get(&first.label) else { continue };
-            darkness.others += 1;
-            darkness.others_down += usize::from(!node.is_ready());
-            groups.get_mut(value).into_iter().for_each(|group| group.push(node));
-        }
-        let mut in_dark_sites = HashSet::new();
+    pub(super) fn find_dark_sites(&mut self, down: &[&'a Node]) {
+        let policy = self.policy();
+        let Some((first, rest)) = policy.budgets.split_first() else { return };
         for node in down {
-            let group = node.labels.get(&first.label).and_then(|value| groups.get(value));
-            let is_neighbour = |other: &&&Node| {
+            let Some(value) = node.labels.get(&first.label) else { continue };
+            let mut site = self.nodes_of((0, Some(value)));
+            site.retain(|other| {
                 rest.iter()
                     .all(|rule| other.labels.get(&rule.label) == node.labels.get(&rule.label))
                     && !was_long_dead(other, node, policy)
-            };
-            let site: Vec<_> = group.into_iter().flatten().filter(is_neighbour).collect();
+            });
             if site.len() > 1 && !site.iter().any(|other| other.is_ready()) {
-                darkness.dark.insert(&node.name);
-                in_dark_sites.extend(site.iter().map(|other| &other.name));
+                self.darkness.dark.extend(site.iter().map(|other| other.name.as_str()));
             }
         }
-        darkness.others -= in_dark_sites.len();
-        darkness.others_down -= in_dark_sites.len();
-        darkness
+        let Darkness { dark, others, others_down } = &mut self.darkness;
+        if !dark.is_empty() {
+            let in_sites = self.memory.topology.labelled(0);
+            let is_down = |position: &usize| !self.nodes[*position].is_ready();
+            *others = in_sites.clone().count() - dark.len();
+            *others_down = in_sites.filter(is_down).count() - dark.len();
+        }
     }
+}
 
+impl Darkness<'_> {
     pub(super) fn is_dark(&self, node: &str) -> bool {
         self.dark.contains(node)
     }

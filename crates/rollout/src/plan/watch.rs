@@ -9,7 +9,6 @@ use nodeward_core::Node;
 use nodeward_core::task::{NodeStatus, Outcome};
 
 use super::canary::TIME_TO_PROVE;
-use super::sites::Darkness;
 use super::{Lists, Pass, first_few};
 use crate::{Impact, Task};
 
@@ -147,7 +146,7 @@ impl<T: Task> Pass<'_, T> {
         let mut nodes = std::mem::take(&mut self.memory.watch.nodes);
         let present = nodes.keys().filter_map(|name| fleet.get(name)).map(AsRef::as_ref);
         let down: Vec<_> = present.filter(|node: &&Node| !node.is_ready()).collect();
-        self.darkness = Darkness::of(&down, self.policy(), fleet);
+        self.find_dark_sites(&down);
         self.memory.watch.holding.clear();
         nodes.retain(|name, watched| {
             let failures = self.plan.failed.len();

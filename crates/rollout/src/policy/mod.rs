@@ -128,6 +128,11 @@ impl Policy {
         self.canaries.is_some() || self.labels().next().is_some()
     }
 
+    /// Whether its windows are open for some nodes and closed for others.
+    pub(crate) fn has_own_zones(&self) -> bool {
+        self.windows.iter().any(|window| window.zone_label.is_some())
+    }
+
     /// The label keys that it names, each with its field.
     fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let zones = self.windows.iter().filter_map(|window| window.zone_label.as_deref());

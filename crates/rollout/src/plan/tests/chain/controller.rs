@@ -18,8 +18,12 @@ use crate::{Forecast, Policy, Situation, Step, Terms, render};
 
 pub(super) const FIRST_WAVE: usize = 12;
 const CONCURRENCY: usize = 50;
-/// The controller acts at most this often, which keeps two weeks to a few thousand passes.
-const TICK: i64 = 30;
+/// Time moves in steps of this many seconds.
+const TICK: i64 = 60;
+/// The controller attends at once to the nodes that it works on or watches. To the rest it comes this
+/// late, which keeps two weeks to a few thousand passes.
+const LATE_TO_WAKE: SignedDuration = SignedDuration::from_mins(5);
+const LATE_TO_NOTICE: SignedDuration = SignedDuration::from_mins(30);
 
 pub(super) struct Rollout {
     pub(super) shops: Shops,
@@ -82,6 +86,13 @@ impl Rollout {
         rollout
     }
 
+    /// Nothing fails in a run that only takes the time, so its workloads need no watching.
+    pub(super) fn timed(seed: u64, soak: SignedDuration) -> Self {
+        let mut rollout = Self::new(seed, Shops::untroubled(seed), Release::Good);
+        (rollout.policy.soak, rollout.policy.gates.workloads) = (soak, false);
+        rollout
+    }
+
     fn our_clock(&self) -> Timestamp {
         self.now + self.clock_error
     }
@@ -95,29 +106,40 @@ impl Rollout {
     }
 
     pub(super) fn run_until(&mut self, end: Timestamp, is_done: impl Fn(&Self) -> bool) {
+        let mut due = self.now;
         while self.now < end {
             self.hosts.now = self.now;
-            self.hosts.reports.retain(|time| *time > self.now);
+            let has_report = self.hosts.reports.extract_if(..=self.now, |_| true).count() > 0;
             let changed = self.shops.take_changes(self.now);
+            let is_urgent = has_report || changed.iter().any(|node| self.attends_to(*node));
+            if is_urgent || !changed.is_empty() {
+                due = due
+                    .min(self.now + if is_urgent { SignedDuration::ZERO } else { LATE_TO_NOTICE });
+            }
             self.see(changed);
             if self.shops.kills.extract_if(.., |time| *time <= self.now).count() > 0 {
                 self.replace_leader();
+                due = self.now;
                 continue;
             }
-            self.settle();
-            if self.status.state().is_finished() || is_done(self) {
-                return;
+            if self.now >= due {
+                self.settle();
+                if self.status.state().is_finished() || is_done(self) {
+                    return;
+                }
+                let wake_at = self.last.wake_at.map_or(end, |time| time - self.clock_error);
+                due = wake_at.max(self.now + LATE_TO_WAKE);
             }
-            let wake_at = self.last.wake_at.map(|time| time - self.clock_error);
-            let others = [
-                self.shops.next_change(),
-                self.hosts.reports.first().copied(),
-                self.shops.kills.first().copied(),
-            ];
-            let next = others.into_iter().chain([wake_at]).flatten().fold(end, Timestamp::min);
-            let ticks = (next.duration_since(self.now).as_secs() + TICK - 1) / TICK;
-            self.now += SignedDuration::from_secs(ticks.max(1) * TICK);
+            self.now += SignedDuration::from_secs(TICK);
         }
+    }
+
+    /// Whether the node has a slot, or was changed within the last two soaks.
+    fn attends_to(&self, node: usize) -> bool {
+        let status = self.status.node(&format!("{node:04}")).unwrap();
+        let is_recent = |time| self.our_clock().duration_since(time).as_hours() < 4;
+        self.memory.has_slot(&status.name)
+            || self.hosts.has_release(node) && status.time.is_some_and(is_recent)
     }
 
     fn settle(&mut self) {
@@ -210,7 +232,7 @@ impl Rollout {
         let nodes = server.read(&chosen, &[CHECK]).unwrap();
         let Record { status, nodes, .. } = Record::new(self.spec.clone(), stored, nodes);
         (self.memory, self.status) = (Memory::resuming(&nodes, &status), nodes);
-        self.now += SignedDuration::from_secs(TICK * self.random.random_range(0..40));
+        self.now += SignedDuration::from_secs(TICK * self.random.random_range(0..20));
         self.clock_error = SignedDuration::from_mins(self.random.random_range(-45..=45));
         (self.leading_since, self.fleet) = (self.our_clock(), Fleet::default());
         self.see(0..NODES);

@@ -1,7 +1,7 @@
 //! Two weeks in a chain of 900 shops, in virtual time. The planner is the real one; the nodes and
 //! their upgrade are models.
 //!
-//! `NODEWARD_SEEDS` says how many seeds each test runs.
+//! `NODEWARD_SEEDS` says which seeds each test runs, such as `0..100`.
 
 mod controller;
 mod hosts;
@@ -19,7 +19,9 @@ use shops::{NODES, Shops};
 const END: Timestamp = Timestamp::constant(1_894_060_800 + 13 * 86_400, 0);
 
 fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("NODEWARD_SEEDS").map_or(2, |count| count.parse().unwrap())
+    let range = std::env::var("NODEWARD_SEEDS").unwrap_or_else(|_| "0..2".to_owned());
+    let (first, end) = range.split_once("..").expect("NODEWARD_SEEDS is such as 0..100");
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 fn days(time: Timestamp) -> f64 {
@@ -87,27 +89,37 @@ fn a_release_that_darkens_its_site_after_an_hour_stays_in_the_first_wave() {
     stays_in_the_first_wave(Release::DarkensSite);
 }
 
+/// How far the forecast after the first wave is from the true end, and what share that is of the rest.
+fn error_of_forecast(seed: u64, soak_hours: i64) -> (SignedDuration, f64) {
+    let mut rollout = Rollout::timed(seed, SignedDuration::from_hours(soak_hours));
+    rollout.run_until(END, |rollout| rollout.memory.findings.wave.passed == 1);
+    let (made, forecast) = (rollout.now, rollout.forecast());
+    assert_eq!((forecast.assumed, forecast.left_out.len()), (None, 0));
+    rollout.run_until(END + SignedDuration::from_hours(72), |_| false);
+    assert_eq!(rollout.status.state(), JobState::Completed, "seed {seed}: {}", rollout.reason());
+    let error = forecast.ends().unwrap().duration_since(rollout.now);
+    let share = error.div_duration_f64(rollout.now.duration_since(made));
+    println!(
+        "seed {seed}, soaks of {soak_hours}h: ends on day {:.2}, forecast off by {:+.1}%",
+        days(rollout.now),
+        share * 100.0
+    );
+    (error.abs(), share.abs())
+}
+
 #[test]
-fn with_no_outages_the_forecast_after_the_first_wave_is_within_a_tenth() {
+fn with_no_outages_the_forecast_of_a_two_week_rollout_is_within_a_tenth() {
     for seed in seeds() {
-        let mut rollout = Rollout::new(seed, Shops::untroubled(seed), Release::Good);
-        rollout.run_until(END, |rollout| rollout.memory.findings.wave.passed == 1);
-        let (made, forecast) = (rollout.now, rollout.forecast());
-        assert_eq!((forecast.assumed, forecast.left_out.len()), (None, 0));
-        rollout.run_until(END, |_| false);
-        assert_eq!(
-            rollout.status.state(),
-            JobState::Completed,
-            "seed {seed}: {}",
-            rollout.reason()
-        );
-        let error: SignedDuration = forecast.ends().unwrap().duration_since(rollout.now);
-        let share = error.as_secs_f64() / rollout.now.duration_since(made).as_secs_f64();
-        println!(
-            "seed {seed}: ends on day {:.2}, forecast off by {:+.1}%",
-            days(rollout.now),
-            share * 100.0
-        );
-        assert!(share.abs() <= 0.1, "seed {seed}: off by {error:#}");
+        let (error, share) = error_of_forecast(seed, 60);
+        assert!(share <= 0.1, "seed {seed}: off by {error:#}");
+    }
+}
+
+/// A wave that ends as a window closes may need the next night or not, and no mean can tell which.
+#[test]
+fn the_forecast_of_a_hurried_rollout_is_at_most_one_night_off() {
+    for seed in seeds() {
+        let (error, _) = error_of_forecast(seed, 2);
+        assert!(error.as_hours() <= 24, "seed {seed}: off by {error:#}");
     }
 }

@@ -181,10 +181,6 @@ impl Shops {
         self.changes.entry(time + TIME_TO_NOTICE).or_default().insert(site);
     }
 
-    pub(super) fn next_change(&self) -> Option<Timestamp> {
-        self.changes.keys().next().copied()
-    }
-
     /// The nodes that may have changed by now.
     pub(super) fn take_changes(&mut self, now: Timestamp) -> Vec<usize> {
         let sites = self.changes.extract_if(..=now, |_, _| true).flat_map(|(_, sites)| sites);
