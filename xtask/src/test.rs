@@ -3,12 +3,15 @@
 //! Every step names the whole workspace, so dependencies always have the same features: they are
 //! checked once, for clippy and rustdoc, and compiled once, for xtask and the tests.
 
+use std::thread;
+
 use anyhow::Result;
 
 use crate::workspace::{cargo, cargo_test, run as step};
 
 /// The launcher's Cargo features.
 const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-status"];
+const SIMULATION: &str = "plan::tests::chain::";
 
 pub(crate) fn run() -> Result<()> {
     step(&mut cargo("fmt --all --check"))?;
@@ -22,7 +25,20 @@ pub(crate) fn run() -> Result<()> {
     step(cargo("doc --workspace --locked --no-deps --lib").env("RUSTDOCFLAGS", "--deny=warnings"))?;
     // `cargo test` builds only the binaries of packages that have integration tests.
     step(&mut cargo("build --workspace --locked"))?;
-    step(&mut cargo_test(4))
+    step(cargo_test(4).arg("--no-run"))?;
+    // The simulation is all CPU, while the other tests mostly wait.
+    thread::scope(|scope| {
+        let simulation = scope.spawn(simulate);
+        let others = step(cargo_test(4).args(["--", "--skip", SIMULATION]));
+        others.and(simulation.join().expect("it does not panic"))
+    })
+}
+
+fn simulate() -> Result<()> {
+    // On Linux this lowers only our thread, and what that starts.
+    #[cfg(target_os = "linux")]
+    rustix::process::nice(19)?;
+    step(&mut cargo(&format!("test --workspace --locked --quiet --lib {SIMULATION}")))
 }
 
 fn clippy(targets: &str) -> Result<()> {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::host::{self, Gate, Workload};
 use crate::site::Site;
-use crate::{OLD, ROLLED_BACK, payload};
+use crate::{NEW, OLD, ROLLED_BACK, payload};
 
 #[tokio::test]
 async fn a_node_finds_its_own_way_back() -> Result<()> {
@@ -28,8 +28,8 @@ async fn a_node_finds_its_own_way_back() -> Result<()> {
         let workload = Workload::start(&site, second).await?;
         let good =
             payload::push(site.registry(), "good", payload::real(Tool::Kubelet).await?).await?;
-        a_link_that_is_cut(&site, second, &good).await?;
         an_agent_that_rewrites_its_configuration(&site, second).await?;
+        a_link_that_is_cut(&site, second, &good).await?;
         workload.assert_undisturbed().await
     };
     tokio::try_join!(bad_agents, bad_luck).map(drop)
@@ -73,9 +73,11 @@ async fn a_hook_that_fails(site: &Site, node: &RealNode) -> Result<()> {
     Ok(())
 }
 
+/// The release is good, so the node takes it when it is back.
 async fn a_link_that_is_cut(site: &Site, node: &RealNode, image: &str) -> Result<()> {
+    site.apply(&host::profile("cut-off", "2s", "35s")).await?;
     Gate::SWAPPED.close(node)?;
-    let job = site.job("cut-off", node, image, "impatient").await?;
+    let job = site.job("cut-off", node, image, "cut-off").await?;
     Gate::SWAPPED.reached(node).await?;
     let transaction = job.transaction(node.name()).await?;
     node.cut_link().await?;
@@ -90,8 +92,12 @@ async fn a_link_that_is_cut(site: &Site, node: &RealNode, image: &str) -> Result
         },
     )
     .await?;
+    assert_eq!(host::steady_kubelet(node).await?, OLD);
+    site.apply(&host::profile("cut-off", "2s", "15m")).await?;
     node.restore_link().await?;
-    is_rolled_back(&job, node, &["within 35s (commitWithin)"]).await
+    job.succeeds().await?;
+    assert_ne!(job.transaction(node.name()).await?, transaction);
+    host::is_left_at(&job, node, NEW).await.map(drop)
 }
 
 /// The real kubelet does not start on what it has written.

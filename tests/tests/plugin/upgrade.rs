@@ -94,7 +94,7 @@ pub(crate) async fn a_plan_changes_nothing(cluster: &ControlPlane, plugin: &Plug
         .run(&format!("upgrade v1.34.1 {IMAGE} --nodes a-1 --name dry --dry-run"))
         .await?
         .succeeded();
-    assert_lines(&dry, &["1 1 a-1", "nodeupgradejob.operations.kubeedge.io/dry created (dry run)"]);
+    assert_lines(&dry, &["Canary:", "nodeupgradejob.operations.kubeedge.io/dry created (dry run)"]);
     let mut requests = cluster.audit_log()?;
     requests.retain(|request| request["user"]["username"] == "operator");
     assert!(
