@@ -93,7 +93,10 @@ impl Steer {
 
         let annotations = lifted_annotations(&found, &record);
         let waits = &record.status.waits;
-        let is_paused = waits.iter().any(|wait| matches!(wait, Wait::PausedBy { .. }));
+        // An annotation that holds the job too hides a pause from its waits.
+        let mut own = record.status.actions.iter().rev().filter(|it| !it.all && !it.ignored);
+        let is_paused = waits.iter().any(|wait| matches!(wait, Wait::PausedBy { .. }))
+            || own.find(|it| it.action != Verb::Approve).is_some_and(|it| it.action == Verb::Pause);
         let failure =
             waits.iter().find(|it| matches!(it, Wait::Stopped { .. } | Wait::DarkSites { .. }));
         // Whoever lifts a pause may not know of a failure, and must say so again to set that aside.

@@ -32,7 +32,7 @@ struct Walk<'a> {
     is_blocked: bool,
     /// Whether a node was passed over for a later wave.
     is_wave_full: bool,
-    /// Whether a node that is online was passed over, other than for the next wave.
+    /// Whether a node that is online was passed over, other than for the next wave or for a budget.
     has_skipped: bool,
     own_node: Option<Candidate<'a>>,
     /// The nodes that have too little room to go before the size of the work is known.
@@ -70,6 +70,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if let Some(candidate) = walk.own_node.take() {
             if self.memory.slots.is_empty()
                 && !walk.has_skipped
+                && !self.budgets.expects_room
                 && !walk.is_wave_full
                 && walk.parked.is_empty()
                 && self.is_running()
@@ -79,13 +80,15 @@ impl<'a, T: Task> Pass<'a, T> {
                 walk.has_skipped |= !walk.is_wave_full;
             }
         }
+        let is_exhausted = !walk.has_skipped && !self.budgets.expects_room;
         self.note_waits(&mut walk);
-        !walk.has_skipped
+        is_exhausted
     }
 
     fn note_waits(&mut self, walk: &mut Walk<'a>) {
         let budgets = std::mem::take(&mut self.budgets);
         let wait = budgets.wait();
+        walk.has_skipped |= wait.is_some();
         if wait.is_some() && budgets.counts_other_jobs && !self.inputs.task.disrupts() {
             self.wake_at(self.now() + LOOK_AGAIN);
         }
@@ -202,7 +205,6 @@ impl<'a, T: Task> Pass<'a, T> {
             return;
         }
         if !self.has_room_for(node) {
-            walk.has_skipped = true;
             walk.over_budget.extend((!is_new).then_some(node.name.as_str()));
             return;
         }

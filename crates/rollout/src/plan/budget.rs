@@ -55,6 +55,8 @@ pub(super) struct Budgets<'a> {
     relief: Option<Timestamp>,
     /// Whether any node is out for another job of this kind.
     pub(super) counts_other_jobs: bool,
+    /// Whether a full group may soon have room. One that is full of dead or cordoned nodes may never.
+    pub(super) expects_room: bool,
 }
 
 impl<'a, T: Task> Pass<'a, T> {
@@ -115,6 +117,7 @@ impl<'a, T: Task> Pass<'a, T> {
             let is_over = rule.most.is_some_and(|most| out > most.rounded_down(group.size).max(1));
             if is_over || disrupts && !is_cordoned && serving < least(rule, group.size) {
                 self.budgets.full.insert((&rule.label, key.1));
+                self.budgets.expects_room |= group.out > 0;
                 return false;
             }
         }

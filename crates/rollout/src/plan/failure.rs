@@ -2,7 +2,7 @@
 //! are mended or set aside.
 
 use nodeward_api::policy::OnFailure;
-use nodeward_api::{Halt, Wait};
+use nodeward_api::{Cause, Halt, Wait};
 use nodeward_core::task::{JobEvent, NodeEvent, NodeStatus, Outcome};
 
 use super::Pass;
@@ -98,7 +98,7 @@ impl<T: Task> Pass<'_, T> {
                 self.memory.findings.failed_canaries.remove(name);
                 self.memory.workloads.forget(name);
             }
-            !is_well
+            !is_well && self.node_status(name).reason.cause != Some(Cause::WorkloadFailed)
         });
         self.memory.absent = absent;
     }

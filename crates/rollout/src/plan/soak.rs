@@ -28,6 +28,12 @@ pub(super) struct Soak {
     pub(super) ended: Option<Timestamp>,
 }
 
+impl Soak {
+    pub(super) fn stop_clock(&mut self) {
+        self.last_pass = None;
+    }
+}
+
 /// What the `prometheus` and `webhook` gates have said in this soak.
 #[derive(Debug, Default)]
 pub(crate) struct RemoteGates {

@@ -168,7 +168,7 @@ impl<T: Task> Pass<'_, T> {
     fn is_on_trial(&self, name: &str, watched: &Watched) -> bool {
         self.memory.canaries.contains(name)
             || match watched.in_soak {
-                InSoak::NotYet => !self.policy().soak.is_zero(),
+                InSoak::NotYet => self.inputs.policy.is_none_or(|it| !it.soak.is_zero()),
                 InSoak::Now => true,
                 InSoak::NoLonger => false,
             }
@@ -255,6 +255,11 @@ impl<T: Task> Pass<'_, T> {
             if is_well && end.is_some_and(|end| self.has_surely_passed(end, Lists::NODES)) {
                 watched.in_soak = InSoak::NoLonger;
             }
+        } else if !self.has_well_workloads(node, Timestamp::MIN, None) {
+            // It was down when it ended, so this is its only look.
+            let has_failed = self.node_status(name).outcome() != Some(Outcome::Succeeded);
+            self.memory.watch.holding.extend((!has_failed).then(|| name.to_owned()));
+            return true;
         }
         if !self.is_on_trial(name, watched) {
             self.let_go(name);
@@ -266,6 +271,7 @@ impl<T: Task> Pass<'_, T> {
         let span =
             if watched.in_soak == InSoak::NoLonger { WATCHED_FOR } else { self.watch_span() };
         time < watched.changed + span
+            || self.inputs.policy.is_none()
             || watched.in_soak == InSoak::Now
             || watched.is_dark
             || self.memory.canaries.contains(name)

@@ -7,6 +7,7 @@ use nodeward_api::{Halt, Wait, WaveFindings};
 use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 
 use super::memory::has_started;
+use super::soak::Soak;
 use super::{Pass, first_few};
 use crate::{Policy, Task};
 
@@ -64,11 +65,12 @@ impl<T: Task> Pass<'_, T> {
         count
     }
 
-    /// How many nodes have been started when each wave ends. The last canary ends one too.
+    /// How many nodes have been started when each wave ends. The last canary ends one too, and if
+    /// none has work to do, one other node stands in.
     pub(super) fn wave_ends(&mut self) -> Vec<usize> {
         let mut ends = self.policy().wave_ends(self.status.nodes().len());
-        let canaries = self.canary_count();
-        if let (1.., Err(place)) = (canaries, ends.binary_search(&canaries)) {
+        let canaries = self.canary_count().max(1);
+        if let (Some(_), Err(place)) = (&self.policy().canaries, ends.binary_search(&canaries)) {
             ends.insert(place, canaries);
         }
         ends
@@ -120,7 +122,9 @@ impl<T: Task> Pass<'_, T> {
             () if state.is_proven || state.soaked.is_some() && missing == 0 => 0,
             () => (size(number) + missing).saturating_sub(members),
         };
-        let takes_only_canaries = number < of && ends[number - 1] <= self.canary_count();
+        let takes_only_canaries = number < of
+            && ends[number - 1] <= self.canary_count()
+            && (number > 1 || self.has_canary_left());
         let wave = Wave { number, of, room, takes_only_canaries, members, dark };
         if missing > MOST_REPLACED && !state.is_proven {
             self.stop.get_or_insert_with(|| wave.awaits_dark_sites());
@@ -159,7 +163,10 @@ impl<T: Task> Pass<'_, T> {
     /// Soaks a wave that has ended, and moves on to the next. `is_exhausted` says that no further
     /// node could join it. Returns whether nothing is left to prove.
     pub(super) fn prove_wave(&mut self, wave: &Wave, is_exhausted: bool) -> bool {
-        let Some(policy) = self.inputs.policy.filter(|_| self.is_running()) else { return false };
+        let Some(policy) = self.inputs.policy.filter(|_| self.is_running()) else {
+            self.memory.soak.iter_mut().for_each(Soak::stop_clock);
+            return false;
+        };
         let (tally, state) = (self.status.tally(), self.memory.findings.wave);
         let is_followed = wave.number < wave.of && tally.pending > 0;
         // A latecomer of the last wave restarts the soak only once it has ended.
@@ -200,17 +207,19 @@ impl<T: Task> Pass<'_, T> {
         !is_followed
     }
 
-    /// The first wave waits for a canary for as long as any is left.
+    /// Whether any canary has yet to start, or counts in its wave.
+    fn has_canary_left(&self) -> bool {
+        let (selector, fleet) = (self.policy().canaries.as_ref(), self.inputs.world.fleet);
+        let is_left =
+            |node: &&NodeStatus| node.state == NodeState::Pending || wave_of(node, 1).is_some();
+        let mut left =
+            self.status.nodes().iter().filter(is_left).filter_map(|it| fleet.get(&it.name));
+        selector.is_some_and(|selector| left.any(|node| selector.selects(node)))
+    }
+
+    /// Only the first of the canaries' waves waits for one that cannot start.
     fn skips_empty_wave(&mut self, wave: &Wave) -> bool {
-        let Some(selector) = self.policy().canaries.as_ref().filter(|_| wave.takes_only_canaries)
-        else {
-            return false;
-        };
-        let mut pending = self.status.pending_from(0).map(|at| &self.status.nodes()[at].name);
-        let fleet = self.inputs.world.fleet;
-        let waits = wave.number == 1
-            && pending.any(|name| fleet.get(name).is_some_and(|node| selector.selects(node)));
-        self.waits.extend(waits.then_some(Wait::NoCanary));
-        !waits
+        self.waits.extend((wave.takes_only_canaries && wave.number == 1).then_some(Wait::NoCanary));
+        wave.takes_only_canaries && wave.number > 1
     }
 }

@@ -10,6 +10,7 @@ use nodeward_core::Node;
 use nodeward_core::task::Outcome;
 
 use super::Pass;
+use super::report::clipped;
 use crate::Task;
 use crate::gates::WorkloadState;
 
@@ -215,7 +216,9 @@ impl<T: Task> Pass<'_, T> {
             Verdict::Waiting(_) => {}
             Verdict::Failed(failure) => {
                 let reason = self.note_failed_workload(node, failure);
-                self.relapse(&node.name, reason);
+                self.relapse(&node.name, reason.clone());
+                // One that had failed by being away now fails for good.
+                self.amend(&node.name, |status| status.reason = clipped(reason));
             }
         }
         false

@@ -201,3 +201,80 @@ fn a_forecast_of_many_rounds_is_extrapolated() {
     let minutes = preview.forecast.ends().unwrap().duration_since(START).as_mins();
     assert!(minutes.abs_diff(3000 + 120) < 10, "{minutes}");
 }
+
+#[test]
+fn another_node_goes_first_if_no_canary_is_left() {
+    let policy =
+        json!({"canaries": {"matchLabels": {"canary": ""}}, "soak": "1h", "onFailure": "Pause"});
+    let start = |canary| Sim::new(json!({"concurrency": 9}), &policy, &[canary, "b", "c", "d"]);
+    assert_eq!(start("a canary done").settle(), "b");
+
+    let mut sim = start("a canary");
+    assert_eq!((&*sim.settle(), &*sim.end("!a")), ("a", ""));
+    sim.memory.is_resumed = true;
+    assert_eq!((&*sim.settle(), &*sim.end("b"), &*sim.after(3600)), ("b", "", "c d"));
+}
+
+#[test]
+fn a_canary_that_is_its_sites_last_live_node_holds_nothing_back() {
+    let policy = json!({
+        "canaries": {"matchLabels": {"canary": ""}}, "ignoreDownAfter": "1h",
+        "topology": [{"label": "site", "minAvailable": "50%"}],
+    });
+    let nodes = ["a1 site=a canary", "a2 site=a", "b1 site=b canary", "c1 site=c"];
+    let mut sim = Sim::new(json!({"concurrency": 9}), &policy, &nodes).disruptive();
+    sim.set("a2 site=a offline");
+    assert_eq!((&*sim.settle(), &*sim.end("b1")), ("b1", ""));
+    assert_eq!((&*sim.after(60), &*sim.after(3540)), ("", "c1"));
+}
+
+#[test]
+fn a_soak_stands_still_and_keeps_its_workloads_while_the_policy_is_missing() {
+    let mut sim =
+        Sim::new(json!({"concurrency": 9}), &json!({"waves": [2], "soak": "1h"}), &["a", "b", "c"])
+            .disruptive();
+    sim.settle();
+    sim.give_workload("a");
+    sim.end("a");
+    sim.has_policy = false;
+    sim.after(1);
+    assert_eq!(sim.status.node("a").unwrap().findings().workloads.len(), 1);
+    sim.has_policy = true;
+    sim.end("b");
+    sim.has_policy = false;
+    sim.settle();
+    sim.after(3000);
+    sim.has_policy = true;
+    assert_eq!((&*sim.settle(), &*sim.after(3599), &*sim.after(1)), ("", "", "c"));
+}
+
+#[test]
+fn a_node_that_was_down_as_it_ended_still_meets_the_workloads_gate() {
+    let mut sim = Sim::new(json!({}), &json!({"waves": [1]}), &["a", "b"]).disruptive();
+    sim.settle();
+    sim.give_workload("a");
+    sim.restarts = 9;
+    sim.set("a offline");
+    sim.end("a");
+    sim.set("a");
+    assert_eq!((&*sim.after(5), sim.outcome("a")), ("", Some(Outcome::Failed)));
+}
+
+#[test]
+fn a_node_that_returns_with_a_failing_workload_has_not_recovered() {
+    let policy = json!({"waves": [3], "soak": "1h", "onFailure": "Pause"});
+    let terms = json!({"concurrency": 9, "timeoutSeconds": 9999});
+    let mut sim = Sim::new(terms, &policy, &["a", "b", "c", "d"]).disruptive();
+    sim.settle();
+    sim.give_workload("a");
+    sim.end("a b");
+    sim.set("a offline");
+    sim.settle();
+    sim.after(120);
+    sim.restarts = 9;
+    sim.set("a");
+    for _ in 0..3 {
+        assert_eq!((&*sim.after(60), sim.outcome("a")), ("", Some(Outcome::Failed)));
+    }
+    assert!(sim.status.node("a").unwrap().reason.message.contains("has restarted 9 times"));
+}

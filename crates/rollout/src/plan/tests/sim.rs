@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus};
+use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus, Workload};
 use nodeward_core::task::{JobStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Fence, Fleet, Kind, Node};
 use serde_json::{Value, json};
 
 use crate::capacity::Share;
+use crate::gates::WorkloadState;
 use crate::plan::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, plan};
 use crate::record::{self, Record, tests::Server};
 use crate::{
@@ -85,10 +86,17 @@ impl Task for Work {
     }
 }
 
+fn till(restarts: u32) -> Workload {
+    Workload { name: "the till".into(), ready: 1, restarts, ..Workload::default() }
+}
+
 pub(super) struct Sim {
     pub(super) task: Work,
     pub(super) terms: Terms,
     pub(super) policy: Policy,
+    pub(super) has_policy: bool,
+    /// How often the workload of [`give_workload`](Self::give_workload) has restarted.
+    pub(super) restarts: u32,
     pub(super) admission: Admission,
     pub(super) nodes: Vec<Node>,
     pub(super) own_node: Option<&'static str>,
@@ -115,6 +123,8 @@ impl Sim {
             task: Work::default(),
             terms: Terms::parse(fields.as_object().unwrap()).unwrap(),
             policy: Policy::parse(policy).unwrap(),
+            has_policy: true,
+            restarts: 0,
             admission: Admission::Open,
             nodes,
             own_node: None,
@@ -167,7 +177,7 @@ impl Sim {
             world,
             task: &self.task,
             terms: &self.terms,
-            policy: Some(&self.policy),
+            policy: self.has_policy.then_some(&self.policy),
             admission: &self.admission,
             pods: &self.pods,
             is_taken: &|_| false,
@@ -178,6 +188,11 @@ impl Sim {
         };
         self.last = plan(&inputs, &mut self.status, &mut self.memory);
         assert_eq!(self.last.faults, []);
+        for node in &self.last.list_workloads {
+            let state = WorkloadState { counts: till(self.restarts), ..WorkloadState::default() };
+            self.memory.workloads.listed(node, self.now, Ok(vec![state]));
+            self.last.wake_at = Some(self.now);
+        }
         if is_new {
             self.store();
         }
@@ -223,6 +238,13 @@ impl Sim {
     pub(super) fn end_pod(&mut self, name: &str, succeeds: bool) {
         *self.pods.get_mut(name).unwrap() =
             vec![pod(name, if succeeds { "Succeeded" } else { "Failed" })];
+    }
+
+    /// As if the node had had one before its change.
+    pub(super) fn give_workload(&mut self, name: &str) {
+        let mut node = self.status.node(name).unwrap().clone();
+        node.update_findings(|findings| findings.workloads = vec![till(0)]);
+        self.task.update_node_status(&mut self.status, node, self.now).unwrap();
     }
 
     /// Replaces a node.
