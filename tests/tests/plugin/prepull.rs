@@ -50,7 +50,7 @@ pub(crate) async fn failures_are_grouped_and_retried(
 ) -> Result<()> {
     let behavior = |number: usize| match number {
         0..40 => Behavior::FailingPulls(format!(
-            "read tcp 10.1.0.{number}:4{number:04}->10.9.9.9:443: connection reset"
+            "read tcp 10.1.0.{number}:4{number:04}->10.9.9.9:443: tls: bad certificate"
         )),
         40 => Behavior::FailingPulls("no space left on device".into()),
         _ => Behavior::Healthy,
@@ -75,7 +75,7 @@ pub(crate) async fn failures_are_grouped_and_retried(
             "many-40",
         ],
     );
-    assert_eq!(status.matches("connection reset").count(), 1);
+    assert_eq!(status.matches("bad certificate").count(), 1);
     assert!(plugin.run("status many -o wide").await?.succeeded().contains("many-38, many-39"));
     assert_lines(
         &plugin.run("status").await?.succeeded(),
