@@ -97,7 +97,12 @@ fn a_confirmation_is_followed_by_a_new_check() {
 #[test]
 fn a_check_without_a_report_gets_three_attempts() {
     let upgrade = upgrade(&json!({}), &json!({}));
-    let after = |attempt| next(&upgrade, &node(), &[pod(FINAL_CHECK, attempt, &killed())], 60);
+    let after = |losses| {
+        let mut lost = pod(FINAL_CHECK, losses, &killed());
+        let memo = memo::Memo { losses, ..memo::Memo::default() };
+        Arc::get_mut(&mut lost).unwrap().memo = memo.to_string();
+        next(&upgrade, &node(), &[lost], 60)
+    };
     assert_eq!(after(1), "create check-2");
     assert!(
         after(2).starts_with("Ended(Failed, \"step check") && after(2).ends_with("NothingChanged)"),
