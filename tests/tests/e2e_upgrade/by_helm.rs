@@ -32,7 +32,9 @@ async fn two_kubelets_are_upgraded_and_then_drained() -> Result<()> {
     }))
     .await?;
 
-    tokio::try_join!(unfit_payloads_fail_the_check(&site), a_bad_version_touches_one_node(&site))?;
+    // One after the other, since the newer of two open jobs takes the nodes that both name.
+    unfit_payloads_fail_the_check(&site).await?;
+    a_bad_version_touches_one_node(&site).await?;
     a_private_payload_is_installed_by_its_digest(&site).await?;
     workloads.0.assert_undisturbed().await?;
     workloads.1.assert_undisturbed().await?;
