@@ -90,12 +90,19 @@ async fn a_resume_after_a_failure_takes_another_canary(world: &World) -> Result<
     assert_lines(&world.plugin.run("status stopped").await?.succeeded(), &["Phase: Paused"]);
     world.runner.set_release("v1.33.9", Release::Good);
 
-    // The first resume only lifts the pause that a person has set.
-    world.plugin.run("pause stopped").await?.succeeded();
-    job.tells("paused by ana").await?;
-    assert!(world.plugin.run("resume stopped").await?.err.contains("It is still paused, because"));
-    actions_of(world, &job, 2).await?;
-    assert_eq!(world.swaps(&job), "a1");
+    // A resume only lifts the pause that a person has set, also if an annotation hides that pause.
+    for (is_annotated, actions) in [(false, 2), (true, 4)] {
+        world.plugin.run("pause stopped").await?.succeeded();
+        job.tells("paused by ana").await?;
+        if is_annotated {
+            job.annotate("paused", "true").await?;
+            job.tells("paused by the annotation").await?;
+        }
+        let resumed = world.plugin.run("resume stopped").await?;
+        assert!(resumed.err.contains("It is still paused, because"), "{}", resumed.err);
+        actions_of(world, &job, actions).await?;
+        assert_eq!(world.swaps(&job), "a1");
+    }
     world.plugin.run("resume stopped").await?.succeeded();
     assert_eq!(job.succeeds().await?["reason"], "2 of 3 nodes succeeded, 1 failed");
     Ok(())
