@@ -3,6 +3,7 @@
 mod actions;
 mod backing;
 mod batch;
+mod changes;
 mod entry;
 mod history;
 mod job_requests;
@@ -10,6 +11,7 @@ mod job_writer;
 mod late;
 mod load;
 mod options;
+mod pass;
 mod pods;
 mod reading;
 mod record_writer;
@@ -27,15 +29,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::FutureExt;
 use jiff::Timestamp;
-use nodeward_api::{Phase, TASK_LABEL};
-use nodeward_core::{Backoff, BoxError, Cache, Change, Context, Gauges, Kind, Node, Query, clock};
+use nodeward_api::TASK_LABEL;
+use nodeward_core::{Backoff, BoxError, Cache, Context, Gauges, Kind, Query, clock};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use crate::plan::{Freshness, World};
-use crate::record::{Records, record_name};
+use crate::plan::Freshness;
+use crate::record::Records;
 use crate::{Job, JobKind, Policies, TaskPod};
 use actions::Actions;
 pub use backing::{Backing, Backings};
@@ -43,10 +44,8 @@ use entry::{Entry, LoadResult};
 pub use options::{History, Options};
 use pods::PodIndex;
 use relist::{Listed, Outages, Relister};
-use repairs::Repair;
-use rollout::View;
 use run::{Completion, Run};
-use shared::{RecordSummary, Shared};
+use shared::Shared;
 
 /// Changes that arrive in this time share one pass.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
@@ -57,14 +56,9 @@ const PAUSE_PER_PASS: u32 = 30;
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A lost watch that comes back with no change wakes nobody.
 const WATCH_CHECK: Duration = Duration::from_secs(1);
-/// A list of up to this many Nodes is cheap enough to make before each job.
-const SMALL_FLEET: usize = 400;
-/// After this long with no change, the Node watch has no backlog.
-const NODES_SETTLE: Duration = Duration::from_secs(3);
 const WRITES_AT_ONCE: usize = 96;
 const LOADS_AT_ONCE: usize = 8;
 const LISTS_AT_ONCE: usize = 32;
-const LONGEST_REPAIR_DELAY: Duration = Duration::from_secs(60);
 
 /// The end of a piece of background work.
 enum Done {
@@ -288,228 +282,4 @@ impl<K: JobKind> Engine<K> {
             Done::PodDeleted => {}
         }
     }
-
-    fn jobs_changed(&mut self, changes: Vec<Change<Job>>) {
-        for Change { key, old, new, .. } in changes {
-            match (old, new) {
-                (Some(old), Some(new)) if new.meta.uid == old.meta.uid => {
-                    if let Some(repair) = repairs::after_edit(&old, &new, &K::SHAPE) {
-                        self.start_repair(new, repair);
-                    }
-                }
-                (Some(gone), _) => {
-                    self.gauges.remove(&key.name);
-                    self.open.get_mut(&rollout_of::<K>(&gone)).into_iter().for_each(Entry::stop);
-                }
-                (None, _) => {}
-            }
-            self.look_at_job(&key.name);
-        }
-    }
-
-    fn records_changed(&mut self, changes: Vec<Change<RecordSummary>>) {
-        for Change { key, old, new, .. } in changes {
-            self.wake(&key.name);
-            if let Some(owner) = new.or(old).and_then(|record| record.owner.clone()) {
-                self.look_at_job(&owner.name);
-            }
-        }
-    }
-
-    /// Opens or stops the job's rollout, counts its nodes, and starts the repair that it needs.
-    fn look_at_job(&mut self, name: &str) {
-        let Some(job) = self.shared.jobs.read().get(name).cloned() else {
-            return self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way);
-        };
-        let rollout = rollout_of::<K>(&job);
-        let is_open = !job.is_finished() && job.meta.deletion_timestamp.is_none();
-        if is_open && !self.open.contains_key(&rollout) {
-            let entry = Entry::new(self.shared.clone(), rollout.clone(), job.clone());
-            self.open.insert(rollout.clone(), entry);
-        }
-        let mut hold = None;
-        if let Some(entry) = self.open.get_mut(&rollout) {
-            entry.see(job.clone());
-            if !is_open {
-                entry.stop();
-            }
-            hold = entry.hold();
-        }
-        let record = self.shared.summaries.read().get(&rollout).cloned();
-        let counted =
-            record.as_ref().filter(|it| !matches!(it.phase, Phase::Pending | Phase::Abandoned));
-        let listed = job.summary.as_ref().ok().map(|summary| summary.counts);
-        if let Some(counts) = counted.map(|record| record.counts).or(listed) {
-            let gauges = || telemetry::node_gauges(self.shared.context.metrics());
-            let gauges = self.gauges.entry(name.to_owned()).or_insert_with(gauges);
-            telemetry::count_nodes(gauges, K::SHAPE.name, name, counts);
-        }
-        match repairs::needed(&job, &K::SHAPE, record.as_deref(), hold) {
-            Some(repair) => self.start_repair(job, repair),
-            None => self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way),
-        }
-    }
-
-    /// The pause follows a success too, which admission may have undone.
-    fn start_repair(&mut self, job: Arc<Job>, repair: Repair) {
-        let first = (false, Backoff::up_to(LONGEST_REPAIR_DELAY));
-        let (is_under_way, backoff) = self.repairs.entry(job.meta.name.clone()).or_insert(first);
-        if std::mem::replace(is_under_way, true) {
-            return;
-        }
-        let (shared, pause) = (self.shared.clone(), backoff.next_delay());
-        self.work.spawn(async move {
-            // A request that fails has been reported, and the next look tries again.
-            shared.repair(&job, repair).await.ok();
-            tokio::time::sleep(pause).await;
-            Done::Repaired(job.meta.name.clone())
-        });
-    }
-
-    fn pods_changed(&mut self, changes: Vec<Change<TaskPod>>) {
-        for Change { old, new, .. } in changes {
-            for pod in old.iter().chain(&new) {
-                self.wake(&pods::rollout_of(pod));
-            }
-            if let Some(old) = old {
-                self.pods.remove(&old, new.as_ref().is_none_or(|new| new.uid != old.uid));
-            }
-            if let Some(new) = new {
-                let pod = self.pods.insert(new);
-                self.delete_if_spent(&pods::rollout_of(&pod), pod);
-            }
-        }
-    }
-
-    fn delete_spent_pods(&mut self, rollout: &str) {
-        for pod in self.pods.of_rollout(rollout).values().flatten().cloned().collect::<Vec<_>>() {
-            self.delete_if_spent(rollout, pod);
-        }
-    }
-
-    /// Every unfinished job has an entry, so a Pod with none belongs to a job that has ended or is gone.
-    fn delete_if_spent(&mut self, rollout: &str, pod: Arc<TaskPod>) {
-        let is_spent = self.open.get(rollout).is_none_or(|entry| {
-            entry.run().is_some_and(|run| run.has_stored_result(pod.address.node()))
-        });
-        if is_spent && pod.is_job_owned && !pod.is_deleting {
-            self.pods.mark_deleted(&pod);
-            let shared = self.shared.clone();
-            self.work
-                .spawn(async move { shared.delete_pod(&pod).map(|()| Done::PodDeleted).await });
-        }
-    }
-
-    fn nodes_changed(&mut self, changes: &[Change<Node>]) {
-        let has_changed = |change: &Change<Node>| match (&change.old, &change.new) {
-            (Some(old), Some(new)) => !is_same_but_for_heartbeat(old, new),
-            _ => true,
-        };
-        if changes.iter().any(has_changed) {
-            self.nodes_changed_at = Some(Instant::now());
-            self.runs().for_each(Run::wake);
-        }
-    }
-
-    /// Gives each rollout that is due its pass. Returns whether any was.
-    fn pass(&mut self) -> bool {
-        self.outages.note(self.freshness().since, clock::now());
-        let (shared, now, freshness) = (self.shared.clone(), clock::now(), self.freshness());
-        let is_any_loading = self.open.values().any(Entry::is_loading);
-        // One that was loading until now has its first pass below, and the others theirs after it.
-        let was_any_loading = std::mem::replace(&mut self.was_any_loading, is_any_loading);
-        let (fleet, settings) = (shared.nodes.read(), shared.context.settings());
-        let (fence, own_node) = (&settings.eligible_nodes, settings.own_node.as_deref());
-        let (has_host_network, wall_clock) =
-            (shared.options.pods.has_host_network(), Timestamp::now());
-        let world =
-            World { fleet: &fleet, fence, own_node, has_host_network, freshness, now, wall_clock };
-        let lists_before_choosing = fleet.len() <= SMALL_FLEET
-            || self.nodes_changed_at.is_some_and(|time| time.elapsed() < NODES_SETTLE);
-        let is_due =
-            |entry: &Entry<K>| entry.run().is_some_and(|run| run.is_due(now, freshness.since));
-        let due = self.open.iter().filter(|(_, entry)| is_due(entry));
-        let due: Vec<_> = due.map(|(name, _)| name.clone()).collect();
-        for name in &due {
-            let Some(mut entry) = self.open.remove(name) else { continue };
-            let others = || self.open.values().filter_map(Entry::run);
-            let (seniority, version) =
-                entry.run().map(|run| (run.seniority(), run.version())).unzip();
-            let newer =
-                others().filter(|other| K::NEWEST_WINS && Some(other.seniority()) > seniority);
-            let view = View {
-                newer: &newer.map(Run::as_newer).collect::<Vec<_>>(),
-                world,
-                pods: self.pods.of_rollout(name),
-                is_taken: &|node| others().any(|other| other.has_slot(node)),
-                lists_before_choosing,
-                is_any_loading: is_any_loading || was_any_loading,
-            };
-            let output = entry.run_mut().map(|run| run.pass(&view, &self.policies));
-            if K::NEWEST_WINS && entry.run().map(Run::version) != version {
-                let seniority = entry.run().map(Run::seniority);
-                self.runs().filter(|other| Some(other.seniority()) < seniority).for_each(Run::wake);
-            }
-            let held = entry.hold().map(|_| entry.job.meta.name.clone());
-            self.open.insert(name.clone(), entry);
-            self.start_requests(name, output.unwrap_or_default());
-            held.inspect(|job| self.look_at_job(job));
-        }
-        if was_any_loading && !is_any_loading {
-            self.runs().for_each(Run::wake);
-        }
-        self.close_and_load(now);
-        !due.is_empty()
-    }
-
-    fn start_requests(&mut self, rollout: &str, output: run::Output) {
-        for request in output.requests {
-            let name = rollout.to_owned();
-            self.work.spawn(request.map(|completion| Done::Request(name, completion)));
-        }
-        if output.relist.pods
-            && let Some(list) = self.pod_lists.request(&self.shared.pods)
-        {
-            self.work.spawn(list.map(Done::PodsListed));
-        }
-        if output.relist.nodes
-            && let Some(list) = self.node_lists.request(&self.shared.nodes)
-        {
-            self.work.spawn(list.map(Done::NodesListed));
-        }
-    }
-
-    fn close_and_load(&mut self, now: Timestamp) {
-        let over: Vec<_> = self.open.extract_if(.., |_, entry| entry.is_over()).collect();
-        for (name, entry) in over {
-            let job = entry.job.meta.name.clone();
-            if let Some(ended) = entry.run().filter(|_| K::NEWEST_WINS) {
-                self.runs().for_each(|other| other.outlive(ended));
-            }
-            drop(entry);
-            self.look_at_job(&job);
-            self.delete_spent_pods(&name);
-        }
-        for (name, entry) in &mut self.open {
-            if let Some(load) = entry.load(now) {
-                let name = name.clone();
-                self.work.spawn(load.map(|result| Done::Loaded(name, Box::new(result))));
-            }
-        }
-    }
-}
-
-fn rollout_of<K: JobKind>(job: &Job) -> String {
-    record_name(K::SHAPE.name, &job.meta.name, &job.meta.uid)
-}
-
-fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
-    let switches = |node: &Node| {
-        let readiness = (node.is_ready(), node.readiness_since, node.lacks_only_network());
-        (readiness, node.departing, node.unschedulable, node.has_disk_pressure())
-    };
-    (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
-        && switches(old) == switches(new)
-        && old.labels == new.labels
-        && old.annotations == new.annotations
 }
