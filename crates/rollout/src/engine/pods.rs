@@ -1,13 +1,13 @@
 //! Task Pods by rollout and node, and their deletion.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nodeward_core::Backoff;
 
 use super::shared::Shared;
-use crate::plan::PodsByNode;
+use crate::plan::{NO_PODS, PodsByNode};
 use crate::record::record_name;
 use crate::{JobKind, TaskPod};
 
@@ -27,8 +27,7 @@ pub(super) fn rollout_of(pod: &TaskPod) -> String {
 
 impl PodIndex {
     pub(super) fn of_rollout(&self, name: &str) -> &PodsByNode {
-        static NONE: LazyLock<PodsByNode> = LazyLock::new(PodsByNode::new);
-        self.rollouts.get(name).unwrap_or(&NONE)
+        self.rollouts.get(name).unwrap_or(&NO_PODS)
     }
 
     /// Shows the Pod as being deleted until the watch does.

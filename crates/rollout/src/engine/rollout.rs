@@ -104,19 +104,11 @@ impl<K: JobKind> Rollout<K> {
         facts.admission = self.memory.steer(facts.actions, facts.admission);
         let plan = self.decide(job, view, &facts);
         let accepted = self.reading.accepted.as_ref();
+        let waits = if plan.is_survey { &self.status.waits } else { &plan.waits };
         let status = NodeRolloutStatus {
-            phase: record::phase(self.nodes.state()),
-            wave: plan.wave,
-            counts: self.nodes.tally().counts(),
-            waits: if plan.is_survey { &self.status.waits } else { &plan.waits }.clone(),
-            actions: self.memory.actions.clone(),
-            pace: self.memory.pace,
-            halt: self.memory.halt.clone(),
-            findings: self.memory.findings.clone(),
             tuned: accepted.and_then(|accepted| accepted.tuned_since(&self.spec)),
             ignored_edits: self.reading.ignored_edits.clone(),
-            time: self.nodes.time(),
-            ..NodeRolloutStatus::default()
+            ..self.memory.to_store(&self.nodes, plan.wave, waits)
         };
         self.version += u64::from(status != self.status || self.revision != self.nodes.revision());
         (self.status, self.revision) = (status, self.nodes.revision());

@@ -8,8 +8,7 @@ use nodeward_api::{Cause, NodeRolloutStatus, Pace, Wait};
 use nodeward_core::task::{JobStatus, NodeEvent, NodeState, NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Fence, Fleet, Node};
 
-use super::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, plan};
-use crate::capacity::Share;
+use super::{Freshness, Inputs, Memory, Plan, World, plan};
 use crate::{AtNode, Impact, Observation, Policy, Progress, Record, Step, Task, Terms};
 
 /// After so many looks at a node, the rest is extrapolated. That keeps any job to a few seconds.
@@ -301,19 +300,8 @@ impl Projection<'_> {
 
     fn pass(&mut self) -> Plan {
         let findings = self.memory.findings.clone();
-        let inputs = Inputs {
-            world: self.situation.world(self.now),
-            task: &self.task,
-            terms: self.terms,
-            policy: Some(self.policy),
-            admission: &Admission::Open,
-            pods: &PodsByNode::new(),
-            is_taken: &|_| false,
-            is_disrupted: &|_| false,
-            newer: &[],
-            share: Share::alone(usize::MAX),
-            stored_findings: &findings,
-        };
+        let world = self.situation.world(self.now);
+        let inputs = Inputs::alone(world, &self.task, self.terms, self.policy, &findings);
         let mut plan = plan(&inputs, &mut self.status, &mut self.memory);
         // Changed nodes that are down now stay so here, which must not end the forecast.
         if plan.waits.iter().any(|it| matches!(it, Wait::Stopped { .. } | Wait::DarkSites { .. })) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nodeward_api::{
-    ActionEntry, Cause, Findings, Halt, Item, NodeRolloutStatus, Pace, WaveFindings,
+    ActionEntry, Cause, Findings, Halt, Item, NodeRolloutStatus, Pace, Wait, Wave, WaveFindings,
 };
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus, Outcome};
 use nodeward_core::{Backoff, Selector};
@@ -18,6 +18,7 @@ use super::soak::{RemoteGates, Soak};
 use super::topology::Topology;
 use super::watch::Watch;
 use super::workloads::Workloads;
+use crate::record;
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
@@ -127,6 +128,27 @@ impl Memory {
         };
         memory.count_set_aside(status);
         memory
+    }
+
+    /// The planner's part of a record's status, which [`resuming`](Self::resuming) reads back.
+    pub(crate) fn to_store(
+        &self,
+        status: &JobStatus,
+        wave: Option<Wave>,
+        waits: &[Wait],
+    ) -> NodeRolloutStatus {
+        NodeRolloutStatus {
+            phase: record::phase(status.state()),
+            counts: status.tally().counts(),
+            time: status.time(),
+            wave,
+            waits: waits.to_vec(),
+            findings: self.findings.clone(),
+            actions: self.actions.clone(),
+            pace: self.pace,
+            halt: self.halt.clone(),
+            ..NodeRolloutStatus::default()
+        }
     }
 
     pub(super) fn count_set_aside(&mut self, status: &JobStatus) {

@@ -31,7 +31,7 @@ mod workloads;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Findings, Halt, Wait, Wave};
@@ -57,6 +57,8 @@ const TIME_TO_RETURN: SignedDuration = SignedDuration::from_secs(60);
 
 /// One job's Pods.
 pub(crate) type PodsByNode = HashMap<String, Vec<Arc<TaskPod>>>;
+
+pub(crate) static NO_PODS: LazyLock<PodsByNode> = LazyLock::new(PodsByNode::new);
 
 /// What is the same for every job.
 #[derive(Clone, Copy)]
@@ -139,6 +141,31 @@ pub(crate) struct Inputs<'a, T> {
     pub(crate) share: Share,
     /// What the API server has of the findings.
     pub(crate) stored_findings: &'a Findings,
+}
+
+impl<'a, T> Inputs<'a, T> {
+    /// For the only job, which nothing holds back and which has no Pods.
+    fn alone(
+        world: World<'a>,
+        task: &'a T,
+        terms: &'a Terms,
+        policy: &'a Policy,
+        stored_findings: &'a Findings,
+    ) -> Self {
+        Self {
+            world,
+            task,
+            terms,
+            policy: Some(policy),
+            admission: &Admission::Open,
+            pods: &NO_PODS,
+            is_taken: &|_| false,
+            is_disrupted: &|_| false,
+            newer: &[],
+            share: Share::alone(usize::MAX),
+            stored_findings,
+        }
+    }
 }
 
 #[derive(Debug, Default)]

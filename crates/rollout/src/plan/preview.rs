@@ -7,7 +7,7 @@ use nodeward_core::{Excluded, Fence, Fleet};
 
 use super::canary::has_canary;
 use super::forecast::Projected;
-use super::{Admission, Forecast, Inputs, Memory, PodsByNode, Situation, begin, plan};
+use super::{Admission, Forecast, Inputs, Memory, Situation, begin, plan};
 use crate::capacity::Share;
 use crate::policy::Openings;
 use crate::{Policy, Task, Terms, render};
@@ -59,18 +59,11 @@ impl Situation<'_> {
         let selection = task.validate_nodes(&terms.targets, self.fleet, self.fence);
         let (mut status, mut memory) = (JobStatus::default(), Memory::default());
         let begun = begin((task, policy), &selection, &world, (&mut status, &mut memory));
+        let none = Findings::default();
         let inputs = Inputs {
-            world,
-            task,
-            terms,
-            policy: Some(policy),
             admission: &Admission::Preparing,
-            pods: &PodsByNode::new(),
-            is_taken: &|_| false,
-            is_disrupted: &|_| false,
-            newer: &[],
             share: Share::alone(0),
-            stored_findings: &Findings::default(),
+            ..Inputs::alone(world, task, terms, policy, &none)
         };
         // The survey ends the nodes that have nothing to do, and the second pass a job that has only such.
         plan(&inputs, &mut status, &mut memory);

@@ -46,8 +46,9 @@ fn wave_of(node: &NodeStatus, of: usize) -> Option<usize> {
 }
 
 impl<T: Task> Pass<'_, T> {
-    /// How many of the job's nodes match the policy's `canaries`, and have work to do.
-    fn canary_count(&mut self) -> usize {
+    /// How many of the job's nodes match the policy's `canaries`, and have work to do. If none
+    /// matches at all, the findings say so.
+    fn count_canaries(&mut self) -> usize {
         let Some(selector) = &self.policy().canaries else { return 0 };
         if let Some((_, count)) = self.memory.canary_count.as_ref().filter(|it| it.0 == *selector) {
             return *count;
@@ -69,7 +70,7 @@ impl<T: Task> Pass<'_, T> {
     /// none has work to do, one other node stands in.
     pub(super) fn wave_ends(&mut self) -> Vec<usize> {
         let mut ends = self.policy().wave_ends(self.status.nodes().len());
-        let canaries = self.canary_count().max(1);
+        let canaries = self.count_canaries().max(1);
         if let (Some(_), Err(place)) = (&self.policy().canaries, ends.binary_search(&canaries)) {
             ends.insert(place, canaries);
         }
@@ -123,7 +124,7 @@ impl<T: Task> Pass<'_, T> {
             () => (size(number) + missing).saturating_sub(members),
         };
         let takes_only_canaries = number < of
-            && ends[number - 1] <= self.canary_count()
+            && ends[number - 1] <= self.count_canaries()
             && (number > 1 || self.has_canary_left());
         let wave = Wave { number, of, room, takes_only_canaries, members, dark };
         if missing > MOST_REPLACED && !state.is_proven {

@@ -174,17 +174,11 @@ impl Sim {
                 Some(record::chosen(self.status.nodes(), self.task.follows_selector));
         }
         let inputs = Inputs {
-            world,
-            task: &self.task,
-            terms: &self.terms,
             policy: self.has_policy.then_some(&self.policy),
             admission: &self.admission,
             pods: &self.pods,
-            is_taken: &|_| false,
-            newer: &[],
             share: Share::alone(self.capacity),
-            is_disrupted: &|_| false,
-            stored_findings: &self.stored.findings,
+            ..Inputs::alone(world, &self.task, &self.terms, &self.policy, &self.stored.findings)
         };
         self.last = plan(&inputs, &mut self.status, &mut self.memory);
         assert_eq!(self.last.faults, []);
@@ -286,16 +280,7 @@ impl Sim {
     }
 
     fn record_status(&self) -> NodeRolloutStatus {
-        NodeRolloutStatus {
-            phase: record::phase(self.status.state()),
-            wave: self.last.wave,
-            counts: self.status.tally().counts(),
-            waits: self.last.waits.clone(),
-            halt: self.memory.halt.clone(),
-            findings: self.memory.findings.clone(),
-            time: self.status.time(),
-            ..NodeRolloutStatus::default()
-        }
+        self.memory.to_store(&self.status, self.last.wave, &self.last.waits)
     }
 }
 

@@ -11,8 +11,7 @@ use serde_json::json;
 use super::START;
 use super::hosts::{CHECK, Hosts, Release, number};
 use super::shops::{NODES, Shops, WINDOW};
-use crate::capacity::Share;
-use crate::plan::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, plan};
+use crate::plan::{Freshness, Inputs, Memory, Plan, World, begin, plan};
 use crate::record::{self, Record, tests::Server};
 use crate::{Forecast, Policy, Situation, Step, Terms, render};
 
@@ -158,23 +157,9 @@ impl Rollout {
     fn pass(&mut self) {
         let (now, findings) = (self.our_clock(), self.memory.findings.clone());
         let freshness = Freshness { since: Some(self.leading_since), ..Freshness::PERFECT };
-        let inputs = Inputs {
-            world: World {
-                freshness,
-                now,
-                ..Situation::new(&self.fleet, &self.fence, now).world(self.now)
-            },
-            task: &self.hosts,
-            terms: &self.terms,
-            policy: Some(&self.policy),
-            admission: &Admission::Open,
-            pods: &PodsByNode::new(),
-            is_taken: &|_| false,
-            is_disrupted: &|_| false,
-            newer: &[],
-            share: Share::alone(usize::MAX),
-            stored_findings: &findings,
-        };
+        let exact = Situation::new(&self.fleet, &self.fence, now).world(self.now);
+        let world = World { freshness, now, ..exact };
+        let inputs = Inputs::alone(world, &self.hosts, &self.terms, &self.policy, &findings);
         let plan = plan(&inputs, &mut self.status, &mut self.memory);
         assert_eq!(plan.faults, []);
         for name in &plan.list_workloads {
@@ -239,17 +224,7 @@ impl Rollout {
     }
 
     fn stored(&self) -> NodeRolloutStatus {
-        NodeRolloutStatus {
-            phase: record::phase(self.status.state()),
-            wave: self.last.wave,
-            counts: self.status.tally().counts(),
-            waits: self.last.waits.clone(),
-            halt: self.memory.halt.clone(),
-            findings: self.memory.findings.clone(),
-            pace: self.memory.pace,
-            time: self.status.time(),
-            ..NodeRolloutStatus::default()
-        }
+        self.memory.to_store(&self.status, self.last.wave, &self.last.waits)
     }
 
     pub(super) fn reason(&self) -> String {
