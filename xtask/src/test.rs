@@ -7,11 +7,13 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::workspace::{cargo, cargo_test, run as step};
+use crate::workspace::{self, cargo, cargo_test, run as step};
 
 /// The launcher's Cargo features.
 const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-status"];
 const SIMULATION: &str = "plan::tests::chain::";
+/// These suites mostly wait for soaks, canaries and leases, so they run beside the others.
+const WAITING: [&str; 4] = ["fuse_label", "launcher", "offline", "upgrade"];
 
 pub(crate) fn run() -> Result<()> {
     step(&mut cargo("fmt --all --check"))?;
@@ -26,14 +28,25 @@ pub(crate) fn run() -> Result<()> {
     // `cargo test` builds only the binaries of packages that have integration tests.
     step(&mut cargo("build --workspace --locked"))?;
     step(cargo_test(4).arg("--no-run"))?;
-    // The simulation is all CPU, while the other tests mostly wait.
+    let mut others = workspace::suites()?;
+    others.retain(|suite| !WAITING.contains(&suite.as_str()));
     thread::scope(|scope| {
-        let simulation = scope.spawn(simulate);
-        let others = step(cargo_test(4).args(["--", "--skip", SIMULATION]));
-        others.and(simulation.join().expect("it does not panic"))
+        let beside = [scope.spawn(simulate), scope.spawn(|| run_suites(&WAITING))];
+        let results = [
+            step(cargo_test(4).args(["--lib", "--bins", "--", "--skip", SIMULATION])),
+            run_suites(&others),
+            step(cargo_test(4).arg("--doc")),
+        ];
+        let beside = beside.map(|thread| thread.join().expect("it does not panic"));
+        results.into_iter().chain(beside).collect()
     })
 }
 
+fn run_suites(names: &[impl AsRef<str>]) -> Result<()> {
+    step(cargo_test(4).args(names.iter().map(|name| format!("--test={}", name.as_ref()))))
+}
+
+/// It is all CPU, and takes what the other tests leave.
 fn simulate() -> Result<()> {
     // On Linux this lowers only our thread, and what that starts.
     #[cfg(target_os = "linux")]

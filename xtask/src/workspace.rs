@@ -18,12 +18,24 @@ pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
 }
 
+fn metadata() -> Result<Value> {
+    Ok(serde_json::from_str(&read(&mut cargo("metadata --no-deps --format-version=1"))?)?)
+}
+
 /// A path in cargo's target folder.
 pub(crate) fn target(path: &str) -> Result<PathBuf> {
-    let metadata = read(&mut cargo("metadata --no-deps --format-version=1"))?;
-    let metadata: Value = serde_json::from_str(&metadata)?;
+    let metadata = metadata()?;
     let target = metadata["target_directory"].as_str().context("cargo names no target folder")?;
     Ok(Path::new(target).join(path))
+}
+
+/// The names of the integration tests that a plain `cargo test` runs.
+pub(crate) fn suites() -> Result<Vec<String>> {
+    let metadata = metadata()?;
+    let packages = metadata["packages"].as_array().context("cargo names no packages")?;
+    let targets = packages.iter().filter_map(|package| package["targets"].as_array()).flatten();
+    let suites = targets.filter(|target| target["kind"][0] == "test" && target["test"] == true);
+    Ok(suites.filter_map(|target| target["name"].as_str().map(str::to_owned)).collect())
 }
 
 /// Builds a binary as the tests do, so that no dependency is compiled again, and returns its path.
