@@ -1,13 +1,14 @@
 //! Windows, vetoes, budgets and newer jobs, all of which count again at the swap.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nodeward_runner::VETO_FILE;
 use nodeward_testkit::Behavior::{Healthy, Offline, Silent};
+use nodeward_testkit::eventually;
 use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
 use crate::cases;
-use crate::world::{Job, OLD, World, has_pods, reaches, sites, window};
+use crate::world::{Job, NEW, OLD, World, has_pods, reaches, sites, window};
 
 #[tokio::test]
 async fn nothing_is_swapped_against_a_limit() -> Result<()> {
@@ -25,6 +26,7 @@ async fn nothing_is_swapped_against_a_limit() -> Result<()> {
         a_sites_last_live_node_is_left_alone,
         pulls_of_several_jobs_share_a_budget,
         a_node_that_was_away_does_not_get_a_withdrawn_version,
+        of_two_jobs_of_one_second_the_later_to_begin_is_the_newer,
     );
     an_older_job_learns_of_a_newer_one_from_its_record(&mut world).await
 }
@@ -221,6 +223,35 @@ async fn a_node_that_was_away_does_not_get_a_withdrawn_version(world: &World) ->
     older.succeeds().await?;
     assert_eq!(world.swaps(&older), "a1");
     older.says("intent-b1", "the newer job intent-back has taken the node").await.map(drop)
+}
+
+/// Kubernetes dates an object to the second, so a script's next job may be as old as its last.
+async fn of_two_jobs_of_one_second_the_later_to_begin_is_the_newer(world: &World) -> Result<()> {
+    world.add("twin", "a1").await?;
+    world.policy("twin", json!({"soak": "0s"})).await?;
+    // A value that cannot be read keeps a job from beginning.
+    let held = [("policy", "twin"), ("allow-downgrade", "perhaps")];
+    let mut count = 0;
+    let mut create = async |version| {
+        count += 1;
+        let (name, spec) = (format!("twin-{count}"), json!({"version": version}));
+        let job = world.named_upgrade(&name, "twin", &held, spec).await?;
+        anyhow::Ok((job.get().await?["metadata"]["creationTimestamp"].take(), job))
+    };
+    let (first, second) = eventually("two jobs are made in one second", async || {
+        let ((time, first), (next_time, second)) = (create(OLD).await?, create(NEW).await?);
+        ensure!(time == next_time, "they are of {time} and {next_time}");
+        Ok((first, second))
+    })
+    .await?;
+
+    for job in [&first, &second] {
+        job.tells("perhaps").await?;
+        job.annotate("allow-downgrade", "false").await?;
+        job.succeeds().await?;
+    }
+    assert_eq!(world.swaps(&second), "a1");
+    Ok(())
 }
 
 async fn an_older_job_learns_of_a_newer_one_from_its_record(world: &mut World) -> Result<()> {

@@ -67,8 +67,10 @@ pub(super) struct RecordSummary {
 /// Orders jobs from the oldest to the newest.
 pub(super) type Seniority = (Option<Timestamp>, Option<Timestamp>);
 
+/// By the second of their creation, and within it by when they began. One that has yet to begin is last.
 pub(super) fn seniority(spec: &NodeRolloutSpec) -> Seniority {
-    (spec.requester.time, spec.began)
+    let began = if spec.chosen.is_some() { spec.began } else { Some(Timestamp::MAX) };
+    (spec.requester.time, began)
 }
 
 #[derive(Deserialize)]
