@@ -46,9 +46,14 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     // The swap itself takes little room. Whether the runner's ballast and what the kubelet frees
     // are then enough for a Settle is a matter of timing.
     let may_commit = fault == Fault::Full && (Step::Swapping..=Step::Committing).contains(&step);
-    let profile = if may_commit || step == Step::Committing { "impatient" } else { "plain" };
+    let may_go_unconfirmed = may_commit || step == Step::Committing;
+    let profile = if may_go_unconfirmed { "impatient" } else { "plain" };
     let (attempt, steps) = Attempt::up_to(step, site, node, profile).await?;
     let transaction = attempt.job.transaction(node.name()).await?;
+    if may_go_unconfirmed {
+        // The swap goes on. A second try waits, or it would race the mending of the disk.
+        attempt.job.annotate("paused", "true").await?;
+    }
     match fault {
         Fault::ReadOnlyRoot => node.set_root_writable(false).await?,
         Fault::Full => node.exhaust_disk()?,
@@ -67,7 +72,20 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         attempt.job.says(node.name(), RECOVERY_COMMAND).await?;
         node.object().wait_until("it says what to run", says_what_to_run).await?;
     }
+    let unconfirmed = format!(r#"{transaction}: ended, {{"interruption":"unconfirmed""#);
+    let ending = host::log(node)?.lines().find(|it| it.contains(&unconfirmed)).map(str::to_owned);
     mend(node, fault, has_rebooted).await?;
+    if may_go_unconfirmed {
+        attempt.job.annotate("paused", "false").await?;
+    }
+    if let Some(ending) = ending.filter(|_| fault == Fault::Full) {
+        // What the kubelet has freed may be enough for the guard, and not for a Pod.
+        let causes = ["MiB free", "No space left on device"];
+        ensure!(causes.iter().any(|cause| ending.contains(cause)), "{ending}");
+        let result = attempt.ends(true).await?;
+        eprintln!("{fault:?} at {step:?}, tried again: {}", result.summary());
+        return host::is_left_at(&attempt.job, node, attempt.to).await.map(drop);
+    }
     let result = attempt.ends(is_upgraded).await?;
     let cause = match fault {
         _ if is_upgraded => "",
@@ -75,8 +93,6 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         _ if step > Step::StoppingAgain && !needs_attention => "the stand-in gives up",
         Fault::DiskError => "disk error",
         Fault::ReadOnlyRoot => "Read-only file system",
-        // What the kubelet has freed may be enough for the guard, and not for a Pod.
-        Fault::Full if result.reason().contains("has only") => "MiB free",
         Fault::Full => "No space left on device",
     };
     ensure!(result.reason().contains(cause), "{:#}", result.0);
