@@ -79,9 +79,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         attempt.job.annotate("paused", "false").await?;
     }
     if let Some(ending) = ending.filter(|_| fault == Fault::Full) {
-        // What the kubelet has freed may be enough for the guard, and not for a Pod.
-        let causes = ["MiB free", "No space left on device"];
-        ensure!(causes.iter().any(|cause| ending.contains(cause)), "{ending}");
+        ensure!(ending.contains(full_disk_cause(&ending)), "{ending}");
         let result = attempt.ends(true).await?;
         eprintln!("{fault:?} at {step:?}, tried again: {}", result.summary());
         return host::is_left_at(&attempt.job, node, attempt.to).await.map(drop);
@@ -93,7 +91,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         _ if step > Step::StoppingAgain && !needs_attention => "the stand-in gives up",
         Fault::DiskError => "disk error",
         Fault::ReadOnlyRoot => "Read-only file system",
-        Fault::Full => "No space left on device",
+        Fault::Full => full_disk_cause(result.reason()),
     };
     ensure!(result.reason().contains(cause), "{:#}", result.0);
     if needs_attention {
@@ -108,6 +106,11 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     }
     eprintln!("{fault:?} at {step:?}: {}", result.summary());
     Ok(())
+}
+
+/// What the kubelet has freed may be enough for the guard, and not for a Pod.
+fn full_disk_cause(reason: &str) -> &'static str {
+    if reason.contains("has only") { "MiB free" } else { "No space left on device" }
 }
 
 /// Waits until the node has ended the upgrade with no help, and says whether that took a reboot.
