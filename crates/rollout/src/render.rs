@@ -102,7 +102,7 @@ fn cause(cause: &Cause) -> String {
         Cause::DiskPressure => format!(
             "the node came under disk pressure with these images, so its kubelet removes them and \
              may evict Pods: free some of its disk, or annotate a new job with \
-             {ALLOW_LOW_DISK_ANNOTATION}=true"
+             {ALLOW_LOW_DISK_ANNOTATION}=true (in a set, allow: [LowDisk])"
         ),
         Cause::AlreadyAtVersion { version } => format!("already at {version}; nothing was done"),
         Cause::NothingChanged => "nothing was changed".into(),
@@ -254,7 +254,7 @@ pub fn halt(halt: &Halt) -> String {
         ),
         Halt::DiskPressure { names } => format!(
             "the images brought {} under disk pressure: free some disk on the nodes, or annotate a \
-             new job with {ALLOW_LOW_DISK_ANNOTATION}=true",
+             new job with {ALLOW_LOW_DISK_ANNOTATION}=true (in a set, allow: [LowDisk])",
             names.join(", ")
         ),
         Halt::Gate { message } => message.replace(SEPARATOR, ", "),

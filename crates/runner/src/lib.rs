@@ -26,6 +26,7 @@ pub mod simulation;
 mod space;
 #[cfg(feature = "transaction")]
 pub mod transaction;
+mod version;
 
 pub use profile::{
     Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, MovedBy, PayloadFile, Profile,
@@ -34,3 +35,4 @@ pub use profile::{
 pub use report::{Failure, Interruption, RECOVERY_COMMAND, Report, Step, VETO_FILE};
 pub use request::{Action, Check, Request, Resource, Verdict};
 pub use space::Space;
+pub use version::Version;

@@ -82,6 +82,8 @@ pub enum Interruption {
     StaleCheck,
     /// The new agent was healthy, and no verdict came in time.
     Unconfirmed,
+    /// The check was for a backup that the host lacks. A payload can take its place.
+    NoBackup,
 }
 
 impl Failure {

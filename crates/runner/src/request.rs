@@ -51,6 +51,9 @@ pub struct Check {
     /// Whether the upgrade may fill the disk past the point at which a kubelet evicts Pods.
     #[serde(default)]
     pub allow_low_disk: bool,
+    /// Whether to take the files from the host's own backup of that version, and not from a payload.
+    #[serde(default)]
+    pub from_backup: bool,
 }
 
 impl Check {
@@ -69,6 +72,7 @@ impl Check {
             from: String::new(),
             allow_unproven_config: false,
             allow_low_disk: false,
+            from_backup: false,
         }
     }
 }
@@ -101,6 +105,7 @@ impl Request {
     /// The files of the payload image that it reads.
     pub fn payload_paths(&self) -> Vec<String> {
         match &self.action {
+            Action::Check(check) if check.from_backup => Vec::new(),
             Action::Check(check) => check.profile.payload_paths(),
             Action::Apply { payload } => payload.clone(),
             Action::Settle(_) => Vec::new(),

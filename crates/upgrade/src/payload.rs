@@ -157,7 +157,7 @@ impl Payload {
                 "imageDigestGatter has no digest for the node's architecture {architecture:?}; \
                  end image with @sha256:<digest> instead"
             )),
-            None => Ok(format!("{}:{version}", self.repository)),
+            None => Ok(format!("{}:{}", self.repository, version.tag())),
         }
     }
 }

@@ -35,19 +35,21 @@ pub(crate) fn objection(
     api_server: Minor,
 ) -> Option<String> {
     let agent = Agent::of(node);
-    let (from, remedy) =
-        (agent.version, format!("a job annotated {ALLOW_DOWNGRADE_ANNOTATION}=true"));
+    let from = agent.version;
+    let remedy = format!(
+        "a job annotated {ALLOW_DOWNGRADE_ANNOTATION}=true (in a release, allow: [Downgrade])"
+    );
     if let Some(reason) = why_never(node) {
         return Some(reason);
     }
     if agent.name == Agent::KUBELET
-        && let Some(skew) = skew(target.minor(), api_server)
+        && let Some(skew) = skew(Minor::of(target), api_server)
     {
         return Some(format!("kubelet {target} would be {skew}"));
     }
     match agent.release() {
         _ if allow_downgrade => None,
-        Some(current) if current <= *target => None,
+        Some(current) if !target.is_older_than(&current) => None,
         Some(_) => Some(format!("{from} to {target} is a downgrade, which takes {remedy}")),
         None => Some(format!(
             "the node's version {from:?} cannot be compared, so {target} may be a downgrade, \
@@ -70,9 +72,9 @@ fn skew(kubelet: Minor, api_server: Minor) -> Option<String> {
 pub(crate) fn needs_drain(node: &Node, target: &Version) -> bool {
     let agent = Agent::of(node);
     if agent.name == Agent::KUBELET {
-        return Minor::parse(agent.version) != Some(target.minor());
+        return Minor::parse(agent.version) != Some(Minor::of(target));
     }
-    let has_new_hash = |version: &Version| version.minor() >= EDGECORE_WITH_NEW_HASH;
+    let has_new_hash = |version: &Version| Minor::of(version) >= EDGECORE_WITH_NEW_HASH;
     agent.release().is_some_and(|current| has_new_hash(&current) != has_new_hash(target))
 }
 
@@ -114,6 +116,13 @@ mod tests {
         check("v1.22.6-kubeedge-v1.10.0-beta.0.185+95378fb019912a", "v1.10.0", false, None);
         check("v1.28.6-kubeedge-v1.17.0", "v1.16.3", false, Some("is a downgrade"));
         check("v1.28.6-kubeedge-v1.17.0", "v1.16.3", true, None);
+    }
+
+    #[test]
+    fn a_vendors_later_build_is_no_downgrade() {
+        check("v1.33.4+k3s1", "v1.33.4-k3s2", false, None);
+        check("v1.33.4-eks-fed321", "v1.33.4-eks-abc123", false, None);
+        check("v1.33.4+k3s2", "v1.33.4+k3s1", false, Some("is a downgrade"));
     }
 
     #[test]

@@ -122,13 +122,13 @@ mod tests {
             parse(&json!({"version": " v1.21.0-rc.1\n", "checkItems": ["Memory", "CPU", "disk"]}));
         let spec = spec.unwrap();
         assert_eq!(spec.version.to_string(), "v1.21.0-rc.1");
+        assert_eq!(parse(&json!({"version": "1.22.0"})).unwrap().version.as_str(), "v1.22.0");
         assert_eq!(spec.resources, [Resource::Cpu, Resource::Mem, Resource::Disk]);
     }
 
     #[test]
     fn a_version_is_nothing_but_a_version() {
-        for version in ["1.21.0", "v1.21", "latest", "v1.21.0+k3s1", "v1.21.0;id", "v1.21.0-$(id)"]
-        {
+        for version in ["v1.21", "latest", "v1.21.0+", "v1.21.0;id", "v1.21.0-$(id)"] {
             let error = parse(&json!({"version": version})).unwrap_err();
             assert!(error.contains("is not of the form"), "{version}: {error}");
         }

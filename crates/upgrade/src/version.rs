@@ -3,9 +3,7 @@
 use std::fmt;
 
 use nodeward_core::Node;
-
-/// The longest tag that an image can have.
-const LONGEST_VERSION: usize = 128;
+pub(crate) use nodeward_runner::Version;
 
 /// The program that runs a node's Pods, as its Node describes it.
 ///
@@ -36,40 +34,15 @@ impl<'a> Agent<'a> {
         }
     }
 
-    /// Whether it runs `version`. What follows a `+` only names the build.
+    /// Whether it runs `version`.
     pub(crate) fn is_at(self, version: &str) -> bool {
-        without_build(self.version) == version
+        self.version == version
+            || Version::parse(version).is_some_and(|it| it.is_met_by(self.version))
     }
 
     /// `None` also for `v0.0.0`, which is what an agent built without a version reports.
     pub(crate) fn release(self) -> Option<Version> {
-        Version::parse(without_build(self.version))
-            .filter(|Version(version)| (version.major, version.minor, version.patch) != (0, 0, 0))
-    }
-}
-
-fn without_build(version: &str) -> &str {
-    version.split_once('+').map_or(version, |(release, _)| release)
-}
-
-/// Such as `v1.34.3` or `v1.21.0-beta.1`. It is always a valid image tag.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Version(semver::Version);
-
-impl Version {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let version = semver::Version::parse(text.strip_prefix('v')?).ok()?;
-        (version.build.is_empty() && text.len() <= LONGEST_VERSION).then_some(Self(version))
-    }
-
-    pub(crate) fn minor(&self) -> Minor {
-        Minor(self.0.major, self.0.minor)
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}", self.0)
+        Version::parse(self.version).filter(|version| version.numbers() != [0; 3])
     }
 }
 
@@ -78,6 +51,11 @@ impl fmt::Display for Version {
 pub(crate) struct Minor(pub u64, pub u64);
 
 impl Minor {
+    pub(crate) fn of(version: &Version) -> Self {
+        let [major, minor, _] = version.numbers();
+        Self(major, minor)
+    }
+
     /// Reads a `gitVersion`, whatever its vendor has appended.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.strip_prefix('v')?.split('.').map(str::parse);

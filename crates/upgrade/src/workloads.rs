@@ -117,7 +117,7 @@ pub(crate) fn objection(
         return named(|_| true).map(|names| {
             format!(
                 "{}, and this one runs {names}: name a RolloutPolicy that has drain, or annotate the \
-                 job with {ALLOW_UNDRAINED_ANNOTATION}=true",
+                 job with {ALLOW_UNDRAINED_ANNOTATION}=true (in a release, allow: [Undrained])",
                 preconditions::why_drain(node)
             )
         });

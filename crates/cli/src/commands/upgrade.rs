@@ -67,9 +67,10 @@ impl Request {
         if let Some(image) = &self.image {
             let named = image.trim().split('@').next().unwrap_or_default();
             let tag = named.rsplit_once(':').map(|(_, tag)| tag).filter(|tag| !tag.contains('/'));
+            let own_tag = format!("{prefix}{version}").replace('+', "-");
             ensure!(
-                image.contains('@') || tag.is_none_or(|tag| tag == format!("{prefix}{version}")),
-                "the nodes would pull the tag {prefix}{version}, not that of --image: leave the tag \
+                image.contains('@') || tag.is_none_or(|tag| tag == own_tag),
+                "the nodes would pull the tag {own_tag}, not that of --image: leave the tag \
                  out, or give the image's @DIGEST"
             );
             ensure!(!named.is_empty(), "--image is empty");

@@ -88,7 +88,7 @@ pub(super) fn refusal(space: Space, findings: &Findings) -> Option<String> {
     };
     Some(format!(
         "{cause}. Free some space, or annotate a new job with \
-         {ALLOW_LOW_DISK_ANNOTATION}=true"
+         {ALLOW_LOW_DISK_ANNOTATION}=true (in a set, allow: [LowDisk])"
     ))
 }
 

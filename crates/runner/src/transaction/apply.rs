@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::backup::Backup;
 use super::commands::log_failure;
 use super::journal::{Journal, Phase, Rollback, Transaction, WHY_A_RESTART};
 use super::lock::Locked;
@@ -54,6 +55,12 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
 
     guard_unit::arm(host, &plan)?;
     journal.set_ballast_aside()?;
+    let copies = plan.backup.as_ref().map(|id| {
+        let backup = Backup::of_transaction(host, id).context("the checked backup is gone")?;
+        backup.as_payload(host, plan.files().map(|it| (it.source.clone(), it.target.clone())))
+    });
+    let copies = copies.transpose()?;
+    let payload = copies.as_ref().map_or(payload, |copies| copies);
     for file in plan.files() {
         host.log(&format!("staging {}", file.target.display()));
         let sha256 = plan::extract(host, payload, &file.source, &file.staged(), &file.target)?;

@@ -2,6 +2,8 @@
 //!
 //! A backup is a folder of numbered copies and a manifest that says where each came from.
 
+use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
 use super::{STATE_FOLDER, files};
-use crate::host::{Attributes, Host};
+use crate::Version;
+use crate::host::{Attributes, Entry, Host, Payload};
 
 /// Format 1 is read as well. It has no version and no hashes.
 const FORMAT: u32 = 2;
@@ -19,7 +22,7 @@ const MANIFEST: &str = "manifest.json";
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
     format: u32,
-    transaction: String,
+    pub transaction: String,
     /// Of the agent that it holds.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub version: String,
@@ -38,6 +41,22 @@ struct Saved {
 pub(super) struct Backup {
     folder: PathBuf,
     pub manifest: Manifest,
+}
+
+/// A backup's copies, under the paths that they have in a payload image.
+pub(super) struct Copies<'a> {
+    host: &'a dyn Host,
+    paths: BTreeMap<String, PathBuf>,
+}
+
+impl Payload for Copies<'_> {
+    fn entry(&self, path: &str) -> Option<Entry> {
+        self.host.entry(self.paths.get(path)?).ok()
+    }
+
+    fn open(&self, path: &str) -> io::Result<Box<dyn Read + '_>> {
+        self.host.open(self.paths.get(path).ok_or(io::ErrorKind::NotFound)?)
+    }
 }
 
 fn root() -> PathBuf {
@@ -77,9 +96,33 @@ impl Backup {
     }
 
     pub(super) fn of_transaction(host: &dyn Host, id: &str) -> Option<Self> {
-        let folders = host.list(&root()).ok()?.into_iter();
-        let mut backups = folders.filter_map(|folder| Self::open(host, folder).ok());
-        backups.find(|backup| backup.manifest.transaction == id)
+        Self::all(host).find(|backup| backup.manifest.transaction == id)
+    }
+
+    /// One with a whole copy of `agent` at this version.
+    pub(super) fn of_version(host: &dyn Host, version: &Version, agent: &Path) -> Option<Self> {
+        Self::all(host).find(|backup| {
+            version.is_met_by(&backup.manifest.version)
+                && matches!(backup.copy_of(host, agent), Ok(Some(_)))
+        })
+    }
+
+    fn all(host: &dyn Host) -> impl Iterator<Item = Self> {
+        let folders = host.list(&root()).unwrap_or_default().into_iter();
+        folders.filter_map(|folder| Self::open(host, folder).ok())
+    }
+
+    /// `files` has each file's path in a payload, and on the host.
+    pub(super) fn as_payload<'a>(
+        &self,
+        host: &'a dyn Host,
+        files: impl IntoIterator<Item = (String, PathBuf)>,
+    ) -> Result<Copies<'a>> {
+        let mut paths = BTreeMap::new();
+        for (source, target) in files {
+            paths.extend(self.copy_of(host, &target)?.map(|copy| (source, copy)));
+        }
+        Ok(Copies { host, paths })
     }
 
     fn open(host: &dyn Host, folder: PathBuf) -> Result<Self> {

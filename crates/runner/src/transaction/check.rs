@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::backup::{Backup, Copies};
 use super::commands::{self, log_failure};
 use super::lock::Locked;
 use super::output::last_lines;
@@ -12,7 +13,7 @@ use super::plan::{self, Plan, Replacement};
 use super::rehearsal::{self, Agents};
 use super::{config, files, guard_unit, health, space, systemd, veto};
 use crate::host::{Command, Host, Payload, Process};
-use crate::{Check, Failure, Profile, Report, Step};
+use crate::{Check, Failure, Interruption, PayloadFile, Profile, Report, Step, Version};
 
 const TRIAL_LIMIT: Duration = Duration::from_secs(60);
 const LONGEST_NOTE: usize = 400;
@@ -37,7 +38,10 @@ pub(super) fn advance(
     }
     let report = match admit(host, journal, id, check, payload) {
         Ok(note) => Report::Checked { note: note[..note.floor_char_boundary(LONGEST_NOTE)].into() },
-        Err(error) => Report::Unchanged(Failure::new(Step::Check, &format!("{error:#}"))),
+        Err(error) => {
+            let other = |error| Failure::new(Step::Check, &format!("{error:#}"));
+            Report::Unchanged(error.downcast().unwrap_or_else(other))
+        }
     };
     host.log(&format!("{id}: checked {}, {}", check.version, report.encode()));
     Some(report)
@@ -85,7 +89,14 @@ fn examine(
             entry.path
         );
     }
-    let targets = targets(host, &profile, &agent, payload)?;
+    let backup = check.from_backup.then(|| backup_for(host, check, &agent)).transpose()?;
+    let copies = backup.as_ref().map(|it| copies_in(host, it, &profile, &agent)).transpose()?;
+    let payload = copies.as_ref().map_or(payload, |copies| copies);
+    // A backup lacks the files that came with a later version.
+    let is_installed = |file: &PayloadFile| {
+        !file.optional && backup.is_none() || payload.entry(&file.from).is_some()
+    };
+    let targets = targets(host, &profile, &agent, is_installed)?;
     let mut installs = Vec::new();
     for (source, target) in &targets {
         // A check that was killed has left it.
@@ -123,8 +134,29 @@ fn examine(
         valid_for: Duration::from_secs(check.valid_seconds),
         from: check.from.clone(),
         allow_unproven_config: check.allow_unproven_config,
+        backup: backup.map(|backup| backup.manifest.transaction),
     };
     Ok((plan, note))
+}
+
+fn version_of(check: &Check) -> Result<Version> {
+    Version::parse(&check.version).context("the version is malformed")
+}
+
+fn backup_for(host: &dyn Host, check: &Check, agent: &Path) -> Result<Backup> {
+    let lack = format!("the node has no backup of {}", check.version);
+    Backup::of_version(host, &version_of(check)?, agent)
+        .ok_or_else(|| anyhow!(Failure::interrupted(Step::Check, Interruption::NoBackup, &lack)))
+}
+
+fn copies_in<'a>(
+    host: &'a dyn Host,
+    backup: &Backup,
+    profile: &Profile,
+    agent: &Path,
+) -> Result<Copies<'a>> {
+    let exists = |file: &PayloadFile| files::exists(host, Path::new(&file.to));
+    backup.as_payload(host, targets(host, profile, agent, exists)?)
 }
 
 /// The executable that the unit really runs, wherever it was installed.
@@ -155,11 +187,11 @@ fn targets(
     host: &dyn Host,
     profile: &Profile,
     agent: &Path,
-    payload: &dyn Payload,
+    is_installed: impl Fn(&PayloadFile) -> bool,
 ) -> Result<Vec<(String, PathBuf)>> {
     let mut targets = vec![(profile.agent.clone(), agent.to_owned())];
     for file in &profile.files {
-        if !file.optional || payload.entry(&file.from).is_some() {
+        if is_installed(file) {
             let target = resolve(host, Path::new(&file.to))?;
             let repeated = targets.iter().any(|(_, earlier)| *earlier == target);
             ensure!(!repeated, "the profile installs {} twice", target.display());
@@ -186,10 +218,10 @@ fn trial_run(host: &dyn Host, check: &Check, copy: &Path, target: &Path) -> Resu
     let output =
         commands::succeed(host, &Command { program: copy, name: target, args: &args }, TRIAL_LIMIT)
             .context("the new agent cannot run on this machine: its trial run")?;
-    let wanted = check.version.trim_start_matches('v');
-    let mut words = output.split(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c));
+    let wanted = version_of(check)?;
+    let mut words = output.split(|c: char| !c.is_ascii_alphanumeric() && !".-+".contains(c));
     ensure!(
-        !trial.prints_version || words.any(|word| word.trim_start_matches('v') == wanted),
+        !trial.prints_version || words.any(|word| wanted.is_met_by(word)),
         "the payload does not hold {}; its trial run printed:\n{}",
         check.version,
         last_lines(&output)

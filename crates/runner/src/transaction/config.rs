@@ -14,7 +14,7 @@ use crate::{MovedBy, Profile};
 const CLOCK_SLACK: Duration = Duration::from_millis(100);
 /// edgecore writes its file when its version has changed, and again once it has its certificate.
 const OWN_REWRITE_WITHIN: Duration = Duration::from_secs(30);
-pub(super) const WAY_OUT: &str = "annotate a new job with nodeward.dev/allow-unproven-config=true";
+pub(super) const WAY_OUT: &str = "annotate a new job with nodeward.dev/allow-unproven-config=true (in a release, allow: [UnprovenConfig])";
 
 /// The unit's main process.
 pub(super) fn running_agent(

@@ -27,6 +27,9 @@ pub(super) struct Plan {
     pub from: String,
     #[serde(default)]
     pub allow_unproven_config: bool,
+    /// The transaction whose backup has the new files, if no payload does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<String>,
 }
 
 impl Plan {

@@ -51,7 +51,7 @@ pub(super) fn ensure_room(
             allow_low_disk || !watched.contains(&space.capacity) || space.room() >= needed,
             "the upgrade's {mebibytes} MiB would make the disk of {folder} {}% full, and past {}% a \
              kubelet evicts Pods: free some of it, or annotate a new job with \
-             nodeward.dev/allow-low-disk=true",
+             nodeward.dev/allow-low-disk=true (in a release, allow: [LowDisk])",
             space.percent_with(needed),
             Space::EVICTION_PERCENT
         );

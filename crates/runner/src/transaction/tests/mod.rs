@@ -3,6 +3,7 @@
 mod checks;
 mod every_point;
 mod formats;
+mod going_back;
 mod rollbacks;
 mod stories;
 
