@@ -260,6 +260,16 @@ prepull:
 - apiGroups:
   - nodeward.dev
   resources:
+  - imagesets
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - nodeward.dev
+  resources:
   - rolloutpolicies
   scope: Cluster
   verbs:
@@ -277,18 +287,11 @@ prepull:
 - apiGroups:
   - nodeward.dev
   resources:
+  - imagesets/status
   - noderollouts/status
   scope: Cluster
   verbs:
   - update
-- apiGroups:
-  - operations.kubeedge.io
-  resources:
-  - imageprepulljobs
-  scope: Cluster
-  verbs:
-  - create
-  - delete
 - apiGroups:
   - operations.kubeedge.io
   resources:
@@ -390,6 +393,16 @@ upgrade:
 - apiGroups:
   - nodeward.dev
   resources:
+  - hostreleases
+  scope: Cluster
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - nodeward.dev
+  resources:
   - rolloutpolicies
   - upgradeprofiles
   scope: Cluster
@@ -408,6 +421,7 @@ upgrade:
 - apiGroups:
   - nodeward.dev
   resources:
+  - hostreleases/status
   - noderollouts/status
   scope: Cluster
   verbs:

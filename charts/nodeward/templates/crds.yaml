@@ -3,7 +3,8 @@
 {{- $ownJobs := eq .Values.platform "kubernetes" }}
 {{- with .Values.controllers }}
   {{- if or .prepull.enabled .upgrade.enabled }}{{ $files = concat $files (list "noderollouts" "noderolloutslices" "rolloutpolicies" "rolloutactions") }}{{ end }}
-  {{- if .upgrade.enabled }}{{ $files = append $files "upgradeprofiles" }}{{ end }}
+  {{- if .upgrade.enabled }}{{ $files = concat $files (list "hostreleases" "upgradeprofiles") }}{{ end }}
+  {{- if .prepull.enabled }}{{ $files = append $files "imagesets" }}{{ end }}
   {{- if and $ownJobs .prepull.enabled }}{{ $files = append $files "imageprepulljobs" }}{{ end }}
   {{- if and $ownJobs .upgrade.enabled }}{{ $files = append $files "nodeupgradejobs" }}{{ end }}
 {{- end }}

@@ -14,9 +14,9 @@ use crate::schema::{is_default, merge_variants};
 pub struct RolloutActionSpec {
     /// What to do.
     pub action: Verb,
-    /// A job. For a Pause it may be all jobs, and for a Resume the `RolloutAction` that paused all jobs.
+    /// A job, release or set. For a Pause it may be all jobs, and for a Resume the `RolloutAction` that paused all jobs.
     pub target: Target,
-    /// For an Approve: the name of the job's `NodeRollout`.
+    /// The name of the target's `NodeRollout`. An Approve needs it, and it ties an Abort to one revision.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 253))]
     pub rollout: Option<String>,

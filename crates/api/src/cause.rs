@@ -154,4 +154,16 @@ pub enum Cause {
     AwaitsNewerJob { job: String },
     /// A newer `job` has taken the node.
     Superseded { job: String },
+    /// An older `release` selects the node too, and keeps it.
+    KeptByOlder { release: String },
+    /// The node has just arrived, and waits for the policy's `batchDelay`.
+    AwaitsBatch,
+    /// A gate failed after the node's change, which came after the last wave.
+    GateFailed,
+    /// The change was withdrawn, and the node went back to `version`.
+    WentBack { version: String },
+    /// The change was withdrawn, and the node cannot go back.
+    NoWayBack,
+    /// Something else has undone the node's change so many `times`.
+    KeepsReverting { times: u8 },
 }

@@ -5,6 +5,7 @@ use kube::Resource;
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
+use crate::desired::{self, HostReleaseSpec, ImageSetSpec};
 use crate::{
     NodeRollout, NodeRolloutSlice, NodeRolloutSliceSpec, NodeRolloutSpec, NodeRolloutStatus,
     RolloutAction, RolloutActionSpec, schema,
@@ -65,6 +66,56 @@ pub fn rollout_action() -> CustomResourceDefinition {
     )
 }
 
+/// The CRD of `HostRelease`.
+pub fn host_release() -> CustomResourceDefinition {
+    let root = with_spec::<HostReleaseSpec>(
+        "Keeps the agent of a set of nodes at one version. Whoever may write one is root on them.",
+    );
+    let version = column("Version", "string", ".spec.version");
+    desired_kind(("HostRelease", "hostreleases"), root, Some(version))
+}
+
+/// The CRD of `ImageSet`.
+pub fn image_set() -> CustomResourceDefinition {
+    let root = with_spec::<ImageSetSpec>("Keeps a set of images on a set of nodes.");
+    desired_kind(("ImageSet", "imagesets"), root, None)
+}
+
+fn desired_kind(
+    (kind, plural): (&str, &str),
+    mut root: Value,
+    own_column: Option<Value>,
+) -> CustomResourceDefinition {
+    add_status::<desired::Status>(&mut root);
+    let columns = own_column.into_iter().chain([
+        column("Current", "string", ".status.progress"),
+        column("Updating", "integer", ".status.counts.updating"),
+        column("Offline", "integer", ".status.counts.offline"),
+        column("Failed", "integer", ".status.counts.failed"),
+        column("State", "string", ".status.conditions[?(@.type==\"Ready\")].reason"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        wide(column("Revision", "integer", ".status.revision.number")),
+        wide(column("Message", "string", ".status.message")),
+    ]);
+    let version = json!({
+        "schema": {"openAPIV3Schema": root},
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns.collect::<Value>(),
+    });
+    definition(Names { group: "nodeward.dev", versions: &["v1alpha1"], kind, plural }, &version)
+}
+
+fn add_status<Status: JsonSchema>(root: &mut Value) {
+    root["properties"]["status"] = schema::of::<Status>();
+    // Or kstatus would take an object with no status yet for one that is done.
+    root["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+}
+
+fn wide(mut column: Value) -> Value {
+    column["priority"] = json!(1);
+    column
+}
+
 /// The `openAPIV3Schema` of a kind that has a spec and no status.
 pub fn with_spec<Spec: JsonSchema>(description: &str) -> Value {
     let properties = json!({"spec": schema::of::<Spec>()});
@@ -100,17 +151,11 @@ pub fn definition(names: Names, version: &Value) -> CustomResourceDefinition {
 
 fn node_rollout() -> CustomResourceDefinition {
     let mut root = with_spec::<NodeRolloutSpec>(
-        "The record of one job. Only the controller writes it, and it outlives the job.",
+        "The record of one job, or of one revision of a release or set. Only the controller writes it, and it outlives its owner.",
     );
     root["properties"]["spec"]["x-kubernetes-validations"] =
         json!([{"rule": "self == oldSelf", "message": "a record's spec cannot be changed"}]);
-    root["properties"]["status"] = schema::of::<NodeRolloutStatus>();
-    // Or kstatus would take a record with no status yet for one that is done.
-    root["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-    let wide = |mut column: Value| {
-        column["priority"] = json!(1);
-        column
-    };
+    add_status::<NodeRolloutStatus>(&mut root);
     let columns = [
         column("Phase", "string", ".status.phase"),
         column("Wave", "integer", ".status.wave.number"),
@@ -123,6 +168,7 @@ fn node_rollout() -> CustomResourceDefinition {
         column("Waits for", "string", ".status.waits[0].type"),
         column("Age", "date", ".metadata.creationTimestamp"),
         wide(column("Job", "string", ".spec.owner.name")),
+        wide(column("Revision", "integer", ".spec.revision.number")),
         wide(column("Message", "string", ".status.message")),
     ];
     definition_of::<NodeRollout>(&json!({

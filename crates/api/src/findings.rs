@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::halt::Halt;
 use crate::schema::is_default;
 
 /// What a rollout has learnt of its work. It does not grow with the fleet.
@@ -49,6 +50,12 @@ pub struct Findings {
     /// Whether the policy's canaries match none of the job's nodes.
     #[serde(skip_serializing_if = "is_default")]
     pub lacks_canaries: bool,
+    /// For a revision whose last soak has passed: when the last node that it has covered ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub established: Option<Timestamp>,
+    /// The failure for which the nodes that took the change go back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawn: Option<Halt>,
 }
 
 /// How far a wave is proven.
@@ -85,6 +92,21 @@ pub struct NodeFindings {
     /// Whether someone has resumed the rollout although the node had failed, or was dark.
     #[serde(skip_serializing_if = "is_default")]
     pub is_set_aside: bool,
+    /// How often it has been tried again since it last succeeded.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries: u8,
+    /// How often it has lately lost the change again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reverts: u8,
+    /// The version that it is sent back to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub returns_to: String,
+    /// What had failed on it before that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failure: String,
+    /// Whether it had all that was asked for, and only awaits a refresh.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_current: bool,
 }
 
 /// One controller's Pods on one node.
@@ -126,6 +148,12 @@ pub struct DiskFindings {
     pub has_tight_nodes: bool,
     /// Whether any node worked without a measurement.
     pub has_unmeasured_nodes: bool,
+    /// What the images from earlier revisions take, in bytes. A node that lacks them needs that too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier: u64,
+    /// Whether the revision has dropped an image, which its new ones probably replace.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replaces: bool,
 }
 
 impl DiskFindings {

@@ -1,6 +1,6 @@
 //! The custom resources of `nodeward.dev`, and their CRDs. Nothing here has a client or a clock.
 //!
-//! A [`NodeRollout`] is the record of one job, and its [`NodeRolloutSlice`]s hold the nodes. What a
+//! A [`NodeRollout`] is the record of one job or [revision](desired::Revision), and its [`NodeRolloutSlice`]s hold the nodes. What a
 //! rollout waits for and why a node has ended are enums, so a program never has to read a sentence.
 //!
 //! ```
@@ -17,6 +17,7 @@ mod action;
 mod amount;
 mod cause;
 pub mod crd;
+pub mod desired;
 mod findings;
 mod halt;
 mod pace;
@@ -34,7 +35,7 @@ pub use halt::Halt;
 pub use pace::{Mean, Pace};
 pub use rollout::{
     Chosen, Condition, Counts, LeftOut, NodeRollout, NodeRolloutSpec, NodeRolloutStatus, Owner,
-    Phase, Requester, Wave,
+    Phase, Requester, RevisionId, Wave,
 };
 pub use slice::{
     Item, ItemList, NodeEntry, NodePhase, NodeRolloutSlice, NodeRolloutSliceSpec, StageResult,

@@ -28,7 +28,7 @@ pub struct Spec {
     pub gates: Option<Gates>,
     /// With `Manual`, each wave after the first waits for `kubectl nodeward approve`; `Automatic` if absent.
     pub approval: Option<Approval>,
-    /// What too many failures, or a failed gate, do to the job; `Halt` if absent.
+    /// What too many failures, or a failed gate, do. If absent, it is `Halt` for a job that runs once, and `Pause` for all else.
     pub on_failure: Option<OnFailure>,
     /// An upgraded node has failed if it, or one of its workloads, is not Ready for this long while it is watched; 2m if absent.
     pub not_ready_grace: Option<Duration>,
@@ -48,7 +48,7 @@ pub struct Spec {
     pub drain: Option<Drain>,
     /// How long to wait for offline nodes after all others have ended; the job's timeoutSeconds if absent.
     pub wait_for_offline: Option<Duration>,
-    /// If present, a finished pre-pull makes follow-up jobs for the nodes that join later.
+    /// If present, a pre-pull job goes on to serve the nodes that come later. Its fields apply to an `ImageSet` too.
     pub standing: Option<Standing>,
 }
 
@@ -87,14 +87,15 @@ pub enum Approval {
 }
 
 /// What stops a rollout that fails.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[schemars(description = "", transform = merge_variants)]
 pub enum OnFailure {
     /// It ends.
-    #[default]
     Halt,
     /// It can be resumed.
     Pause,
+    /// After a measured failure, the nodes that took the change go back. Otherwise it pauses.
+    Rollback,
 }
 
 /// When a node may be prepared for its change.
@@ -199,16 +200,16 @@ pub struct Drain {
     pub skip_terminating_after: Option<Duration>,
 }
 
-/// How a finished pre-pull is kept up.
+/// How images are kept up.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(description = "")]
 pub struct Standing {
-    /// How long a new node waits for others to share its follow-up job; 30s if absent.
+    /// How long a new node waits for others, to start together with them; 30s if absent.
     pub batch_delay: Option<Duration>,
     /// How often all nodes pull again; never if absent.
     pub refresh_interval: Option<Duration>,
-    /// How many finished follow-up jobs to keep; 3 if absent.
+    /// How many of a job's earlier records to keep; 3 if absent.
     #[schemars(range(min = 0, max = 100))]
     pub history_limit: Option<i32>,
     /// A label key under warm.nodeward.dev/, set to "true" on each node that has the images.

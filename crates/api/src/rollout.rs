@@ -12,7 +12,7 @@ use crate::action::ActionEntry;
 use crate::findings::Findings;
 use crate::halt::Halt;
 use crate::pace::Pace;
-use crate::schema::{any_object, is_default, merge_variants};
+use crate::schema::{any_object, is_default, merge_variants, without_defaults};
 use crate::wait::Wait;
 
 /// What was asked for, and by whom. It cannot be changed.
@@ -24,8 +24,11 @@ use crate::wait::Wait;
 pub struct NodeRolloutSpec {
     /// The version of the format of this record and its slices.
     pub format: u32,
-    /// The job. It is no ownerReference, so that the record outlives it.
+    /// The job, release or set. It is no ownerReference, so that the record outlives it.
     pub owner: Owner,
+    /// Which of the owner's revisions it is for. A job that runs once has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: Option<RevisionId>,
     /// Who made the job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requester: Requester,
@@ -59,6 +62,22 @@ pub struct NodeRolloutSpec {
     /// For a job that had begun before it got a record: what its status said beside the counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopted_notes: Vec<String>,
+}
+
+impl NodeRolloutSpec {
+    /// What its name, its Pods and its transactions are made from: its revision's id, or its job's UID.
+    pub fn id(&self) -> &str {
+        self.revision.as_ref().map_or(&self.owner.uid, |revision| &revision.id)
+    }
+}
+
+/// Identifies a revision.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RevisionId {
+    /// Counts from 1.
+    pub number: u32,
+    /// It takes the place of a job's UID on Pods and claims.
+    pub id: String,
 }
 
 /// The object that a record belongs to.
@@ -161,14 +180,6 @@ pub struct NodeRolloutStatus {
     pub conditions: Vec<Condition>,
 }
 
-/// The API server would fill them in, and a record that has no status would seem to have one.
-fn without_defaults(schema: &mut schemars::Schema) {
-    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
-    for field in fields.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
-        field.remove("default");
-    }
-}
-
 /// Where a rollout is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = merge_variants)]
@@ -186,12 +197,14 @@ pub enum Phase {
     Failed,
     /// It has lost its job before its end.
     Abandoned,
+    /// A later revision has taken its place.
+    Superseded,
 }
 
 impl Phase {
     /// A finished rollout never starts a node again.
     pub fn is_finished(self) -> bool {
-        matches!(self, Self::Completed | Self::Failed | Self::Abandoned)
+        matches!(self, Self::Completed | Self::Failed | Self::Abandoned | Self::Superseded)
     }
 }
 
@@ -232,15 +245,30 @@ pub struct Counts {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready, Reconciling or Stalled.
+    /// Such as Ready, Reconciling or Stalled.
     pub r#type: String,
     /// True or False.
     pub status: String,
-    /// The rollout's phase, or Held.
+    /// One word for the state, such as Held.
     pub reason: String,
     /// For people.
     #[serde(default, skip_serializing_if = "is_default")]
     pub message: String,
     /// When its status last changed.
     pub last_transition_time: Timestamp,
+}
+
+impl Condition {
+    /// One that keeps its `earlier` time if it keeps its value.
+    pub fn new(name: &str, holds: bool, reason: &str, earlier: &[Self], now: Timestamp) -> Self {
+        let status = if holds { "True" } else { "False" };
+        let same = earlier.iter().find(|old| old.r#type == name && old.status == status);
+        Self {
+            r#type: name.to_owned(),
+            status: status.to_owned(),
+            reason: reason.to_owned(),
+            message: String::new(),
+            last_transition_time: same.map_or(now, |old| old.last_transition_time),
+        }
+    }
 }

@@ -61,6 +61,14 @@ pub(crate) fn merge_variants(schema: &mut Schema) {
     schema.ensure_object().extend(merged.as_object().into_iter().flatten().map(owned));
 }
 
+/// The API server would fill them in, and an object that has no status would seem to have one.
+pub(crate) fn without_defaults(schema: &mut Schema) {
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    for field in fields.into_iter().flat_map(Map::values_mut).filter_map(Value::as_object_mut) {
+        field.remove("default");
+    }
+}
+
 fn owned((key, value): (&String, &Value)) -> (String, Value) {
     (key.clone(), value.clone())
 }

@@ -67,6 +67,9 @@ pub struct NodeEntry {
     /// The version that it runs now.
     #[serde(default, skip_serializing_if = "is_default")]
     pub current_version: String,
+    /// In a revision's record: a hash of the Node's UID and machine id, which changes when it is installed anew.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub installation: u32,
     /// What the rollout has learnt of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub findings: NodeFindings,

@@ -13,12 +13,14 @@ use crate::schema::{is_default, merge_variants};
 #[schemars(transform = merge_variants)]
 #[expect(missing_docs, reason = "each variant's sentence names its fields")]
 pub enum Wait {
-    /// The job has the annotation `nodeward.dev/paused`.
+    /// The owner has `spec.paused`, or the annotation `nodeward.dev/paused`.
     Paused,
     /// This `action` has paused the rollout.
     PausedBy { action: ActionEntry },
     /// The policy has `onFailure: Pause`, and this `failure` would otherwise have halted the rollout.
     Stopped { failure: Halt },
+    /// The policy has `onFailure: Rollback`, and the change is taken back for this `failure`.
+    Withdrawn { failure: Halt },
     /// This `wave` needs a person's approval.
     Approval { wave: usize },
     /// The sites of these nodes went dark after their change.
@@ -104,6 +106,7 @@ impl Wait {
             Self::Policy { .. }
                 | Self::Input { .. }
                 | Self::Stopped { .. }
+                | Self::Withdrawn { .. }
                 | Self::Forgotten
                 | Self::Restored
                 | Self::Record { .. }

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use kube::api::Patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::{Key, Labels, Objects, patch};
 
@@ -60,6 +61,8 @@ pub struct Node {
     pub architecture: String,
     /// Changes at each boot.
     pub boot_id: String,
+    /// A hash of its UID and machine id, which changes when it is installed anew. Never 0.
+    pub installation: u32,
     /// Its addresses of type `InternalIP`, as written.
     pub internal_ips: Vec<String>,
 }
@@ -171,7 +174,9 @@ impl From<wire::Node> for Node {
             status.addresses.into_iter().filter(|address| address.r#type == "InternalIP");
         let mut internal_ips: Vec<_> = internal.map(|address| address.address).collect();
         internal_ips.shrink_to_fit();
+        let hash = Sha256::digest(format!("{}/{}", metadata.uid, status.node_info.machine_id));
         Self {
+            installation: u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]).max(1),
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
@@ -255,5 +260,7 @@ mod wire {
         pub(super) architecture: String,
         #[serde(rename = "bootID")]
         pub(super) boot_id: String,
+        #[serde(rename = "machineID")]
+        pub(super) machine_id: String,
     }
 }

@@ -1,15 +1,14 @@
-//! The controller: the rollout engine for jobs, and beside it the follow-ups of standing ones.
+//! The controller: the rollout engine, for sets and jobs.
 
 use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Rule, async_trait};
 use nodeward_rollout::{
-    Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
+    DesiredShape, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
 };
 
 use crate::secret::{self, Secrets};
-use crate::standing::{self, FollowUps};
-use crate::{ANNOTATIONS, Prepull, SHAPE};
+use crate::{ANNOTATIONS, IMAGE_SET, Prepull, SHAPE};
 
-/// Runs `ImagePrePullJob`s.
+/// Keeps `ImageSet`s and runs `ImagePrePullJob`s.
 #[derive(Clone, Debug)]
 pub struct PrepullController {
     options: Options,
@@ -48,32 +47,27 @@ impl Controller for PrepullController {
     }
 
     fn apis(&self) -> Apis {
-        SHAPE.apis()
+        IMAGE_SET.apis(&SHAPE)
     }
 
     fn rules(&self) -> Vec<Rule> {
-        SHAPE.rules().into_iter().chain(secret::rules()).chain(standing::rules()).collect()
+        SHAPE.rules().into_iter().chain(secret::rules()).chain(IMAGE_SET.rules()).collect()
     }
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
-        let engine = Engine::start(&context, self.jobs(&context), self.options.clone()).await?;
-        let follow_ups = FollowUps {
-            jobs: engine.jobs(),
-            policies: engine.policies(),
-            nodes: context.nodes().await?,
-            context,
-        };
-        tokio::join!(engine.run(), follow_ups.run());
+        Engine::start(&context, self.jobs(&context), self.options.clone()).await?.run().await;
         Ok(())
     }
 
     async fn wind_down(&self, context: &Context) -> Result<(), BoxError> {
+        uninstall::pause_desired(context, &IMAGE_SET, &SHAPE).await?;
         Ok(uninstall::pause_jobs(context, &SHAPE).await.map(drop)?)
     }
 
     async fn uninstall(&self, context: &Context) -> Result<(), BoxError> {
         let jobs = self.jobs(context);
-        for job in uninstall::pause_jobs(context, &SHAPE).await? {
+        let revisions = uninstall::pause_desired(context, &IMAGE_SET, &SHAPE).await?;
+        for job in uninstall::pause_jobs(context, &SHAPE).await?.into_iter().chain(revisions) {
             jobs.secrets.delete_copy(&job).await?;
             jobs.runner_login.delete_copy(&job).await?;
         }
@@ -93,6 +87,7 @@ impl JobKind for Jobs {
 
     const SHAPE: Shape = SHAPE;
     const ANNOTATIONS: Option<&'static [&'static str]> = Some(&ANNOTATIONS);
+    const DESIRED: Option<&'static DesiredShape> = Some(&IMAGE_SET);
 
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Prepull, Problem> {
         let mut task = Prepull::parse(job, fields)?;

@@ -1,4 +1,4 @@
-//! `ImagePrePullJob`: puts images on nodes before they are needed.
+//! `ImageSet` and `ImagePrePullJob`: put images on nodes before they are needed.
 //!
 //! Each node gets one Pod with one container for each image. The containers' command does not
 //! exist, so the kubelet pulls, and nothing from an image ever runs. Before and after them, the
@@ -17,13 +17,12 @@
 mod controller;
 mod secret;
 mod spec;
-mod standing;
 mod task;
 
 pub use controller::PrepullController;
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
-pub use spec::{PULL_POLICY_ANNOTATION, SHAPE, check_image, crds};
+pub use spec::{IMAGE_SET, PULL_POLICY_ANNOTATION, SHAPE, check_image, crds};
 pub use task::{Prepull, inherited_annotations};
 
 /// The annotations that a pre-pull job may have, beside those of every job.
-pub const ANNOTATIONS: [&str; 2] = [PULL_POLICY_ANNOTATION, standing::ledger::ANNOTATION];
+pub const ANNOTATIONS: [&str; 1] = [PULL_POLICY_ANNOTATION];

@@ -1,12 +1,12 @@
-//! `ImagePrePullJob` as the API has it.
+//! `ImagePrePullJob` and `ImageSet` as the API has them.
 
 use bytesize::ByteSize;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::task::Stage;
 use nodeward_core::{Key, Kind, text};
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, CheckItem, Fields, IMAGES_SIZE_ANNOTATION, Job, Layout, Shape,
-    SizeHint, crd, parse_fields, tidy_list,
+    ALLOW_LOW_DISK_ANNOTATION, CheckItem, DesiredShape, Fields, IMAGE_SET_KIND,
+    IMAGES_SIZE_ANNOTATION, Job, Layout, Shape, SizeHint, crd, parse_fields, tidy_list,
 };
 use oci_spec::distribution::Reference;
 use schemars::JsonSchema;
@@ -29,15 +29,29 @@ pub const SHAPE: Shape = Shape {
         name: "ImagePrePullJob",
         plural: "imageprepulljobs",
     },
-    template: Some(TEMPLATE),
+    template: Some("imagePrePullTemplate"),
     layout: Layout::Images,
     stages: &[CHECK, PULL],
 };
-pub(crate) const TEMPLATE: &str = "imagePrePullTemplate";
 
-/// The CRD of `ImagePrePullJob`, for clusters without KubeEdge's.
+/// `ImageSet`.
+pub const IMAGE_SET: DesiredShape = DesiredShape {
+    kind: IMAGE_SET_KIND,
+    fields: &["images", "imageSecrets"],
+    annotations: &[("pullPolicy", PULL_POLICY_ANNOTATION)],
+    allow: &[("LowDisk", ALLOW_LOW_DISK_ANNOTATION)],
+    concurrency: 10,
+    timeout_seconds: 7200,
+    failure_tolerate: "1",
+    takes_standing: true,
+};
+
+/// The CRDs of `ImagePrePullJob`, for clusters without KubeEdge's, and of `ImageSet`.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![crd::job::<Wire>(&SHAPE, "Pulls images onto a set of nodes.")]
+    vec![
+        crd::job::<Wire>(&SHAPE, "Pulls images onto a set of nodes."),
+        nodeward_api::crd::image_set(),
+    ]
 }
 
 /// Says why this is no image reference. A job does not check: there the runtime decides, image by image.

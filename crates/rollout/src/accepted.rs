@@ -96,7 +96,7 @@ fn problem_with(name: &str, current: &Fields) -> Option<String> {
     Terms::parse_accepted(&Fields::from_iter([(name.to_owned(), current.get(name)?.clone())])).err()
 }
 
-fn digest(value: &Value) -> String {
+pub(crate) fn digest(value: &Value) -> String {
     // Sorted, because a feature of serde_json that any crate may enable keeps the order of keys.
     let mut value = value.clone();
     value.sort_all_objects();

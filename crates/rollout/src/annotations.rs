@@ -24,7 +24,15 @@ pub const IMAGES_SIZE_ANNOTATION: &str = "nodeward.dev/images-size";
 pub const REQUESTED_BY_ANNOTATION: &str = "nodeward.dev/requested-by";
 /// The controller's mark on a job that it has accepted.
 pub(crate) const ACCEPTED_ANNOTATION: &str = "nodeward.dev/accepted";
-const COMMON: [&str; 7] = [
+/// On a release, a set or a standing job: each new value begins a new revision.
+pub const RETRY_ANNOTATION: &str = "nodeward.dev/retry";
+/// Where a standing job keeps its revision, for which KubeEdge's status has no field.
+pub(crate) const REVISION_ANNOTATION: &str = "nodeward.dev/revision";
+/// Where release 0.1 kept what a standing job's follow-ups had done.
+pub(crate) const LEDGER_ANNOTATION: &str = "nodeward.dev/standing";
+const COMMON: [&str; 9] = [
+    REVISION_ANNOTATION,
+    LEDGER_ANNOTATION,
     POLICY_ANNOTATION,
     PAUSED_ANNOTATION,
     ALLOW_OLD_ANNOTATION,

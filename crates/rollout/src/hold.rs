@@ -47,6 +47,7 @@ fn is_forgotten(job: &Job, now: Timestamp) -> bool {
     let has_started = job.summary.as_ref().is_ok_and(|it| it.counts.pending < it.counts.total);
     let last_write = job.other_writers.iter().map(|write| write.time).max();
     Mark::of(job).is_none()
+        && job.revision.is_none()
         && job.meta.creation_timestamp.is_some_and(is_old)
         && (!has_started || last_write.is_some_and(is_old))
 }

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
-use nodeward_api::{Requester, StatusWrite};
+use nodeward_api::{Owner, Requester, StatusWrite};
 use nodeward_core::task::JobState;
 use nodeward_core::{FIELD_MANAGER, Meta, Query, patch, text};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::annotations::{ACCEPTED_ANNOTATION, REQUESTED_BY_ANNOTATION, is_meant_for_us};
+use crate::annotations::{
+    ACCEPTED_ANNOTATION, POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, is_meant_for_us,
+};
+use crate::desired::OfRevision;
 use crate::shape::Shape;
 use crate::spec::Fields;
 use crate::status::{self, Room, Summary};
@@ -21,13 +24,16 @@ const LONGEST_NAME: usize = 253;
 
 /// A job of any kind. It decodes from the API's JSON whatever its spec and status hold, and
 /// keeps only a summary of the status, which can be over a megabyte.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Wire")]
 pub struct Job {
     /// Its metadata.
     pub meta: Meta,
     /// Its annotations under `nodeward.dev/`, and under misspellings of that.
     pub annotations: BTreeMap<String, String>,
+    /// Set if it is no object of its own, but stands for one revision of another. Its UID is then
+    /// the revision's id.
+    pub revision: Option<Box<OfRevision>>,
     /// Whether it has any, ours or not.
     is_annotated: bool,
     /// The version of the API that it was read at.
@@ -40,7 +46,7 @@ pub struct Job {
     pub(crate) summary: Result<Summary, String>,
     /// The first field manager that wrote its spec.
     author: String,
-    /// All of its metadata, until it has finished. A write of the status must send that along.
+    /// All of its metadata, while its status may change. A write of the status must send that along.
     pub(crate) metadata: Option<Box<RawValue>>,
     // Text until needed: most jobs are finished.
     spec: Option<Box<RawValue>>,
@@ -95,7 +101,9 @@ impl TryFrom<Wire> for Job {
             others.map(|FieldsEntry { manager, time, .. }| StatusWrite { manager, time }).collect();
         let summary = status::summarize(status.as_deref(), other_writers.is_empty());
         let is_finished = summary.as_ref().is_ok_and(|summary| summary.state.is_finished());
+        let may_stand = annotations.contains_key(POLICY_ANNOTATION);
         Ok(Self {
+            revision: None,
             meta: serde_json::from_str(metadata.get())?,
             annotations,
             is_annotated,
@@ -105,7 +113,7 @@ impl TryFrom<Wire> for Job {
             author: author.unwrap_or_default(),
             bytes_without_status: metadata.get().len()
                 + spec.as_ref().map_or(0, |spec| spec.get().len()),
-            metadata: (!is_finished).then_some(metadata),
+            metadata: (!is_finished || may_stand).then_some(metadata),
             spec,
         })
     }
@@ -117,10 +125,26 @@ impl Job {
         Query::default().page_size(4)
     }
 
+    /// The same metadata with these fields, and no status.
+    pub(crate) fn with_fields(&self, fields: &Fields, shape: &Shape) -> Self {
+        let spec = shape.template.map_or_else(|| json!(fields), |name| json!({name: fields}));
+        Self {
+            spec: serde_json::value::to_raw_value(&spec).ok(),
+            summary: Ok(Summary::default()),
+            other_writers: Vec::new(),
+            metadata: None,
+            ..self.clone()
+        }
+    }
+
     /// The fields of its spec, as they are now.
     pub fn fields(&self, shape: &Shape) -> Fields {
+        self.fields_under(shape.template)
+    }
+
+    pub(crate) fn fields_under(&self, template: Option<&str>) -> Fields {
         let spec = self.spec.as_ref().and_then(|spec| serde_json::from_str(spec.get()).ok());
-        let holder = match (spec, shape.template) {
+        let holder = match (spec, template) {
             (Some(Value::Object(mut spec)), Some(template)) => spec.remove(template),
             (spec, _) => spec,
         };
@@ -184,16 +208,25 @@ impl Job {
         }
     }
 
-    /// For an object that is to be deleted with the job.
-    pub fn as_owner(&self, shape: &Shape) -> OwnerReference {
-        OwnerReference {
+    /// The object that people know it as: the job itself, or the one whose revision it is.
+    pub fn owner(&self, shape: &Shape) -> Owner {
+        self.revision.as_ref().map_or_else(|| self.as_kind(shape.kind.name), |it| it.owner.clone())
+    }
+
+    pub(crate) fn as_kind(&self, kind: &str) -> Owner {
+        Owner {
             api_version: self.api_version.clone(),
-            kind: shape.kind.name.to_owned(),
+            kind: kind.to_owned(),
             name: self.meta.name.clone(),
             uid: self.meta.uid.clone(),
-            controller: Some(true),
-            block_owner_deletion: None,
         }
+    }
+
+    /// For an object that is to be deleted with the job.
+    pub fn as_owner(&self, shape: &Shape) -> OwnerReference {
+        let Owner { api_version, kind, name, uid } = self.owner(shape);
+        let (controller, block_owner_deletion) = (Some(true), None);
+        OwnerReference { api_version, kind, name, uid, controller, block_owner_deletion }
     }
 
     /// What its spec and metadata leave for its status.

@@ -2,6 +2,7 @@
 
 use nodeward_core::{ApiError, Node};
 
+use crate::desired::DesiredShape;
 use crate::job::Job;
 use crate::shape::Shape;
 use crate::spec::Fields;
@@ -34,6 +35,10 @@ pub trait JobKind: Send + Sync + 'static {
     /// Whether all jobs of this kind set one thing on a node, so that the newest should have its way.
     /// The task's observations must then say their [`Impact`](crate::Impact).
     const NEWEST_WINS: bool = false;
+
+    /// The kind that says which nodes should have this work done, now and later. Each revision of
+    /// such an object reaches the methods below as a [`Job`] with a [`revision`](Job::revision).
+    const DESIRED: Option<&'static DesiredShape> = None;
 
     /// Reads the kind's own fields, as they were when the job started: later edits are ignored.
     /// Called again whenever the job object changes.

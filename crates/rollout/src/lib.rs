@@ -19,6 +19,7 @@ mod accepted;
 mod annotations;
 mod capacity;
 pub mod crd;
+mod desired;
 mod engine;
 mod gates;
 mod hold;
@@ -41,9 +42,11 @@ pub mod uninstall;
 
 pub use annotations::{
     ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION, PAUSED_ANNOTATION,
-    POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, VETO_ANNOTATION, misspelt_annotation, veto,
+    POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, RETRY_ANNOTATION, VETO_ANNOTATION,
+    misspelt_annotation, veto,
 };
 pub use capacity::Capacity;
+pub use desired::{Desired, DesiredObject, DesiredShape, OfRevision};
 pub use engine::{Backing, Backings, Engine, History, Options};
 pub use gates::GateEndpoints;
 pub use hold::first_hold;
@@ -58,7 +61,9 @@ pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
 pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
-pub use shape::{ACTION_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape};
+pub use shape::{
+    ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape,
+};
 pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
 pub use task::{
     AtNode, Digest, Disk, Impact, Interruption, Limit, Observation, Progress, SizeHint, Step, Task,

@@ -159,7 +159,8 @@ impl TryFrom<wire::Pod> for TaskPod {
                 .or(metadata.creation_timestamp)
                 .unwrap_or_default(),
             // Pods that a deleted job orphaned have no owner, and are still the job's to clear away.
-            is_job_owned: metadata.owner_references.iter().all(|owner| owner.uid == job_uid),
+            // A revision's id ends in its owner's UID.
+            is_job_owned: metadata.owner_references.iter().all(|it| job_uid.ends_with(&it.uid)),
             job_uid,
             name: metadata.name,
             uid: metadata.uid,

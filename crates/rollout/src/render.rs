@@ -1,11 +1,12 @@
 //! The sentences that people read, made from a record's enums. Nothing reads them back.
 
 use jiff::Timestamp;
+use nodeward_api::desired::Coverage;
 use nodeward_api::{
     ActionEntry, Cause, Counts, Findings, Halt, NodeRolloutSpec, NodeRolloutStatus, Reason, Verb,
     Wait,
 };
-use nodeward_core::text;
+use nodeward_core::{Excluded, text};
 
 use crate::annotations::{
     ACCEPTED_ANNOTATION, ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION,
@@ -139,6 +140,17 @@ fn cause(cause: &Cause) -> String {
         Cause::Superseded { job } => {
             format!("left alone, since the newer job {job} has taken the node")
         }
+        Cause::KeptByOlder { release } => {
+            format!("left to the older HostRelease {release}, which selects the node too")
+        }
+        Cause::AwaitsBatch => "waiting for the policy's batchDelay".into(),
+        Cause::GateFailed => "changed, and then a gate failed".into(),
+        Cause::WentBack { version } => format!("taken back to {version}"),
+        Cause::NoWayBack => "the change is withdrawn, and the node cannot go back".into(),
+        Cause::KeepsReverting { times } => format!(
+            "something else has changed the node back {times} times, so it is left alone: stop that, \
+             and retry"
+        ),
         Cause::Flapping => "the node has not stayed Ready for a minute since its upgrade".into(),
     }
 }
@@ -147,6 +159,11 @@ fn cause(cause: &Cause) -> String {
 pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
     let (kind, job) = (spec.owner.kind.to_lowercase(), &spec.owner.name);
     match wait {
+        Wait::Paused
+            if spec.revision.is_some() && spec.owner.api_version.starts_with("nodeward.dev/") =>
+        {
+            format!("paused by spec.paused, or by the annotation {PAUSED_ANNOTATION}")
+        }
         Wait::Paused => format!("paused by the annotation {PAUSED_ANNOTATION}"),
         Wait::PausedBy { action } => {
             let (scope, which) =
@@ -158,6 +175,14 @@ pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
              `kubectl nodeward resume {job}`, and ends with `kubectl nodeward abort {job}`",
             halt(failure)
         ),
+        Wait::Withdrawn { failure } if spec.revision.is_some() => format!(
+            "withdrawn, because {}. The nodes that took it go back, and it is tried again only after an \
+             edit or `kubectl nodeward retry {job}`",
+            halt(failure)
+        ),
+        Wait::Withdrawn { failure } => {
+            format!("withdrawn, because {}. The nodes that took it go back", halt(failure))
+        }
         Wait::Approval { wave } => {
             format!("wave {wave} waits for approval: run `kubectl nodeward approve {job}`")
         }
@@ -269,6 +294,9 @@ pub(crate) fn halt_of(status: &NodeRolloutStatus) -> Option<String> {
     let abort = status.actions.iter().find(|entry| entry.action == Verb::Abort);
     Some(match (status.halt.as_ref()?, abort) {
         (Halt::Aborted, Some(abort)) => format!("aborted by {}", author(abort)),
+        (other, _) if status.findings.withdrawn.is_some() => {
+            format!("withdrawn, because {}", halt(other))
+        }
         (other, _) => halt(other),
     })
 }
@@ -286,6 +314,11 @@ fn author(ActionEntry { by, verified, reason, time, .. }: &ActionEntry) -> Strin
     let doubt = if *verified { "" } else { " (unverified)" };
     let why = if reason.is_empty() { String::new() } else { format!(": {reason:?}") };
     format!("{}{doubt} at {time:.0}{why}", by.escape_debug())
+}
+
+/// So many nodes that a revision selects can have no part in it.
+pub(crate) fn left_out((count, Excluded { name, reason: why }): &(usize, Excluded)) -> String {
+    format!("{} not counted, first {name}: {}", text::count(*count, "node"), reason(why))
 }
 
 /// The end of a reason, for a job that has such edits.
@@ -324,6 +357,21 @@ fn notes<'a>(spec: &'a NodeRolloutSpec, findings: &Findings) -> impl Iterator<It
         .into_iter()
         .flatten()
         .chain(spec.adopted_notes.clone())
+}
+
+/// Such as `22 of 24 nodes current, 2 offline`.
+pub fn coverage(
+    Coverage { total, current, updating, pending, offline, failed }: Coverage,
+) -> String {
+    if total == 0 {
+        return "no eligible node matches labelSelector".to_owned();
+    }
+    let others =
+        [(updating, "updating"), (pending, "pending"), (offline, "offline"), (failed, "failed")];
+    let others = others.into_iter().filter(|(nodes, _)| *nodes > 0);
+    let first = format!("{current} of {} current", text::count(total, "node"));
+    let parts = [first].into_iter().chain(others.map(|(nodes, how)| format!("{nodes} {how}")));
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 fn counts(counts: Counts) -> Option<String> {

@@ -9,6 +9,10 @@ pub const POLICY_KIND: Kind = own_kind("RolloutPolicy", "rolloutpolicies");
 pub const ROLLOUT_KIND: Kind = own_kind("NodeRollout", "noderollouts");
 /// The kind `RolloutAction`.
 pub const ACTION_KIND: Kind = own_kind("RolloutAction", "rolloutactions");
+/// The kind `HostRelease`.
+pub const HOST_RELEASE_KIND: Kind = own_kind("HostRelease", "hostreleases");
+/// The kind `ImageSet`.
+pub const IMAGE_SET_KIND: Kind = own_kind("ImageSet", "imagesets");
 pub(crate) const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
 
 const fn own_kind(name: &'static str, plural: &'static str) -> Kind {
@@ -54,9 +58,7 @@ pub struct Shape {
 impl Shape {
     /// The CRDs that the engine uses for this kind.
     pub fn apis(&self) -> Apis {
-        Apis::any_of([self.kind])
-            .and_all_of([ROLLOUT_KIND, SLICE_KIND])
-            .and_optionally([POLICY_KIND, ACTION_KIND])
+        with_engine_kinds(Apis::any_of([self.kind]))
     }
 
     /// The permissions that the engine needs for this kind.
@@ -75,6 +77,10 @@ impl Shape {
                 .within(Scope::OwnNamespace),
         ]
     }
+}
+
+pub(crate) fn with_engine_kinds(apis: Apis) -> Apis {
+    apis.and_all_of([ROLLOUT_KIND, SLICE_KIND]).and_optionally([POLICY_KIND, ACTION_KIND])
 }
 
 /// So that a job whose spec gives no task still has a status with stages.

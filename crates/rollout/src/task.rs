@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 use crate::pod::TaskPod;
 use crate::pod_template::NewPod;
 use crate::policy::Policy;
+use crate::record::Record;
 
 /// One job's work on a node.
 ///
@@ -45,10 +46,30 @@ pub trait Task: NodeTask + Send + Sync + 'static {
         None
     }
 
-    /// Whether the job's `labelSelector` counts for as long as the job runs. Nodes then enter it
-    /// when they come to match, and those that have not started leave when they cease to.
-    fn follows_selector(&self) -> bool {
+    /// Whether the Node shows the change, if a Node can. A revision restores it where it is lost.
+    fn is_current(&self, _node: &Node) -> Option<bool> {
+        None
+    }
+
+    /// For `onFailure: Rollback`: the version that a node which has the change should go back to, or
+    /// why it cannot. `None` if it does not have it. The task then finds it in the node's findings.
+    fn way_back(&self, _node: &Node, _status: &NodeStatus) -> Option<Result<String, String>> {
+        None
+    }
+
+    /// For a revision's findings: what still holds of what the previous one has learnt.
+    fn inherit(&self, _previous: &Record) -> Findings {
+        Findings::default()
+    }
+
+    /// Whether a node that had the previous revision has this one too, and only awaits a refresh.
+    fn repeats(&self, _previous: &Record) -> bool {
         false
+    }
+
+    /// For a revision's pending node: those of its `items` in the previous one that need no more work.
+    fn inherit_items(&self, _items: &[Item]) -> Vec<Item> {
+        Vec::new()
     }
 
     /// The specs of the profiles that it works by, by name. The record keeps a copy, as history.

@@ -4,12 +4,13 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::Patch;
 use nodeward_api::TASK_LABEL;
-use nodeward_core::{ApiError, Context, Kind, Meta, Query};
+use nodeward_core::{ApiError, Context, Endpoint, Kind, Meta, Query};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use crate::{Job, PAUSED_ANNOTATION, Shape};
+use crate::desired::standing;
+use crate::{Desired, DesiredObject, DesiredShape, Job, PAUSED_ANNOTATION, Shape};
 
 const DELETES_AT_ONCE: usize = 32;
 
@@ -20,8 +21,43 @@ pub async fn pause_jobs(context: &Context, shape: &Shape) -> Result<Vec<Job>, Ap
     };
     let mut jobs: Vec<Job> = endpoint.list(&Job::query()).await?;
     jobs.retain(|job| job.summary.is_ok() && !job.is_finished());
+    pause(&endpoint, shape, jobs.iter()).await?;
+    Ok(jobs)
+}
+
+/// Pauses the releases or sets, and the standing jobs. Gives each one's last revision as a job.
+pub async fn pause_desired(
+    context: &Context,
+    own: &DesiredShape,
+    shape: &Shape,
+) -> Result<Vec<Job>, ApiError> {
+    let mut all = Vec::new();
+    if let Some(endpoint) = own.kind.discover(context.client()).await? {
+        let objects: Vec<DesiredObject> = endpoint.list(&Query::default()).await?;
+        pause(&endpoint, shape, objects.iter().map(|it| &*it.object)).await?;
+        all.extend(objects.iter().map(|it| Desired::new(it, own, shape)));
+    }
+    if own.takes_standing
+        && let Some(endpoint) = shape.kind.discover(context.client()).await?
+    {
+        let mut jobs: Vec<Job> = endpoint.list(&Job::query()).await?;
+        jobs.retain(|job| standing::revision_of(job).is_some());
+        pause(&endpoint, shape, jobs.iter()).await?;
+        all.extend(jobs.iter().map(|job| Desired::of_standing(job, shape)));
+    }
+    Ok(all.iter().filter_map(|it| Some(it.job_of(it.revision.as_ref()?, &[]))).collect())
+}
+
+async fn pause(
+    endpoint: &Endpoint,
+    shape: &Shape,
+    jobs: impl Iterator<Item = &Job>,
+) -> Result<(), ApiError> {
     let pause = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_ANNOTATION: "true"}}}));
-    for job in jobs.iter().filter(|job| job.switch(PAUSED_ANNOTATION) != Ok(true)) {
+    for job in jobs {
+        if job.switch(PAUSED_ANNOTATION) == Ok(true) {
+            continue;
+        }
         let (controller, job) = (shape.name, job.meta.name.as_str());
         match endpoint.patch::<IgnoredAny>(job, &pause).await {
             Ok(_) => tracing::info!(controller, job, "paused"),
@@ -30,7 +66,7 @@ pub async fn pause_jobs(context: &Context, shape: &Shape) -> Result<Vec<Job>, Ap
             Err(error) => tracing::warn!(controller, job, "{error}"),
         }
     }
-    Ok(jobs)
+    Ok(())
 }
 
 /// Deletes the task Pods of this kind.

@@ -1,4 +1,6 @@
-//! The controller: the rollout engine for jobs, and beside it the reconciler of claims.
+//! The controller: the rollout engine for releases and jobs, and beside it the reconciler of claims.
+
+use std::time::Duration;
 
 use nodeward_api::TASK_LABEL;
 use nodeward_core::{
@@ -6,8 +8,8 @@ use nodeward_core::{
     async_trait, text,
 };
 use nodeward_rollout::{
-    Backings, Copies, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, TaskPod,
-    uninstall,
+    Backings, Copies, DesiredObject, DesiredShape, Engine, Fields, Job, JobKind, Options, Problem,
+    RunnerLogin, Shape, TaskPod, uninstall,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -15,9 +17,12 @@ use crate::claim::{self, Claim, ClaimEvents, Deletions, Reconciler, Store, Unsav
 use crate::profile::{self, Custom, Profiles};
 use crate::task::Environment;
 use crate::version::Minor;
-use crate::{ANNOTATIONS, PROFILE_ANNOTATION, PayloadRules, SHAPE, Upgrade};
+use crate::{ANNOTATIONS, HOST_RELEASE, PROFILE_ANNOTATION, PayloadRules, SHAPE, Upgrade};
 
-/// Runs `NodeUpgradeJob`s.
+/// How often the API server is asked for its version, while there is a release.
+const VERSION_CHECK: Duration = Duration::from_secs(30);
+
+/// Keeps `HostRelease`s and runs `NodeUpgradeJob`s.
 #[derive(Clone)]
 pub struct UpgradeController {
     options: Options,
@@ -73,11 +78,11 @@ impl Controller for UpgradeController {
     }
 
     fn apis(&self) -> Apis {
-        SHAPE.apis().and_optionally([profile::KIND])
+        HOST_RELEASE.apis(&SHAPE).and_optionally([profile::KIND])
     }
 
     fn rules(&self) -> Vec<Rule> {
-        let mut rules = SHAPE.rules();
+        let mut rules = [SHAPE.rules(), HOST_RELEASE.rules()].concat();
         rules.extend([
             Rule::new(profile::KIND, &["list", "watch"]),
             Rule::new(Kind::NODE, &["patch"]),
@@ -106,13 +111,14 @@ impl Controller for UpgradeController {
             },
             runner_login: self.runner_login(&context),
             client: context.client().clone(),
-            api_server,
+            api_server: api_server.clone(),
             profile_changes: profiles.as_ref().map(|cache| Mutex::new(cache.subscribe())),
             profiles,
         };
         let engine = Engine::start(&context, jobs, self.options.clone()).await?;
         let claims = self.claims(&context, engine.pods(), engine.backings(), unsaved).await?;
-        tokio::join!(engine.run(), claim::schedule::run(claims));
+        let versions = follow_api_server(context.client(), engine.desired(), api_server);
+        tokio::join!(engine.run(), claim::schedule::run(claims), versions);
         Ok(())
     }
 
@@ -133,12 +139,14 @@ impl Controller for UpgradeController {
     }
 
     async fn wind_down(&self, context: &Context) -> Result<(), BoxError> {
+        uninstall::pause_desired(context, &HOST_RELEASE, &SHAPE).await?;
         uninstall::pause_jobs(context, &SHAPE).await?;
         Ok(claim::uninstall::await_swaps(context).await?)
     }
 
     async fn uninstall(&self, context: &Context) -> Result<(), BoxError> {
-        let jobs = uninstall::pause_jobs(context, &SHAPE).await?;
+        let mut jobs = uninstall::pause_desired(context, &HOST_RELEASE, &SHAPE).await?;
+        jobs.extend(uninstall::pause_jobs(context, &SHAPE).await?);
         uninstall::delete_pods(context, &SHAPE).await?;
         for job in jobs {
             self.runner_login(context).delete_copy(&job).await?;
@@ -163,6 +171,7 @@ impl JobKind for Jobs {
     const SHAPE: Shape = SHAPE;
     const ANNOTATIONS: Option<&'static [&'static str]> = Some(&ANNOTATIONS);
     const NEWEST_WINS: bool = true;
+    const DESIRED: Option<&'static DesiredShape> = Some(&HOST_RELEASE);
 
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Upgrade, Problem> {
         let profiles = self.profiles.as_ref().map(Cache::read).unwrap_or_default();
@@ -201,11 +210,26 @@ impl JobKind for Jobs {
     }
 }
 
+/// A release outlasts an upgrade of the control plane, which changes what its kubelets may be.
+async fn follow_api_server(
+    client: &kube::Client,
+    releases: Cache<DesiredObject>,
+    known: watch::Sender<Minor>,
+) {
+    loop {
+        tokio::time::sleep(VERSION_CHECK).await;
+        if !releases.read().is_empty()
+            && let Ok(version) = api_server_version(client).await
+        {
+            known.send_replace(version);
+        }
+    }
+}
+
 async fn api_server_version(client: &kube::Client) -> Result<Minor, String> {
     let failed =
         |cause: &str| format!("cannot read the API server's version: {}", text::clip(cause, 300));
-    let answer =
-        tokio::time::timeout(std::time::Duration::from_secs(30), client.apiserver_version()).await;
+    let answer = tokio::time::timeout(Duration::from_secs(30), client.apiserver_version()).await;
     let info =
         answer.map_err(|_| failed("no answer"))?.map_err(|error| failed(&error.to_string()))?;
     Minor::parse(&info.git_version).ok_or_else(|| failed(&info.git_version))

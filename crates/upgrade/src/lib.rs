@@ -1,4 +1,5 @@
-//! `NodeUpgradeJob`: replaces each node's agent, and keeps the new one only once it has proved itself.
+//! `HostRelease` and `NodeUpgradeJob`: replace each node's agent, and keep the new one only once it
+//! has proved itself.
 //!
 //! A job checks the payload on a node and then claims the Node. From there the claim alone drives
 //! the node through drain, Apply and Settle, so an upgrade ends cleanly even if its job is deleted.
@@ -37,7 +38,7 @@ pub use preconditions::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
 };
 pub use profile::PROFILE_ANNOTATION;
-pub use spec::{SHAPE, crds};
+pub use spec::{HOST_RELEASE, SHAPE, crds};
 pub use task::Upgrade;
 pub use version::Agent;
 pub use workloads::Workload;

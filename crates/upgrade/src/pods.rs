@@ -48,7 +48,8 @@ pub(crate) fn spec(
     let copy = format!("{SHARED_FOLDER}{IN_OUR_IMAGE}");
     let (image, program) = payload.map_or((runner_image, IN_OUR_IMAGE), |image| (image, &copy));
     // The tag has to be the version, so a corrected payload has that of the wrong one.
-    let may_have_moved = matches!(request.action, Action::Check(_)) && !image.contains('@');
+    let may_have_moved =
+        matches!(request.action, Action::Check(_)) && payload.is_some_and(|it| !it.contains('@'));
     let pull_policy = if may_have_moved { "Always" } else { "IfNotPresent" };
     let root = SecurityContext {
         privileged: Some(true),

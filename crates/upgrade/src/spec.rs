@@ -1,16 +1,22 @@
-//! `NodeUpgradeJob` as the API has it.
+//! `NodeUpgradeJob` and `HostRelease` as the API has them.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::task::Stage;
 use nodeward_core::{Kind, text};
-use nodeward_rollout::{CheckItem, Fields, Layout, Shape, crd, parse_fields};
+use nodeward_rollout::{
+    ALLOW_LOW_DISK_ANNOTATION, CheckItem, DesiredShape, Fields, HOST_RELEASE_KIND, Layout, Shape,
+    crd, parse_fields,
+};
 use nodeward_runner::{Profile, Resource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::payload::{Digests, Payload, PayloadRules};
-use crate::profile;
 use crate::version::Version;
+use crate::{
+    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
+    PROFILE_ANNOTATION, profile,
+};
 
 pub(crate) const CHECK: Stage = Stage { action: "Check", event: "Check", state: "Checking" };
 /// v1alpha1 has no words for it, so it borrows those of its neighbours.
@@ -35,7 +41,24 @@ pub const SHAPE: Shape = Shape {
     stages: &[CHECK, WAITING, BACKUP, UPGRADE, ROLLBACK],
 };
 
-/// The CRDs of `NodeUpgradeJob`, for clusters without KubeEdge's, and of `UpgradeProfile`.
+/// `HostRelease`.
+pub const HOST_RELEASE: DesiredShape = DesiredShape {
+    kind: HOST_RELEASE_KIND,
+    fields: &["version", "image"],
+    annotations: &[("profile", PROFILE_ANNOTATION)],
+    allow: &[
+        ("Downgrade", ALLOW_DOWNGRADE_ANNOTATION),
+        ("Undrained", ALLOW_UNDRAINED_ANNOTATION),
+        ("UnprovenConfig", ALLOW_UNPROVEN_CONFIG_ANNOTATION),
+        ("LowDisk", ALLOW_LOW_DISK_ANNOTATION),
+    ],
+    concurrency: 1,
+    timeout_seconds: 1800,
+    failure_tolerate: "10%",
+    takes_standing: false,
+};
+
+/// The CRDs of `NodeUpgradeJob`, for clusters without KubeEdge's, of `UpgradeProfile` and of `HostRelease`.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         crd::job::<Wire>(
@@ -43,6 +66,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             "Upgrades the agent of a set of nodes. Whoever may create one is root on them.",
         ),
         crd::settings::<Profile>(profile::KIND, "How an upgrade replaces one kind of node agent."),
+        nodeward_api::crd::host_release(),
     ]
 }
 

@@ -49,6 +49,10 @@ spec:
       name: Job
       priority: 1
       type: string
+    - jsonPath: .spec.revision.number
+      name: Revision
+      priority: 1
+      type: integer
     - jsonPath: .status.message
       name: Message
       priority: 1
@@ -56,7 +60,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: The record of one job. Only the controller writes it, and it outlives the job.
+        description: >-
+          The record of one job, or of one revision of a release or set. Only the
+          controller writes it, and it outlives its owner.
         properties:
           spec:
             description: What was asked for, and by whom. It cannot be changed.
@@ -129,7 +135,9 @@ spec:
                 - selector
                 type: object
               owner:
-                description: The job. It is no ownerReference, so that the record outlives it.
+                description: >-
+                  The job, release or set. It is no ownerReference, so that the record outlives
+                  it.
                 properties:
                   apiVersion:
                     description: Its API group and version.
@@ -175,6 +183,21 @@ spec:
                       The job's annotation nodeward.dev/requested-by, which the plugin sets to the
                       user's name.
                     type: string
+                type: object
+              revision:
+                description: Which of the owner's revisions it is for. A job that runs once has none.
+                nullable: true
+                properties:
+                  id:
+                    description: It takes the place of a job's UID on Pods and claims.
+                    type: string
+                  number:
+                    description: Counts from 1.
+                    minimum: 0.0
+                    type: integer
+                required:
+                - number
+                - id
                 type: object
             required:
             - format
@@ -251,13 +274,13 @@ spec:
                       description: For people.
                       type: string
                     reason:
-                      description: The rollout's phase, or Held.
+                      description: One word for the state, such as Held.
                       type: string
                     status:
                       description: True or False.
                       type: string
                     type:
-                      description: Ready, Reconciling or Stalled.
+                      description: Such as Ready, Reconciling or Stalled.
                       type: string
                   required:
                   - type
@@ -328,6 +351,12 @@ spec:
                   disk:
                     description: What the work does to disks.
                     properties:
+                      earlier:
+                        description: >-
+                          What the images from earlier revisions take, in bytes. A node that lacks them
+                          needs that too.
+                        minimum: 0.0
+                        type: integer
                       hasTightNodes:
                         default: false
                         description: Whether any node ended with little room.
@@ -345,6 +374,9 @@ spec:
                           The nodes that came under disk pressure, each with the room that it had; 0 if
                           unmeasured.
                         type: object
+                      replaces:
+                        description: Whether the revision has dropped an image, which its new ones probably replace.
+                        type: boolean
                       samples:
                         default: 0
                         description: How sure that size is, from 0 to 3.
@@ -357,6 +389,11 @@ spec:
                         minimum: 0.0
                         type: integer
                     type: object
+                  established:
+                    description: "For a revision whose last soak has passed: when the last node that it has covered ended."
+                    format: date-time
+                    nullable: true
+                    type: string
                   failedCanaries:
                     additionalProperties:
                       type: string
@@ -422,6 +459,50 @@ spec:
                         minimum: 0.0
                         nullable: true
                         type: integer
+                    type: object
+                  withdrawn:
+                    description: The failure for which the nodes that took the change go back.
+                    nullable: true
+                    properties:
+                      allowed:
+                        type: string
+                      failed:
+                        minimum: 0.0
+                        type: integer
+                      limit:
+                        minimum: 0.0
+                        type: integer
+                      message:
+                        type: string
+                      names:
+                        items:
+                          type: string
+                        type: array
+                      total:
+                        minimum: 0.0
+                        type: integer
+                      type:
+                        enum:
+                        - Invalid
+                        - PodsRefused
+                        - NoNodeMatches
+                        - TooManyNodes
+                        - NoNodeCouldRun
+                        - Tolerance
+                        - WaveTolerance
+                        - Canaries
+                        - DiskPressure
+                        - Gate
+                        - Aborted
+                        - Adopted
+                        - OwnerGone
+                        - OwnerEnded
+                        type: string
+                      wave:
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - type
                     type: object
                 type: object
               halt:
@@ -543,6 +624,7 @@ spec:
                 - Completed
                 - Failed
                 - Abandoned
+                - Superseded
                 type: string
               time:
                 description: >-
@@ -685,11 +767,17 @@ spec:
                             limit:
                               nullable: true
                               type: string
+                            release:
+                              type: string
                             seconds:
                               format: int64
                               type: integer
                             selector:
                               type: string
+                            times:
+                              maximum: 255.0
+                              minimum: 0.0
+                              type: integer
                             type:
                               enum:
                               - NotFound
@@ -735,6 +823,12 @@ spec:
                               - Unsupported
                               - AwaitsNewerJob
                               - Superseded
+                              - KeptByOlder
+                              - AwaitsBatch
+                              - GateFailed
+                              - WentBack
+                              - NoWayBack
+                              - KeepsReverting
                               type: string
                             version:
                               type: string
@@ -753,6 +847,7 @@ spec:
                       - Paused
                       - PausedBy
                       - Stopped
+                      - Withdrawn
                       - Approval
                       - DarkSites
                       - Gate

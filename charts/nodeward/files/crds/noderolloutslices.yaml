@@ -38,6 +38,9 @@ spec:
                           description: How long it has been down since its change, other than with its whole site.
                           minimum: 0.0
                           type: integer
+                        failure:
+                          description: What had failed on it before that.
+                          type: string
                         isRequeued:
                           description: Whether it has left its wave with nothing changed, and queues again.
                           type: boolean
@@ -45,6 +48,22 @@ spec:
                           description: >-
                             Whether someone has resumed the rollout although the node had failed, or was
                             dark.
+                          type: boolean
+                        retries:
+                          description: How often it has been tried again since it last succeeded.
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                        returnsTo:
+                          description: The version that it is sent back to.
+                          type: string
+                        reverts:
+                          description: How often it has lately lost the change again.
+                          maximum: 255.0
+                          minimum: 0.0
+                          type: integer
+                        wasCurrent:
+                          description: Whether it had all that was asked for, and only awaits a refresh.
                           type: boolean
                         wasUnconfirmed:
                           description: Whether it has once undone its change for want of a confirmation.
@@ -79,6 +98,10 @@ spec:
                     historicVersion:
                       description: The version that it ran before.
                       type: string
+                    installation:
+                      description: "In a revision's record: a hash of the Node's UID and machine id, which changes when it is installed anew."
+                      minimum: 0.0
+                      type: integer
                     name:
                       description: The node's name.
                       type: string
@@ -121,11 +144,17 @@ spec:
                             limit:
                               nullable: true
                               type: string
+                            release:
+                              type: string
                             seconds:
                               format: int64
                               type: integer
                             selector:
                               type: string
+                            times:
+                              maximum: 255.0
+                              minimum: 0.0
+                              type: integer
                             type:
                               enum:
                               - NotFound
@@ -171,6 +200,12 @@ spec:
                               - Unsupported
                               - AwaitsNewerJob
                               - Superseded
+                              - KeptByOlder
+                              - AwaitsBatch
+                              - GateFailed
+                              - WentBack
+                              - NoWayBack
+                              - KeepsReverting
                               type: string
                             version:
                               type: string

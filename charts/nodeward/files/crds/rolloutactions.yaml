@@ -62,14 +62,16 @@ spec:
                 maxLength: 500
                 type: string
               rollout:
-                description: "For an Approve: the name of the job's `NodeRollout`."
+                description: >-
+                  The name of the target's `NodeRollout`. An Approve needs it, and it ties an
+                  Abort to one revision.
                 maxLength: 253
                 nullable: true
                 type: string
               target:
                 description: >-
-                  A job. For a Pause it may be all jobs, and for a Resume the `RolloutAction`
-                  that paused all jobs.
+                  A job, release or set. For a Pause it may be all jobs, and for a Resume the
+                  `RolloutAction` that paused all jobs.
                 properties:
                   all:
                     description: "In place of those three: every job, also those that are made later."

@@ -200,10 +200,13 @@ spec:
                 pattern: ^([0-9]+(d|h|m|s|ms))+$
                 type: string
               onFailure:
-                description: What too many failures, or a failed gate, do to the job; `Halt` if absent.
+                description: >-
+                  What too many failures, or a failed gate, do. If absent, it is `Halt` for a job
+                  that runs once, and `Pause` for all else.
                 enum:
                 - Halt
                 - Pause
+                - Rollback
                 - null
                 nullable: true
                 type: string
@@ -226,17 +229,19 @@ spec:
                 type: string
               standing:
                 description: >-
-                  If present, a finished pre-pull makes follow-up jobs for the nodes that join
-                  later.
+                  If present, a pre-pull job goes on to serve the nodes that come later. Its
+                  fields apply to an `ImageSet` too.
                 nullable: true
                 properties:
                   batchDelay:
-                    description: How long a new node waits for others to share its follow-up job; 30s if absent.
+                    description: >-
+                      How long a new node waits for others, to start together with them; 30s if
+                      absent.
                     nullable: true
                     pattern: ^([0-9]+(d|h|m|s|ms))+$
                     type: string
                   historyLimit:
-                    description: How many finished follow-up jobs to keep; 3 if absent.
+                    description: How many of a job's earlier records to keep; 3 if absent.
                     format: int32
                     maximum: 100.0
                     minimum: 0.0

@@ -93,5 +93,5 @@ fn spellings(flag: &Arg) -> impl Iterator<Item = String> {
 async fn job_names(words: &[String]) -> Result<Vec<String>> {
     let matches = Cli::command().ignore_errors(true).try_get_matches_from(words)?;
     let cluster = Connection::from_arg_matches(&matches)?.open().await?;
-    Ok(Found::all(&cluster).await?.into_iter().map(|found| found.job.meta.name).collect())
+    Ok(Found::all(&cluster).await?.into_iter().map(|found| found.job.meta.name.clone()).collect())
 }

@@ -46,7 +46,7 @@ impl Confirm {
         for _ in 0..ATTEMPTS {
             let found = self.job.find_unfinished(&cluster).await?;
             let (meta, record) = (&found.job.meta, found.record(&cluster).await?);
-            let fields = record.fields().unwrap_or_else(|| found.job.fields(&found.shape));
+            let fields = record.fields().unwrap_or_else(|| found.job.fields(&found.kind.shape));
             ensure!(
                 fields.get("requireConfirmation") == Some(&Value::Bool(true)),
                 "{} asks for no confirmation",

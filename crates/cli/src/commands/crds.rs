@@ -1,7 +1,7 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::job::SHAPES;
+use crate::job::UPGRADE;
 use crate::show::{DataFormat, Stream, print_data};
 
 #[derive(Debug, clap::Args)]
@@ -29,7 +29,7 @@ impl Crds {
             [nodeward_rollout::crd::shared(), nodeward_prepull::crds(), nodeward_upgrade::crds()]
                 .concat();
         if self.platform == Platform::Kubeedge {
-            crds.retain(|crd| SHAPES.iter().all(|shape| shape.kind.group != crd.spec.group));
+            crds.retain(|crd| crd.spec.group != UPGRADE.kind.group);
         }
         if self.output == DataFormat::Json {
             return print_data(

@@ -10,8 +10,8 @@ use nodeward_core::Lenient;
 use nodeward_rollout::{ROLLOUT_KIND, Records, node_state, render};
 use serde::Serialize;
 
-use crate::cluster::{Connection, node_names, object_name};
-use crate::job::{describe_work, record_error, state_name};
+use crate::cluster::{Connection, node_names};
+use crate::job::{JobName, describe_work, record_error, state_name};
 use crate::row;
 use crate::show::{Cell, Page, Stream, Tone, View, ViewFlag, age};
 
@@ -22,9 +22,8 @@ Examples:
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct History {
-    /// Only the rollouts of jobs that have or had this name
-    #[arg(value_parser = object_name)]
-    job: Option<String>,
+    /// Only the rollouts of what has or had this name: NAME or KIND/NAME
+    job: Option<JobName>,
 
     /// Only the rollouts that had this node, each with what happened to it
     #[arg(long, value_parser = node_name, value_name = "NAME")]
@@ -46,6 +45,8 @@ struct Rollout {
     name: String,
     kind: String,
     job: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<u32>,
     is_job_deleted: bool,
     work: String,
     requester: Requester,
@@ -81,7 +82,7 @@ impl History {
         let (records, mut all, mut unreadable) =
             (Records::new(&cluster.client), BTreeMap::new(), 0);
         let add = |Lenient::<NodeRollout>(record)| match record {
-            Ok(record) if self.job.as_ref().is_some_and(|job| *job != record.spec.owner.name) => {}
+            Ok(record) if self.job.as_ref().is_some_and(|job| !job.names(&record.spec.owner)) => {}
             Ok(record) => all.extend([Rollout::of(record)].map(|it| (it.name.clone(), it))),
             Err(_) => unreadable += 1,
         };
@@ -90,7 +91,7 @@ impl History {
             .for_each(&nodeward_core::Query::default(), add)
             .await
             .map_err(record_error)?;
-        if let Some(job) = &self.job {
+        if let Some(job) = self.job.as_ref().map(JobName::name) {
             ensure!(
                 !all.is_empty(),
                 "no job named {job} has a record; for a node, say --node {job}"
@@ -109,7 +110,7 @@ impl History {
             Stream::Err.say(format!("Left out: {objects} that this plugin cannot read."))?;
         }
         let mut rollouts: Vec<_> = all.into_values().collect();
-        rollouts.sort_by_key(|rollout| rollout.requester.time);
+        rollouts.sort_by_key(|rollout| (rollout.requester.time, rollout.revision));
         self.view.print(&Rollouts(rollouts))
     }
 }
@@ -138,6 +139,7 @@ impl Rollout {
             work: describe_work(&spec.owner.kind, &spec.fields),
             kind: spec.owner.kind,
             job: spec.owner.name,
+            revision: spec.revision.map(|revision| revision.number),
             is_job_deleted: status.owner_gone.is_some(),
             requester: spec.requester,
             phase: status.phase,
@@ -152,7 +154,12 @@ impl Rollout {
     fn row(&self, is_wide: bool) -> Vec<Cell> {
         let Requester { user, manager, time } = &self.requester;
         let by = [user, manager].into_iter().find(|name| !name.is_empty());
-        let job = format!("{}{}", self.job, if self.is_job_deleted { " (deleted)" } else { "" });
+        let revision = self.revision.map(|number| format!(" #{number}")).unwrap_or_default();
+        let job = format!(
+            "{}{revision}{}",
+            self.job,
+            if self.is_job_deleted { " (deleted)" } else { "" }
+        );
         let mut row = row![job, &self.work, by.map_or("<unknown>", String::as_str)];
         row.extend(is_wide.then(|| Cell::from(&self.name)));
         let Counts { total, succeeded, failed, .. } = self.counts;
@@ -166,7 +173,9 @@ impl Rollout {
 
     fn node_cells(&self, entry: &NodeEntry, time: Option<Timestamp>) -> Vec<Cell> {
         let state = node_state(entry.phase);
-        if self.phase == Phase::Abandoned && state == nodeward_core::task::NodeState::Running {
+        if matches!(self.phase, Phase::Abandoned | Phase::Superseded)
+            && state == nodeward_core::task::NodeState::Running
+        {
             return row![age(time), "unknown", "the job went first: see the Node's Events"];
         }
         let (from, to) = (&entry.historic_version, &entry.current_version);

@@ -26,12 +26,12 @@ pub(crate) enum Command {
     /// Upgrade the nodes' agent, after showing the plan and asking
     #[command(after_help = upgrade::EXAMPLES)]
     Upgrade(upgrade::Upgrade),
-    /// Show a job's waves, when they should end and the nodes left out, and change nothing
+    /// Show the waves of a release, a set or a job, when they should end and the nodes left out, and change nothing
     #[command(after_help = plan::EXAMPLES)]
     Plan(plan::PlanCommand),
-    /// Show where a job stands and what it waits for, or list all jobs
+    /// Show where a release, a set or a job stands and what it waits for, or list them all
     Status(status::Status),
-    /// Show a job's progress until it ends, and fail if it leaves nodes behind
+    /// Show progress until a job ends or a release or set is Ready, and fail if nodes are left behind
     Watch(status::Watch),
     /// List past and present rollouts, or what happened to one node and who asked for it
     #[command(after_help = history::EXAMPLES)]
@@ -46,7 +46,7 @@ pub(crate) enum Command {
     Abort(steer::Abort),
     /// Let checked nodes of an upgrade go on
     Confirm(confirm::Confirm),
-    /// Make a new job for a finished one's failed and unstarted nodes
+    /// Try the failed and unstarted nodes again, in a new revision or a new job
     Retry(retry::Retry),
     /// Show nodes by version and readiness
     Fleet(fleet::Fleet),

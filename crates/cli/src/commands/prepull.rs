@@ -4,14 +4,15 @@ use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
 
 use crate::cluster::{Connection, object_name};
 use crate::images::Sources;
-use crate::job::{Draft, DryRun, JobFlags, PREPULL, Submission, policy_of};
+use crate::job::{Draft, DryRun, JobFlags, Submission, WorkKind, policy_of};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   kubectl nodeward prepull nginx:1.27 redis:7 -l site=berlin --wait
   kubectl nodeward prepull --list images.txt --policy nightly
   helm template ./chart | kubectl nodeward prepull -f -
-  kubectl nodeward prepull --from deploy/web -n shop --secret registry";
+  kubectl nodeward prepull --from deploy/web -n shop --secret registry
+  kubectl nodeward prepull -f deploy/ --as-set --name tills --dry-run -o yaml > tills.yaml";
 
 const CONCURRENCY: i32 = 10;
 /// Time for about 4 GB at 5 Mbit/s. The job's own default is five minutes.
@@ -43,15 +44,25 @@ pub(crate) struct Request {
     #[arg(long, conflicts_with = "images_size")]
     allow_low_disk: bool,
 
+    /// Make a set instead of a job, which also gives later nodes the images
+    #[arg(long, conflicts_with_all = ["nodes", "check", "retries"])]
+    as_set: bool,
+
     #[command(flatten)]
     job: JobFlags,
 }
 
 impl Request {
     pub(super) async fn draft(&self, connection: &Connection) -> Result<Draft> {
-        let mut draft = self.job.draft(PREPULL, CONCURRENCY, TIMEOUT_SECONDS)?;
+        let mut draft = self.job.draft(
+            if self.as_set { WorkKind::SET } else { WorkKind::PREPULL },
+            CONCURRENCY,
+            TIMEOUT_SECONDS,
+        )?;
         draft.set("images", self.sources.collect(connection).await?);
-        draft.set("retryTimes", self.retries);
+        if !self.as_set {
+            draft.set("retryTimes", self.retries);
+        }
         draft.annotate(PULL_POLICY_ANNOTATION, self.always.then_some("Always"));
         draft.annotate(IMAGES_SIZE_ANNOTATION, self.images_size.as_deref());
         draft.annotate(ALLOW_LOW_DISK_ANNOTATION, self.allow_low_disk.then_some("true"));

@@ -1,6 +1,6 @@
 use anyhow::Result;
 use jiff::Timestamp;
-use nodeward_rollout::Records;
+use nodeward_rollout::{Record, Records};
 use serde::Serialize;
 
 use crate::cluster::{Cluster, Connection};
@@ -11,7 +11,7 @@ use crate::show::{Page, Stream, Tone, View, ViewFlag};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
-    /// NAME, prepull/NAME or upgrade/NAME
+    /// NAME, or KIND/NAME with the kind release, set, prepull or upgrade
     job: Option<JobName>,
 
     #[command(flatten)]
@@ -28,7 +28,7 @@ impl Status {
         let forecaster = Forecaster::of(&cluster, &found).await;
         let record = found.record(&cluster).await?;
         let forecast = forecaster.and_then(|it| it.forecast(&record));
-        let mut summary = Summary::of(found.shape, &found.job, &record, forecast, Timestamp::now());
+        let mut summary = Summary::of(&found, &record, forecast, Timestamp::now());
         if !record.state().is_finished() && cluster.lacks_a_leader().await {
             summary.add_reason("no controller holds the Lease nodeward: check that one is running");
         }
@@ -42,16 +42,18 @@ struct Jobs(Vec<Summary>);
 impl Jobs {
     async fn of(cluster: &Cluster) -> Result<Self> {
         let all = Found::all(cluster).await?;
-        let jobs: Vec<_> = all.iter().map(|found| (found.shape, &found.job)).collect();
+        let jobs = all.iter().filter(|found| found.status.is_none());
+        let jobs: Vec<_> = jobs.map(|found| (found.kind.shape, &*found.job)).collect();
         let records = Records::new(&cluster.client).overview(&jobs).await.map_err(record_error)?;
-        let mut summaries = Vec::new();
-        for ((shape, job), record) in jobs.into_iter().zip(records) {
-            match record {
-                Ok(record) => {
-                    summaries.push(Summary::of(shape, job, &record, None, Timestamp::now()));
-                }
+        let (mut records, mut summaries) = (records.into_iter(), Vec::new());
+        for found in &all {
+            // The status of a release or a set says enough.
+            let record = found.status.is_none().then(|| records.next()).flatten();
+            match record.unwrap_or_else(|| Ok(Record::default())) {
+                Ok(record) => summaries.push(Summary::of(found, &record, None, Timestamp::now())),
                 Err(error) => {
-                    Stream::Err.say(Tone::Doubtful.on(unreadable(job, error).to_string()))?;
+                    Stream::Err
+                        .say(Tone::Doubtful.on(unreadable(&found.job, error).to_string()))?;
                 }
             }
         }
@@ -69,7 +71,7 @@ impl View for Jobs {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Watch {
-    /// NAME, prepull/NAME or upgrade/NAME
+    /// NAME, or KIND/NAME with the kind release, set, prepull or upgrade
     job: JobName,
 
     #[command(flatten)]

@@ -5,13 +5,13 @@ use jiff::Timestamp;
 use nodeward_api::{RolloutActionSpec, Target, Verb, Wait};
 use nodeward_core::Meta;
 use nodeward_rollout::{
-    ACTION_KIND, ALLOW_OLD_ANNOTATION, PAUSED_ANNOTATION, Record, first_hold, pauses_of_all,
-    record_name, render,
+    ACTION_KIND, ALLOW_OLD_ANNOTATION, Desired, PAUSED_ANNOTATION, Record, first_hold,
+    pauses_of_all, render,
 };
 use serde_json::{Map, Value, json};
 
 use crate::cluster::{Cluster, Connection};
-use crate::job::{Actions, DryRunFlag, Found, JobName, UPGRADE, refusal};
+use crate::job::{Actions, DryRunFlag, Found, JobName, refusal};
 use crate::show::Stream;
 
 #[derive(Debug, clap::Args)]
@@ -48,12 +48,12 @@ fn target(kind: &str, Meta { name, uid, .. }: &Meta) -> Target {
 }
 
 fn target_of(found: &Found) -> Target {
-    target(found.shape.kind.name, &found.job.meta)
+    target(found.kind.api().name, &found.job.meta)
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Steer {
-    /// NAME, prepull/NAME or upgrade/NAME
+    /// NAME, or KIND/NAME with the kind release, set, prepull or upgrade
     #[arg(required_unless_present = "all")]
     job: Option<JobName>,
 
@@ -86,6 +86,10 @@ impl Steer {
         };
         let found = job.find_unfinished(&cluster).await?;
         let record = found.record(&cluster).await?;
+        ensure!(
+            !found.desired.as_ref().is_some_and(Desired::is_paused_by_spec),
+            "{found} has spec.paused, which only an edit lifts: remove it where the manifest is kept"
+        );
         let own = actions.all.iter().filter(|it| it.spec.target.uid == found.job.meta.uid);
         let pauses =
             own.filter(|it| it.spec.action == Verb::Pause).chain(pauses_of_all(&actions.all));
@@ -137,7 +141,8 @@ impl Steer {
 fn lifted_annotations(found: &Found, record: &Record) -> Map<String, Value> {
     // No controller may have seen it yet.
     let is_unseen = record.status.conditions.is_empty();
-    let is_forgotten = found.shape.name == UPGRADE.name
+    let is_forgotten = found.kind.is_upgrade()
+        && found.desired.is_none()
         && found.job.switch(ALLOW_OLD_ANNOTATION) != Ok(true)
         && (record.status.findings.is_forgotten
             || is_unseen && first_hold(&found.job, Timestamp::now()) == Some(Wait::Forgotten));
@@ -151,7 +156,7 @@ fn lifted_annotations(found: &Found, record: &Record) -> Map<String, Value> {
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Abort {
-    /// NAME, prepull/NAME or upgrade/NAME
+    /// NAME, or KIND/NAME with the kind release, set, prepull or upgrade
     job: JobName,
 
     #[command(flatten)]
@@ -162,14 +167,17 @@ impl Abort {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
         let found = self.job.find_unfinished(&cluster).await?;
-        self.flags.send(&cluster, Verb::Abort, target_of(&found), None).await?;
+        let mut spec = self.flags.spec(&cluster, Verb::Abort, target_of(&found)).await;
+        // It ends one revision, and an edit begins the next.
+        spec.rollout = found.status.as_ref().map(|_| found.record_name());
+        Actions::create(&cluster, spec, None, self.flags.dry_run.mode).await?;
         self.flags.dry_run.mode.announce(found, "aborted")
     }
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Approve {
-    /// NAME, prepull/NAME or upgrade/NAME
+    /// NAME, or KIND/NAME with the kind release, set, prepull or upgrade
     job: JobName,
 
     /// Approve only if this is the wave that waits
@@ -184,7 +192,7 @@ impl Approve {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let cluster = connection.open().await?;
         let found = self.job.find_unfinished(&cluster).await?;
-        let (Meta { name, uid, .. }, record) = (&found.job.meta, found.record(&cluster).await?);
+        let (Meta { name, .. }, record) = (&found.job.meta, found.record(&cluster).await?);
         let waiting = record.status.waits.iter().find_map(|wait| match wait {
             Wait::Approval { wave } => Some(*wave),
             _ => None,
@@ -200,7 +208,7 @@ impl Approve {
             "it is wave {wave} of {name} that waits"
         );
         let mut spec = self.flags.spec(&cluster, Verb::Approve, target_of(&found)).await;
-        (spec.rollout, spec.wave) = (Some(record_name(found.shape.name, name, uid)), Some(wave));
+        (spec.rollout, spec.wave) = (Some(found.record_name()), Some(wave));
         Actions::create(&cluster, spec, None, self.flags.dry_run.mode).await?;
         self.flags.dry_run.mode.announce(&found, &format!("approved for wave {wave}"))
     }

@@ -6,12 +6,16 @@ use nodeward_upgrade::{
 };
 
 use crate::cluster::{Connection, object_name};
-use crate::job::{Draft, FenceFlag, JobFlags, Plan, Submission, UPGRADE, policy_of};
+use crate::job::{
+    Draft, DryRun, FenceFlag, JobFlags, Plan, Proposal, Submission, WorkKind, policy_of,
+};
+use crate::show::ask;
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
   kubectl nodeward upgrade v1.22.0 --policy careful --concurrency 50 --wait
-  kubectl nodeward upgrade v1.34.3 --image example.com/kubelet --nodes a,b";
+  kubectl nodeward upgrade v1.34.3 --image example.com/kubelet --nodes a,b
+  kubectl nodeward upgrade v1.22.0 --as-release --name shops --dry-run -o yaml > shops.yaml";
 
 /// Time to pull the payload over a poor link.
 const TIMEOUT_SECONDS: i32 = 30 * 60;
@@ -52,13 +56,21 @@ pub(crate) struct Request {
     #[arg(long)]
     require_confirmation: bool,
 
+    /// Make a release instead of a job, which also keeps later nodes at the version
+    #[arg(long, conflicts_with_all = ["nodes", "check", "require_confirmation"])]
+    as_release: bool,
+
     #[command(flatten)]
     job: JobFlags,
 }
 
 impl Request {
     pub(super) fn draft(&self) -> Result<Draft> {
-        let mut draft = self.job.draft(UPGRADE, 1, TIMEOUT_SECONDS)?;
+        let mut draft = self.job.draft(
+            if self.as_release { WorkKind::RELEASE } else { WorkKind::UPGRADE },
+            1,
+            TIMEOUT_SECONDS,
+        )?;
         let version = self.version.trim();
         let prefix =
             if version.starts_with(|first: char| first.is_ascii_digit()) { "v" } else { "" };
@@ -106,14 +118,24 @@ pub(super) struct Consent {
 }
 
 impl Consent {
+    pub(super) fn ask(&self, question: &str) -> Result<()> {
+        ensure!(
+            self.yes || self.submission.dry_run() != DryRun::None || ask(question)?,
+            "nothing was changed"
+        );
+        Ok(())
+    }
+
     pub(super) async fn plan_ask_and_submit(
         &self,
         connection: &Connection,
         draft: &Draft,
     ) -> Result<()> {
-        let (cluster, job) = (connection.open().await?, draft.job()?);
-        let policy = policy_of(&cluster, &job).await?;
-        let plan = Plan::make(&cluster, draft.shape, &job, &policy, &self.fence).await?;
+        let manifest = draft.manifest(&self.submission.name_for(draft)?, None)?;
+        let cluster = connection.open().await?;
+        let proposal = Proposal::of(&cluster, draft.kind, manifest).await?;
+        let policy = policy_of(&cluster, &proposal.job).await?;
+        let plan = Plan::make(&cluster, &proposal, &policy, &self.fence).await?;
         plan.seek_consent(&self.submission, self.yes)?;
         self.submission.submit(connection, draft).await
     }

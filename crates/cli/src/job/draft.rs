@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use nodeward_core::Selector;
 use nodeward_rollout::{
-    CheckItem, Fields, Job, POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, Shape, Terms, Tolerance,
+    CheckItem, Fields, Job, POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, Terms, Tolerance,
     parse_duration,
 };
 use serde_json::{Value, json};
 
 use super::outcome::share;
-use super::{DryRun, DryRunFlag, Found, WaitFlags, create_strictly, follow, full_name};
+use super::{DryRun, DryRunFlag, Found, WaitFlags, WorkKind, create_strictly, follow};
 use crate::cluster::{Cluster, Connection, narrowing_selector, node_names, object_name};
 use crate::show::{DataFormat, Stream, print_data};
 
@@ -57,13 +57,13 @@ impl JobFlags {
     /// The defaults are the kind's own.
     pub(crate) fn draft(
         &self,
-        shape: Shape,
+        kind: WorkKind,
         concurrency: i32,
         timeout_seconds: i32,
     ) -> Result<Draft> {
         let mut draft = Draft {
-            shape,
-            stem: shape.name.to_owned(),
+            kind,
+            stem: kind.short.to_owned(),
             annotations: BTreeMap::new(),
             fields: Fields::new(),
         };
@@ -89,8 +89,9 @@ impl JobFlags {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Draft {
-    pub(crate) shape: Shape,
+    pub(crate) kind: WorkKind,
     /// The start of its name, unless the user gives one.
     pub(crate) stem: String,
     pub(crate) annotations: BTreeMap<String, String>,
@@ -106,23 +107,37 @@ impl Draft {
         self.annotations.extend(value.map(|value| (key.to_owned(), value.to_owned())));
     }
 
-    /// The job as the controller would read it.
+    /// The job as the controller would read it, or the one that does the same work.
     pub(crate) fn job(&self) -> Result<Job> {
         Terms::parse(&self.fields).map_err(anyhow::Error::msg)?;
-        Ok(serde_json::from_value(self.manifest(&self.stem, self.shape.kind.versions[0]))?)
+        let kind = WorkKind { desired: None, ..self.kind };
+        let job = Self { kind, ..self.clone() }.manifest(&self.stem, None)?;
+        Ok(serde_json::from_value(job)?)
     }
 
-    fn manifest(&self, name: &str, version: &str) -> Value {
-        let kind = self.shape.kind;
-        let spec = self
-            .shape
-            .template
-            .map_or_else(|| json!(self.fields), |template| json!({ template: self.fields }));
+    /// At this version of the API, or the preferred one.
+    pub(crate) fn manifest(&self, name: &str, version: Option<&str>) -> Result<Value> {
+        let (kind, mut annotations) = (self.kind.api(), self.annotations.clone());
+        let spec = match (self.kind.desired, self.kind.shape.template) {
+            (Some(own), _) => {
+                json!(own.spec_of(&self.fields, &mut annotations).map_err(|field| {
+                    anyhow!(
+                        "only a job has {field}, and the kind {} does not: leave that flag out",
+                        kind.name
+                    )
+                })?)
+            }
+            (None, Some(template)) => json!({ template: self.fields }),
+            (None, None) => json!(self.fields),
+        };
         let mut metadata = json!({ "name": name });
-        if !self.annotations.is_empty() {
-            metadata["annotations"] = json!(self.annotations);
+        if !annotations.is_empty() {
+            metadata["annotations"] = json!(annotations);
         }
-        json!({ "apiVersion": format!("{}/{version}", kind.group), "kind": kind.name, "metadata": metadata, "spec": spec })
+        let api_version = format!("{}/{}", kind.group, version.unwrap_or(kind.versions[0]));
+        Ok(
+            json!({ "apiVersion": api_version, "kind": kind.name, "metadata": metadata, "spec": spec }),
+        )
     }
 
     /// Not `generateName`, which `kubectl apply` refuses in a dry run's output.
@@ -185,35 +200,58 @@ impl Submission {
         Ok(())
     }
 
+    pub(crate) fn name_for(&self, draft: &Draft) -> Result<String> {
+        ensure!(
+            self.name.is_some() || draft.kind.desired.is_none(),
+            "a {} outlasts what it names today, so give it a --name such as shops",
+            draft.kind.short
+        );
+        self.name.clone().map_or_else(|| draft.fresh_name(), Ok)
+    }
+
     /// A client's dry run needs no cluster.
     pub(crate) async fn submit(&self, connection: &Connection, draft: &Draft) -> Result<()> {
-        let name = self.name.clone().map_or_else(|| draft.fresh_name(), Ok)?;
+        let name = self.name_for(draft)?;
         if self.dry_run() == DryRun::Client {
-            return self.announce(
-                &full_name(&draft.shape, &name),
-                &draft.manifest(&name, draft.shape.kind.versions[0]),
-            );
+            return self.announce(&draft.kind.full_name(&name), &draft.manifest(&name, None)?);
         }
         let cluster = connection.open().await?;
         let found = self.create(&cluster, draft, &name).await?;
+        self.wait_if_asked(&cluster, &found).await
+    }
+
+    pub(crate) async fn wait_if_asked(&self, cluster: &Cluster, found: &Found) -> Result<()> {
         if self.wait {
-            return Box::pin(follow(&cluster, &found, self.stream(), self.limit)).await;
+            return Box::pin(follow(cluster, found, self.stream(), self.limit)).await;
         }
         if self.output.is_none() && self.dry_run() == DryRun::None {
-            Stream::Err.say(format!("Follow it with: kubectl nodeward watch {name}"))?;
+            Stream::Err
+                .say(format!("Follow it with: kubectl nodeward watch {}", found.job.meta.name))?;
         }
         Ok(())
     }
 
+    /// For a retry of the object with this name, which makes no other.
+    pub(crate) fn ensure_nothing_is_named(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.name.is_none() && self.output.is_none(),
+            "{name} begins a new revision, and no job is made: leave out --name and --output"
+        );
+        Ok(())
+    }
+
     async fn create(&self, cluster: &Cluster, draft: &Draft, name: &str) -> Result<Found> {
-        let endpoint = cluster.require(draft.shape.kind).await?;
-        let mut manifest = draft.manifest(name, endpoint.version());
-        if let Some(user) = cluster.user().await {
+        let endpoint = cluster.require(draft.kind.api()).await?;
+        let mut manifest = draft.manifest(name, Some(endpoint.version()))?;
+        // Others may edit a release or a set, and its revisions would all name this user.
+        if draft.kind.desired.is_none()
+            && let Some(user) = cluster.user().await
+        {
             manifest["metadata"]["annotations"][REQUESTED_BY_ANNOTATION] = json!(user);
         }
         let created = create_strictly(cluster, &endpoint, &manifest, self.dry_run()).await?;
-        self.announce(&full_name(&draft.shape, name), &created)?;
-        Ok(Found { shape: draft.shape, endpoint, job: serde_json::from_value(created)? })
+        self.announce(&draft.kind.full_name(name), &created)?;
+        Ok(Found::decode(draft.kind, &endpoint, &serde_json::value::to_raw_value(&created)?)?)
     }
 
     fn announce(&self, full_name: &str, job: &Value) -> Result<()> {

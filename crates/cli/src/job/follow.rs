@@ -7,15 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::JOB_UID_LABEL;
 use nodeward_core::task::Outcome;
 use nodeward_core::{ApiError, Cache, Query, text};
-use nodeward_rollout::{Job, ROLLOUT_KIND, Record, Tolerance, parse_duration, record_name};
+use nodeward_rollout::{ROLLOUT_KIND, Record, Tolerance, parse_duration};
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::groups::{cause, group_statuses};
 use super::outcome::share;
-use super::{Forecaster, Found, Summary, outcome, read_record, record_error};
+use super::{Forecaster, Found, Summary, outcome, record_error};
 use crate::cluster::Cluster;
 use crate::row;
 use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
@@ -59,7 +61,8 @@ impl WaitFlags {
     }
 }
 
-/// Returns when the job has ended, and fails unless it has done its work.
+/// Returns when the job has ended, or the release or set is Ready or Stalled. Fails unless it has
+/// done its work.
 pub(crate) async fn follow(
     cluster: &Cluster,
     found: &Found,
@@ -67,6 +70,10 @@ pub(crate) async fn follow(
     limit: WaitFlags,
 ) -> Result<()> {
     let name = &found.job.meta.name;
+    ensure!(
+        found.status.is_none() || limit.min_done.is_none(),
+        "--min-done is for jobs: the minCurrent in the spec of {name} says how many nodes are enough"
+    );
     let give_up = async {
         // As with kubectl, 0 is no limit.
         match limit.timeout.filter(SignedDuration::is_positive) {
@@ -74,7 +81,7 @@ pub(crate) async fn follow(
             None => std::future::pending().await,
         }
     };
-    let (record, summary) = tokio::select! {
+    let (found, record, summary) = tokio::select! {
         ended = until_it_ends(cluster, found, stream) => ended?,
         () = give_up => bail!("{name} has not ended in {}, and carries on", brief(limit.timeout.unwrap_or_default())),
         _ = tokio::signal::ctrl_c() => bail!("{name} carries on; to hold it, run: kubectl nodeward pause {name}"),
@@ -82,31 +89,38 @@ pub(crate) async fn follow(
     let mut page = Page::on(stream);
     summary.draw(&mut page, ViewFlag::BRIEF);
     page.print()?;
-    outcome::judge(name, &record, limit.min_done)
+    match (&found.status, found.condition("Stalled")) {
+        (None, _) => outcome::judge(name, &record, limit.min_done),
+        (Some(_), None) => Ok(()),
+        (Some(_), Some(_)) => bail!("{name} is stalled"),
+    }
 }
 
 async fn until_it_ends(
     cluster: &Cluster,
     found: &Found,
     stream: Stream,
-) -> Result<(Record, Summary)> {
+) -> Result<(Found, Record, Summary)> {
     let meta = &found.job.meta;
     let named = |name: &str| Query::default().fields(format!("metadata.name={name}"));
-    let jobs = Cache::<Job>::start(found.endpoint.clone(), named(&meta.name)).await?;
-    let its_record = named(&record_name(found.shape.name, &meta.name, &meta.uid)).metadata_only();
-    let records = Cache::<IgnoredAny>::start(cluster.require(ROLLOUT_KIND).await?, its_record);
+    let objects = Cache::<Box<RawValue>>::start(found.endpoint.clone(), named(&meta.name)).await?;
+    let its_records =
+        Query::default().labels(format!("{JOB_UID_LABEL}={}", meta.uid)).metadata_only();
+    let records = Cache::<IgnoredAny>::start(cluster.require(ROLLOUT_KIND).await?, its_records);
     let (mut changes, mut record_changes) =
-        (jobs.subscribe(), records.await.map_err(record_error)?.subscribe());
+        (objects.subscribe(), records.await.map_err(record_error)?.subscribe());
     let (forecaster, mut forecast) = (Forecaster::of(cluster, found).await, None);
     let (mut display, mut record) = (Display::on(stream), found.record(cluster).await?);
     let (mut is_stale, mut read_at) = (true, Instant::now());
     loop {
-        let job = jobs.read().get(&meta.name).filter(|job| job.meta.uid == meta.uid).cloned();
-        let job = job.with_context(|| format!("{} was deleted", meta.name))?;
-        let mut is_away = jobs.watching_since().is_none();
-        if is_stale && (read_at <= Instant::now() || job.is_finished()) {
+        let json = objects.read().get(&meta.name).cloned();
+        let now = json.map(|json| Found::decode(found.kind, &found.endpoint, &json)).transpose()?;
+        let now = now.filter(|it| it.job.meta.uid == meta.uid);
+        let now = now.with_context(|| format!("{} was deleted", meta.name))?;
+        let mut is_away = objects.watching_since().is_none();
+        if is_stale && (read_at <= Instant::now() || now.has_ended()) {
             let began = Instant::now();
-            match read_record(cluster, found, &job).await {
+            match now.record(cluster).await {
                 Ok(fresh) => (record, is_stale) = (fresh, false),
                 Err(error) if error.downcast_ref().is_some_and(ApiError::is_transient) => {
                     is_away = true;
@@ -116,12 +130,12 @@ async fn until_it_ends(
             forecast = forecaster.as_ref().and_then(|it| it.forecast(&record));
             read_at = Instant::now() + began.elapsed() * PAUSE_PER_READ;
         }
-        let mut summary =
-            Summary::of(found.shape, &job, &record, forecast.clone(), Timestamp::now());
+        let mut summary = Summary::of(&now, &record, forecast.clone(), Timestamp::now());
         // The job ends after its record, and a script may read it next.
-        if job.is_finished() && !is_stale {
+        let agrees = now.status.is_some() || now.desired.is_none() || record.state().is_finished();
+        if now.has_ended() && agrees && !is_stale {
             display.close()?;
-            return Ok((record, summary));
+            return Ok((now, record, summary));
         }
         if is_away {
             summary.add_reason("this may be out of date: the API server does not answer");

@@ -7,7 +7,7 @@ use nodeward_core::{Fence, Fleet, Node, ReadyCondition, text};
 use nodeward_rollout::{Bottleneck, Policy, Record};
 use serde::Serialize;
 
-use super::{Found, UPGRADE, policy_of};
+use super::{Found, policy_of};
 use crate::cluster::{Announced, Cluster};
 use crate::show::brief;
 
@@ -93,10 +93,10 @@ impl Forecaster {
     /// `None` if the policy or the Nodes cannot be read. The job's reason tells of a missing policy.
     pub(crate) async fn of(cluster: &Cluster, found: &Found) -> Option<Self> {
         let policy =
-            policy_of(cluster, &found.job).await.ok().filter(|_| !found.job.is_finished())?;
+            policy_of(cluster, found.as_job()).await.ok().filter(|_| !found.has_ended())?;
         let fleet = if policy.reads_labels() { Some(cluster.fleet().await.ok()?) } else { None };
-        let controller = cluster.announced(found.shape.name, None).await.ok()?;
-        Some(Self { policy, disrupts: found.shape.name == UPGRADE.name, fleet, controller })
+        let controller = cluster.announced(found.kind.shape.name, None).await.ok()?;
+        Some(Self { policy, disrupts: found.kind.is_upgrade(), fleet, controller })
     }
 
     /// `None` for a job that stands still until someone acts.

@@ -1,74 +1,51 @@
-//! Jobs of either kind: finding one, drafting one, and describing them.
+//! Jobs, releases and sets: finding one, drafting one, and describing them.
 
 mod action;
 mod draft;
 mod follow;
 mod forecast;
 mod groups;
+mod kinds;
 mod other_work;
 mod outcome;
 mod plan;
 mod preview;
+mod proposal;
 mod summary;
 mod write;
 
 use std::fmt;
-use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use nodeward_core::{ApiError, Endpoint, Kind};
-use nodeward_rollout::{Job, ReadError, Record, Records, Shape};
+use nodeward_api::Condition;
+use nodeward_api::desired::Status;
+use nodeward_core::{ApiError, Endpoint};
+use nodeward_rollout::{
+    Desired, DesiredObject, Job, POLICY_ANNOTATION, ReadError, Record, Records, record_name,
+};
+use serde_json::value::RawValue;
 
-use crate::cluster::{Cluster, object_name};
+use crate::cluster::Cluster;
 use crate::show::Stream;
 pub(crate) use action::Actions;
 pub(crate) use draft::{Draft, JobFlags, Submission};
 pub(crate) use follow::{WaitFlags, follow};
 pub(crate) use forecast::Forecaster;
 pub(crate) use groups::state_name;
+pub(crate) use kinds::{JobName, PREPULL, UPGRADE, WorkKind, names_kind};
 pub(crate) use outcome::LeftBehind;
 pub(crate) use plan::{FenceFlag, Plan, policy_of};
+pub(crate) use proposal::Proposal;
 pub(crate) use summary::{Summary, describe_work};
 pub(crate) use write::{DryRun, DryRunFlag, FIELD_MANAGER, create_strictly, refusal};
-
-pub(crate) const PREPULL: Shape = nodeward_prepull::SHAPE;
-pub(crate) const UPGRADE: Shape = nodeward_upgrade::SHAPE;
-pub(crate) const SHAPES: [Shape; 2] = [PREPULL, UPGRADE];
-
-/// Whether kubectl would take `word` for this kind: singular, plural or short, with or without the group.
-pub(crate) fn names_kind(word: &str, kind: Kind, short: &str) -> bool {
-    let word = word.strip_suffix(&format!(".{}", kind.group)).unwrap_or(word);
-    [kind.name, kind.plural, short].iter().any(|name| word.eq_ignore_ascii_case(name))
-}
-
-/// A job as the user names it: `NAME`, or `KIND/NAME` where both kinds have one.
-#[derive(Clone, Debug)]
-pub(crate) struct JobName {
-    shapes: Vec<Shape>,
-    name: String,
-}
-
-impl FromStr for JobName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (word, name) =
-            text.trim().split_once('/').map_or((None, text), |(word, name)| (Some(word), name));
-        let mut shapes = SHAPES.to_vec();
-        shapes.retain(|shape| word.is_none_or(|word| names_kind(word, shape.kind, shape.name)));
-        if shapes.is_empty() {
-            return Err("expected NAME, prepull/NAME or upgrade/NAME".to_owned());
-        }
-        Ok(Self { shapes, name: object_name(name)? })
-    }
-}
 
 impl JobName {
     pub(crate) async fn find_unfinished(&self, cluster: &Cluster) -> Result<Found> {
         let found = self.find(cluster).await?;
         let name = &found.job.meta.name;
         ensure!(
-            !found.job.is_finished(),
+            found.desired.is_some() || !found.job.is_finished(),
             "{name} has ended; `kubectl nodeward retry {name}` takes up the nodes that it left"
         );
         Ok(found)
@@ -76,85 +53,127 @@ impl JobName {
 
     pub(crate) async fn find(&self, cluster: &Cluster) -> Result<Found> {
         let (name, mut found, mut refusal) = (&self.name, Vec::new(), None);
-        for &shape in &self.shapes {
-            let Some(endpoint) = cluster.discover(shape.kind).await? else {
+        for &kind in &self.kinds {
+            let Some(endpoint) = cluster.discover(kind.api()).await? else {
                 continue;
             };
-            match endpoint.get(name).await {
-                Ok(job) => found.extend(job.map(|job| Found { shape, endpoint, job })),
+            match endpoint.get::<Box<RawValue>>(name).await {
+                Ok(Some(json)) => found.push(Found::decode(kind, &endpoint, &json)?),
+                Ok(None) => {}
                 // Many may pre-pull who may not see upgrades.
-                Err(error) if error.is_forbidden() => refusal = Some(error),
+                Err(error) if error.is_forbidden() => refusal = refusal.or(Some(error)),
                 Err(error) => return Err(error.into()),
             }
         }
-        match (found.pop(), found.is_empty(), refusal) {
-            (Some(job), true, _) => Ok(job),
-            (Some(_), false, _) => {
-                bail!("two jobs have that name: say prepull/{name} or upgrade/{name}")
-            }
-            (None, _, Some(refusal)) => Err(refusal.into()),
-            (None, _, None) => {
-                bail!("there is no job {name}; `kubectl nodeward status` lists the jobs")
-            }
+        let names: Vec<_> = found.iter().map(|it| format!("{}/{name}", it.kind.short)).collect();
+        ensure!(names.len() < 2, "more than one object has that name: say {}", names.join(" or "));
+        let mut found = match (found.pop(), refusal) {
+            (Some(found), _) => found,
+            (None, Some(refusal)) => return Err(refusal.into()),
+            (None, None) => bail!(
+                "there is no job, release or set {name}; `kubectl nodeward status` lists them"
+            ),
+        };
+        if found.status.is_none() && found.desired.is_some() {
+            let policy = policy_of(cluster, &found.job).await;
+            found.desired.take_if(|_| policy.is_ok_and(|it| it.standing().is_none()));
         }
+        Ok(found)
     }
 }
 
-/// A job in the cluster.
+/// A job, a release or a set in the cluster.
 pub(crate) struct Found {
-    pub(crate) shape: Shape,
+    pub(crate) kind: WorkKind,
     pub(crate) endpoint: Endpoint,
-    pub(crate) job: Job,
+    /// Its own metadata and spec.
+    pub(crate) job: Arc<Job>,
+    /// For a release, a set or a standing job.
+    pub(crate) desired: Option<Desired>,
+    /// For a release or a set.
+    pub(crate) status: Option<Status>,
 }
 
 impl Found {
-    /// Every job that the user may list, the oldest first.
+    fn decode(kind: WorkKind, endpoint: &Endpoint, json: &RawValue) -> serde_json::Result<Self> {
+        let (job, desired, status) = if let Some(own) = kind.desired {
+            let object: DesiredObject = serde_json::from_str(json.get())?;
+            let desired = Desired::new(&object, own, &kind.shape);
+            (object.object, Some(desired), Some(object.status))
+        } else {
+            let job: Job = serde_json::from_str(json.get())?;
+            let standing =
+                job.annotation(POLICY_ANNOTATION).map(|_| Desired::of_standing(&job, &kind.shape));
+            (Arc::new(job), standing.filter(|it| it.last().is_some()), None)
+        };
+        Ok(Self { kind, endpoint: endpoint.clone(), job, desired, status })
+    }
+
+    /// All that the user may list, the oldest first.
     pub(crate) async fn all(cluster: &Cluster) -> Result<Vec<Self>> {
-        let (mut lists, mut refusal) = (Vec::new(), None);
-        for shape in SHAPES {
-            let Some(endpoint) = cluster.discover(shape.kind).await? else {
+        let (mut all, mut has_listed, mut refusals) = (Vec::new(), false, Vec::new());
+        for kind in WorkKind::ALL {
+            let Some(endpoint) = cluster.discover(kind.api()).await? else {
                 continue;
             };
-            match endpoint.list(&Job::query()).await {
-                Ok(jobs) => lists.push(jobs.into_iter().map(move |job| Self {
-                    shape,
-                    endpoint: endpoint.clone(),
-                    job,
-                })),
-                Err(error) if error.is_forbidden() => refusal = Some((shape.kind.name, error)),
+            let add = |json: Box<RawValue>| all.extend(Self::decode(kind, &endpoint, &json));
+            match endpoint.for_each(&Job::query(), add).await {
+                Ok(()) => has_listed = true,
+                Err(error) if error.is_forbidden() => refusals.push((kind.api().name, error)),
                 Err(error) => return Err(error.into()),
             }
         }
-        match refusal {
-            Some((_, error)) if lists.is_empty() => return Err(error.into()),
-            Some((kind, _)) => Stream::Err.say(format!("Left out: you may not list {kind}s."))?,
-            None => {}
+        for (kind, error) in refusals {
+            ensure!(has_listed, error);
+            Stream::Err.say(format!("Left out: you may not list {kind}s."))?;
         }
-        let mut all: Vec<_> = lists.into_iter().flatten().collect();
         all.sort_by_key(|found| found.job.meta.creation_timestamp);
         Ok(all)
     }
 
+    /// With the annotations that its spec stands for.
+    pub(crate) fn as_job(&self) -> &Job {
+        self.desired.as_ref().map_or(&self.job, Desired::as_job)
+    }
+
+    /// A release's or a set's condition, if it is true and speaks of the present spec.
+    pub(crate) fn condition(&self, name: &str) -> Option<&Condition> {
+        let status =
+            self.status.as_ref().filter(|it| it.observed_generation == self.job.meta.generation);
+        self.desired.as_ref()?.current().and(status)?.condition(name)
+    }
+
+    /// Whether nothing is left to wait for. A release, a set or a standing job may go on later.
+    pub(crate) fn has_ended(&self) -> bool {
+        match &self.status {
+            Some(_) => self.condition("Ready").or(self.condition("Stalled")).is_some(),
+            None => {
+                self.job.is_finished()
+                    && self.desired.as_ref().is_none_or(|it| it.current().is_some())
+            }
+        }
+    }
+
+    pub(crate) fn record_name(&self) -> String {
+        let (meta, shape) = (&self.job.meta, &self.kind.shape);
+        let of_revision = self.desired.as_ref().and_then(|it| it.record_name(shape));
+        of_revision.unwrap_or_else(|| record_name(shape.name, &meta.name, &meta.uid))
+    }
+
     pub(crate) async fn record(&self, cluster: &Cluster) -> Result<Record> {
-        read_record(cluster, self, &self.job).await
+        let (records, shape) = (Records::new(&cluster.client), &self.kind.shape);
+        let record = match &self.desired {
+            Some(desired) => desired.record(&records, shape).await,
+            None => records.of_job(&self.endpoint, shape, &self.job).await,
+        };
+        record.map_err(|error| unreadable(&self.job, error))
     }
 }
 
-/// As kubectl prints an object's name.
 impl fmt::Display for Found {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&full_name(&self.shape, &self.job.meta.name))
+        f.write_str(&self.kind.full_name(&self.job.meta.name))
     }
-}
-
-fn full_name(shape: &Shape, name: &str) -> String {
-    format!("{}.{}/{name}", shape.kind.name.to_lowercase(), shape.kind.group)
-}
-
-/// `job` is the one that was `found`, as it is now.
-async fn read_record(cluster: &Cluster, found: &Found, job: &Job) -> Result<Record> {
-    let record = Records::new(&cluster.client).of_job(&found.endpoint, &found.shape, job).await;
-    record.map_err(|error| unreadable(job, error))
 }
 
 pub(crate) fn unreadable(job: &Job, error: ReadError) -> anyhow::Error {

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use nodeward_api::{NodeRollout, Pace};
+use nodeward_core::task::{NodeStatus, Outcome};
 use nodeward_core::{Lenient, Query, text};
 use nodeward_rollout::{Job, Records, Shape, pauses_of_all};
 
 use super::preview::Facts;
-use super::{Actions, SHAPES, UPGRADE, describe_work};
+use super::{Actions, UPGRADE, WorkKind, describe_work};
 use crate::cluster::Cluster;
 
 #[derive(Default)]
@@ -27,12 +28,14 @@ impl OtherWork {
     ) -> Self {
         let (records, mut open, mut newest) = (Records::new(&cluster.client), Vec::new(), None);
         let add = |Lenient::<NodeRollout>(record)| {
-            let Some(record) = record.ok().filter(|it| it.spec.owner.uid != job.meta.uid) else {
+            let Some(record) = record.ok().filter(|it| it.spec.owner.uid != job.owner(&shape).uid)
+            else {
                 return;
             };
             let Some(status) = &record.status else { return };
             let time = record.spec.requester.time;
-            if record.spec.owner.kind == shape.kind.name
+            if WorkKind::named(&record.spec.owner.kind)
+                .is_some_and(|it| it.shape.name == shape.name)
                 && status.pace != Pace::default()
                 && newest.is_none_or(|(latest, _)| time > latest)
             {
@@ -55,14 +58,22 @@ impl OtherWork {
             ));
         }
         for rollout in open {
-            let other = SHAPES.into_iter().find(|it| it.kind.name == rollout.spec.owner.kind);
-            let Some(other) = other else { continue };
+            let Some(kind) = WorkKind::named(&rollout.spec.owner.kind) else { continue };
+            let (other, is_rival) = (kind.shape, kind.is_upgrade() && shape.name == UPGRADE.name);
+            // The plan itself shows which nodes an older release keeps.
+            if is_rival && kind.desired.is_some() && job.revision.is_some() {
+                continue;
+            }
             let Ok(record) = records.whole(rollout, &other).await else { continue };
-            let left = record.nodes.nodes().iter().filter(|node| node.outcome().is_none());
+            let keeps = |it: &NodeStatus| {
+                is_rival && kind.desired.is_some() && it.outcome() != Some(Outcome::Absent)
+            };
+            let left =
+                record.nodes.nodes().iter().filter(|node| node.outcome().is_none() || keeps(node));
             let shared = left.filter(|node| nodes.contains(node.name.as_str())).count();
             let (owner, work) =
                 (&record.spec.owner, describe_work(other.kind.name, &record.spec.fields));
-            let outcome = if [shape.name, other.name] == [UPGRADE.name; 2] {
+            let outcome = if is_rival {
                 "this job takes them over, once any swap under way has ended"
             } else if shape.name == UPGRADE.name {
                 "this job does not wait for it"
@@ -70,8 +81,9 @@ impl OtherWork {
                 "its nodes at work count against this job's topology budgets"
             };
             let nodes = text::count(shared, "node");
-            let fact =
-                format!("{} ({work}) has yet to end on {nodes} of these: {outcome}", owner.name);
+            let has =
+                if is_rival && kind.desired.is_some() { "keeps" } else { "has yet to end on" };
+            let fact = format!("{} ({work}) {has} {nodes} of these: {outcome}", owner.name);
             facts.extend((shared > 0).then_some(("Also open:", fact)));
         }
         if let Ok(actions) = Actions::of(cluster).await {

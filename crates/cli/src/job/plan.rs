@@ -4,7 +4,8 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use nodeward_core::{Excluded, Fence, Fleet, text};
 use nodeward_rollout::{
-    Job, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Shape, Terms, misspelt_annotation, render,
+    Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, POLICY_KIND, Policy, Preview, Terms,
+    misspelt_annotation, render,
 };
 use serde::Serialize;
 use serde_json::Value;
@@ -14,7 +15,7 @@ use super::groups::{Group, group};
 use super::other_work::OtherWork;
 use super::preview::{Facts, Planner};
 use super::summary::describe_work;
-use super::{DryRun, Submission, UPGRADE};
+use super::{DryRun, Proposal, Submission};
 use crate::cluster::{Cluster, object_name};
 use crate::row;
 use crate::show::{Page, Tone, View, ViewFlag, ask, brief};
@@ -66,20 +67,20 @@ impl Plan {
 
     pub(crate) async fn make(
         cluster: &Cluster,
-        shape: Shape,
-        job: &Job,
+        Proposal { kind, job, previous, facts: own_facts }: &Proposal,
         policy: &Policy,
         flag: &FenceFlag,
     ) -> Result<Self> {
-        let terms = Terms::parse(&job.fields(&shape)).map_err(Error::msg)?;
-        let (fleet, is_upgrade) = (cluster.fleet().await?, shape.name == UPGRADE.name);
+        let shape = kind.shape;
+        let terms = Terms::of(job, &shape).map_err(Error::msg)?;
+        let (fleet, is_upgrade) = (cluster.fleet().await?, kind.is_upgrade());
         let controller = cluster.announced(shape.name, flag.eligible_nodes.as_ref()).await?;
         let fence = controller.fence.clone().unwrap_or_default();
         let selected = terms.targets.select(&fleet, &fence).nodes;
         let names = selected.iter().map(|node| node.name.as_str()).collect();
         let other_work = OtherWork::on(cluster, shape, job, &names).await;
         let mut situation = controller.situation(&fleet, &fence);
-        situation.pace = other_work.pace;
+        (situation.pace, situation.previous) = (other_work.pace, previous.as_ref());
         let planner = Planner { cluster, job, terms: &terms, policy, situation };
         let (preview, own_safeguards) =
             if is_upgrade { planner.upgrade().await? } else { planner.prepull().await? };
@@ -90,8 +91,9 @@ impl Plan {
             ("Work:", describe_work(shape.kind.name, &job.fields(&shape))),
             ("Cluster:", cluster.server.clone()),
         ];
+        facts.extend(own_facts.iter().cloned());
         facts.extend(settings(job, is_upgrade, policy));
-        facts.extend(pace(&terms, &preview));
+        facts.extend(pace(&terms, &preview, job.revision.is_some()));
         facts.extend(safeguards.iter().cloned());
         let guess = if controller.fence.is_some() {
             ""
@@ -148,7 +150,13 @@ fn holds(job: &Job, is_upgrade: bool, policy: &Policy, fleet: &Fleet) -> Facts {
         &nodeward_prepull::ANNOTATIONS
     };
     let mismatch = policy.mismatch(fleet).map(|why| format!("waiting for its policy, {why}"));
-    misspelt_annotation(job, own).into_iter().chain(mismatch).map(|why| ("Held:", why)).collect()
+    let paused = (job.switch(PAUSED_ANNOTATION) == Ok(true)).then(|| "it is paused".to_owned());
+    misspelt_annotation(job, own)
+        .into_iter()
+        .chain(mismatch)
+        .chain(paused.filter(|_| job.revision.is_some()))
+        .map(|why| ("Held:", why))
+        .collect()
 }
 
 /// The job's profile and policy.
@@ -167,7 +175,8 @@ fn settings(job: &Job, is_upgrade: bool, policy: &Policy) -> Facts {
     facts
 }
 
-fn pace(terms: &Terms, preview: &Preview) -> Facts {
+fn pace(terms: &Terms, preview: &Preview, is_open: bool) -> Facts {
+    let label = if is_open { "Stops:" } else { "Halts:" };
     let others = [&preview.waiting, &preview.unchanged, &preview.refused].map(Vec::len);
     let total: usize = preview.waves.iter().map(Vec::len).chain(others).sum();
     let at_once = text::count(terms.concurrency.get(), "node");
@@ -182,9 +191,9 @@ fn pace(terms: &Terms, preview: &Preview) -> Facts {
         .then(|| "when a wave has more failures than the policy allows".to_owned());
     let halts: Vec<_> = by_total.into_iter().chain(by_wave).collect();
     if !halts.is_empty() {
-        facts.push(("Halts:", halts.join(", or ")));
+        facts.push((label, halts.join(", or ")));
     } else if total > 0 {
-        facts.push(("Halts:", "never, however many nodes fail".to_owned()));
+        facts.push((label, "never, however many nodes fail".to_owned()));
     }
     facts
 }

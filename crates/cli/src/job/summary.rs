@@ -1,15 +1,16 @@
 //! Where a job stands.
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::desired::Coverage;
 use nodeward_api::{ActionEntry, Wait};
 use nodeward_core::task::JobState;
 use nodeward_core::text;
-use nodeward_rollout::{Fields, Job, PAUSED_ANNOTATION, POLICY_ANNOTATION, Record, Shape, render};
+use nodeward_rollout::{Fields, PAUSED_ANNOTATION, POLICY_ANNOTATION, Record, render};
 use serde::Serialize;
 
 use super::forecast::{Forecast, when};
 use super::groups::{Group, group_statuses};
-use super::{PREPULL, UPGRADE};
+use super::{Found, WorkKind};
 use crate::row;
 use crate::show::{Cell, Page, Tone, View, age, brief};
 
@@ -27,7 +28,12 @@ pub(crate) struct Summary {
     paused: bool,
     policy: Option<String>,
     created: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    revision: Option<u32>,
     pub(super) counts: Counts,
+    /// For a release or a set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    coverage: Option<Coverage>,
     /// Such as `2 of 4`.
     wave: Option<String>,
     seconds_left: Option<i64>,
@@ -42,7 +48,7 @@ pub(crate) struct Summary {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     groups: Vec<Group>,
     #[serde(skip)]
-    shape: Shape,
+    short: &'static str,
     #[serde(skip)]
     work: String,
     #[serde(skip)]
@@ -71,12 +77,12 @@ impl Counts {
 
 impl Summary {
     pub(crate) fn of(
-        shape: Shape,
-        job: &Job,
+        found: &Found,
         record: &Record,
         forecast: Option<Forecast>,
         now: Timestamp,
     ) -> Self {
+        let (job, shape) = (found.as_job(), found.kind.shape);
         let (counts, state, created) =
             (record.status.counts, record.state(), job.meta.creation_timestamp);
         let remarks = render::remarks(&record.spec, &record.status).into_iter();
@@ -92,7 +98,9 @@ impl Summary {
         let left = measured.map(|forecast| forecast.ends.duration_since(now).as_secs());
         let fields = record.fields().unwrap_or_else(|| job.fields(&shape));
         let mut summary = Self {
-            kind: shape.kind.name,
+            kind: found.kind.api().name,
+            revision: found.desired.as_ref().and_then(|it| Some(it.last()?.number)),
+            coverage: found.status.as_ref().map(|status| status.counts),
             name: job.meta.name.clone(),
             phase: state.phase(),
             paused,
@@ -114,18 +122,37 @@ impl Summary {
             ends,
             groups: group_statuses(record.nodes.nodes()),
             work: describe_work(shape.kind.name, &fields),
-            shape,
+            short: found.kind.short,
             state,
             all_counts: counts,
         };
         let is_overdue = created.is_some_and(|time| now.duration_since(time) > FIRST_STATUS_DUE);
-        if state == JobState::New && summary.reasons.is_empty() && is_overdue {
+        let is_new =
+            found.status.as_ref().map_or(state == JobState::New, |it| it.revision.is_none());
+        if found.status.is_some() {
+            summary.show_conditions(found);
+        }
+        if is_new && summary.reasons.is_empty() && is_overdue {
             summary.add_reason(format!(
                 "no controller has taken it up: check that nodeward runs, with {} among its --controllers",
                 shape.name
             ));
         }
         summary
+    }
+
+    /// A release or a set has no phase, and its status knows more than its record.
+    fn show_conditions(&mut self, found: &Found) {
+        let phases = [("Ready", JobState::Completed), ("Stalled", JobState::Failed)];
+        let phase = phases.into_iter().find(|(name, _)| found.condition(name).is_some());
+        (self.phase, self.state) = phase.unwrap_or(("Reconciling", JobState::Running));
+        self.paused |= found.condition("Reconciling").is_some_and(|it| it.reason == "Paused");
+        for condition in ["Stalled", "Overlapping"].into_iter().filter_map(|it| found.condition(it))
+        {
+            if !self.reasons.iter().any(|known| condition.message.starts_with(known)) {
+                self.add_reason(&condition.message);
+            }
+        }
     }
 
     pub(crate) fn add_reason(&mut self, reason: impl Into<String>) {
@@ -145,6 +172,9 @@ impl Summary {
 
     /// Such as `12 succeeded, 1 failed, 5 running`.
     pub(super) fn tally(&self) -> String {
+        if let Some(coverage) = self.coverage {
+            return render::coverage(coverage);
+        }
         let all = self.all_counts;
         let counts = [
             (all.succeeded.saturating_sub(all.unchanged), "succeeded"),
@@ -191,11 +221,13 @@ impl Summary {
 
     /// Its row under the [`HEADINGS`](Self::HEADINGS).
     pub(crate) fn row(&self) -> Vec<Cell> {
-        let succeeded = format!("{}/{}", self.counts.successful, self.counts.total);
-        let failed = Tone::Bad.on_any(self.all_counts.failed);
+        let of_job = (self.counts.successful, self.counts.total, self.all_counts.failed);
+        let (done, total, failed) =
+            self.coverage.map_or(of_job, |it| (it.current, it.total, it.failed));
+        let (succeeded, failed) = (format!("{done}/{total}"), Tone::Bad.on_any(failed));
         row![
             &self.name,
-            self.shape.name,
+            self.short,
             self.phase(),
             succeeded,
             failed,
@@ -208,8 +240,13 @@ impl Summary {
 impl View for Summary {
     fn draw(&self, page: &mut Page, most: usize) {
         let progress: Vec<_> = self.wave().into_iter().chain(self.time_left()).collect();
+        let label = if self.coverage.is_some() { self.kind } else { "Job" };
+        let revision = self.revision.map(|it| format!(", at revision {it}")).unwrap_or_default();
         let mut facts = vec![
-            row!["Job:", format!("{}, {} old", self.name, age(self.created))],
+            row![
+                format!("{label}:"),
+                format!("{}, {} old{revision}", self.name, age(self.created))
+            ],
             row!["Work:", &self.work],
         ];
         facts.extend(self.policy.iter().map(|policy| row!["Policy:", policy]));
@@ -249,10 +286,10 @@ impl View for Summary {
 /// `kind` is that of the job.
 pub(crate) fn describe_work(kind: &str, fields: &Fields) -> String {
     let text = |field: &str| fields.get(field)?.as_str().filter(|text| !text.is_empty());
-    if fields.is_empty() || ![UPGRADE, PREPULL].iter().any(|shape| shape.kind.name == kind) {
+    let Some(known) = WorkKind::named(kind).filter(|_| !fields.is_empty()) else {
         return kind.to_owned();
-    }
-    if kind == UPGRADE.kind.name {
+    };
+    if known.is_upgrade() {
         let from = text("image").map(|image| format!(" from {image}")).unwrap_or_default();
         return format!("upgrade to {}{from}", text("version").unwrap_or("<none>"));
     }

@@ -24,7 +24,7 @@ use store::{Observed, Store};
 /// the last of them.
 pub struct Cache<T> {
     shared: Arc<Shared<T>>,
-    watch: Arc<AbortOnDropHandle<()>>,
+    watch: Option<Arc<AbortOnDropHandle<()>>>,
 }
 
 impl<T> Clone for Cache<T> {
@@ -62,18 +62,15 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Cache<T> {
         query: Query,
         compare: fn(Option<&T>, &mut T),
     ) -> Result<Self, ApiError> {
-        let shared = Arc::new(Shared {
-            endpoint,
-            query,
-            store: Mutex::new(Store::comparing(compare)),
-            inboxes: Mutex::default(),
-            watching_since: Mutex::new(Some(clock::now())),
-            is_overtaken: tokio::sync::watch::Sender::default(),
-            stalled: Notify::new(),
-        });
+        let shared = Shared::new(endpoint, query, compare);
         let version = shared.list().await?;
         let watch = tokio::spawn(shared.clone().follow(version));
-        Ok(Self { shared, watch: Arc::new(AbortOnDropHandle::new(watch)) })
+        Ok(Self { shared, watch: Some(Arc::new(AbortOnDropHandle::new(watch))) })
+    }
+
+    /// For a kind whose CRD is not installed. It stays empty, and sends no request by itself.
+    pub fn unserved(endpoint: Endpoint) -> Self {
+        Self { shared: Shared::new(endpoint, Query::default(), |_, _| {}), watch: None }
     }
 
     /// Takes in the server's answer to one of our writes, unless the watch was quicker.
@@ -120,6 +117,18 @@ impl<T> Cache<T> {
 }
 
 impl<T> Shared<T> {
+    fn new(endpoint: Endpoint, query: Query, compare: fn(Option<&T>, &mut T)) -> Arc<Self> {
+        Arc::new(Self {
+            endpoint,
+            query,
+            store: Mutex::new(Store::comparing(compare)),
+            inboxes: Mutex::default(),
+            watching_since: Mutex::new(Some(clock::now())),
+            is_overtaken: tokio::sync::watch::Sender::default(),
+            stalled: Notify::new(),
+        })
+    }
+
     /// Tells subscribers under the store's lock, so that they learn of changes in order.
     fn update<I: IntoIterator<Item = Change<T>>>(&self, apply: impl FnOnce(&mut Store<T>) -> I) {
         let mut store = lock(&self.store);

@@ -30,8 +30,10 @@ pub enum NodeEvent {
     Ended(Outcome, Reason),
     /// A node that had succeeded turned out to have failed.
     Relapsed(Reason),
-    /// The node begins a new attempt: what it holds is out of date, or it had left and is back.
+    /// The node begins a new attempt, with nothing kept of its last.
     Reopened,
+    /// A node that has its result is no longer the job's, for this reason.
+    Left(Reason),
     /// The node's attempt has ended with its host as it was, and it begins another in the same wave.
     Retried,
     /// A node that had relapsed is well again.
@@ -181,7 +183,8 @@ fn after(
         (Ended(Outcome::Succeeded), NodeEvent::Relapsed(reason)) => {
             (Ended(Outcome::Failed), reason)
         }
-        (Ended(Outcome::Succeeded | Outcome::Absent), NodeEvent::Reopened) => {
+        (Ended(_), NodeEvent::Left(reason)) => (Ended(Outcome::Absent), reason),
+        (Pending | Ended(_), NodeEvent::Reopened) => {
             let attempt = node.attempt + 1;
             return Ok(NodeStatus { attempt, time: Some(now), ..NodeStatus::pending(node.name) });
         }

@@ -112,6 +112,8 @@ pub struct NodeStatus {
     pub historic_version: String,
     /// The version that it runs now.
     pub current_version: String,
+    /// The [installation](crate::Node::installation) that its results are of; 0 if that is not kept.
+    pub installation: u32,
     /// Boxed, since most nodes have none.
     pub(super) findings: Option<Box<NodeFindings>>,
 }

@@ -70,6 +70,14 @@ impl Attempt {
         }
     }
 
+    /// For a node that holds these images.
+    pub(super) fn without(mut self, held: impl Iterator<Item = usize>) -> Self {
+        for index in held {
+            self.wanted.remove(&index);
+        }
+        self
+    }
+
     /// A Pod with no memo is a first one that does not measure.
     pub(super) fn of(pod: &TaskPod, spec: &Spec) -> Self {
         let is_in_spec = |attempt: &Self| {

@@ -8,7 +8,7 @@ use nodeward_runner::Space;
 use super::containers::MEASURE_CONTAINER;
 
 /// A node with this much room need not wait until the images' size is known.
-const AMPLE_ROOM: u64 = 10 * GIB;
+pub(super) const AMPLE_ROOM: u64 = 10 * GIB;
 /// A kubelet with a stricter threshold than the default may find a disk this full too full.
 const TIGHT_PERCENT: u64 = 80;
 
@@ -57,10 +57,11 @@ pub(super) fn size_to_pass_on(stated: Option<SizeHint>, findings: &[&Findings]) 
     }
 }
 
-pub(super) fn written(before: Space, after: Space) -> Disk {
+/// `earlier` is how much of it belongs to earlier revisions.
+pub(super) fn written(before: Space, after: Space, earlier: u64) -> Disk {
     Disk::Written {
         room: before.room(),
-        size: before.available.saturating_sub(after.available),
+        size: before.available.saturating_sub(after.available).saturating_sub(earlier),
         is_tight: after.percent_with(0) > TIGHT_PERCENT,
     }
 }

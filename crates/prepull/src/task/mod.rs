@@ -3,6 +3,7 @@
 mod attempt;
 mod containers;
 mod disk;
+mod inherit;
 mod pod;
 mod probe;
 #[cfg(test)]
@@ -14,12 +15,14 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Secret;
+use nodeward_api::desired::RevisionCause;
 use nodeward_api::{Cause, Findings, Item};
 use nodeward_core::task::{NodeTask, Outcome, Stage};
 use nodeward_core::{Key, lock, redact_known};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, AtNode, Digest, Disk, Fields, IMAGES_SIZE_ANNOTATION, Job,
-    Observation, POLICY_ANNOTATION, Problem, Progress, SizeHint, Step, Task, TaskPod, pull_error,
+    Observation, POLICY_ANNOTATION, Problem, Progress, Record, SizeHint, Step, Task, TaskPod,
+    pull_error,
 };
 use nodeward_runner::Space;
 
@@ -34,12 +37,14 @@ const LONGEST_RETRY_DELAY_SECONDS: i64 = 30;
 const NO_VERDICT: &str =
     "no verdict: the kubelet reports on a Pod's images only once it has tried them all";
 
-/// One `ImagePrePullJob`, parsed.
+/// One `ImagePrePullJob`, or one revision of an `ImageSet`, parsed.
 #[derive(Clone)]
 pub struct Prepull {
     pub(crate) spec: Spec,
     job_uid: String,
     pull_policy: Option<&'static str>,
+    /// Whether each node is to pull all images again.
+    is_refresh: bool,
     size_hint: Option<SizeHint>,
     pub(crate) runner_image: String,
     /// The Secret for the runner's image.
@@ -83,6 +88,7 @@ impl Prepull {
             spec: Spec::parse(fields)?,
             job_uid: String::new(),
             pull_policy: None,
+            is_refresh: false,
             size_hint: Some(SizeHint::LeastSize(0)),
             runner_image: String::new(),
             runner_login: None,
@@ -93,9 +99,13 @@ impl Prepull {
     /// As [`for_preview`](Self::for_preview), and with the job's annotations.
     pub fn parse(job: &Job, fields: &Fields) -> Result<Self, Problem> {
         let task = Self::for_preview(fields).map_err(Problem::Invalid)?;
+        let is_refresh =
+            job.revision.as_ref().is_some_and(|it| it.revision.cause == RevisionCause::Refresh);
+        let pull_policy = spec::pull_policy(job).map_err(Problem::Hold)?;
         Ok(Self {
             job_uid: job.meta.uid.clone(),
-            pull_policy: spec::pull_policy(job).map_err(Problem::Hold)?,
+            pull_policy: pull_policy.or(is_refresh.then_some("Always")),
+            is_refresh,
             size_hint: spec::size_hint(job).map_err(Problem::Hold)?,
             ..task
         })
@@ -137,7 +147,7 @@ impl Prepull {
     }
 
     fn short_of_room(&self, at: &AtNode, pod: &TaskPod, space: Space) -> Observation {
-        let refusal = self.size_hint.and_then(|_| disk::refusal(space, at.findings));
+        let refusal = self.size_hint.and_then(|_| disk::refusal(space, &inherit::findings_for(at)));
         refusal.and_then(|refusal| self.probe(at, pod, refusal)).unwrap_or_else(|| {
             let mut observation = Observation::from(Progress::Ready);
             observation.disk = Some(Disk::Short { room: space.room() });
@@ -169,7 +179,7 @@ impl Prepull {
                 (Some(_), Measurement::Awaited) => working("measuring the disk"),
                 (before, after) => {
                     if let (Some(before), Measurement::Taken(after)) = (before, after) {
-                        disk = Some(disk::written(before, after));
+                        disk = Some(disk::written(before, after, inherit::size_of_earlier(at)));
                     }
                     self.conclude(at, pod, &last)
                 }
@@ -257,6 +267,9 @@ impl Task for Prepull {
     fn observe(&self, at: &AtNode) -> Observation {
         match at.latest(pod::STAGE) {
             Some(pod) => self.follow(at, pod),
+            None if self.held(at).count() == self.spec.images.len() => {
+                Progress::Ended(Outcome::Unchanged, probe::HAS_IMAGES.to_owned()).into()
+            }
             None => Progress::Ready.into(),
         }
     }
@@ -264,16 +277,17 @@ impl Task for Prepull {
     fn start(&self, at: &AtNode) -> Vec<Step> {
         let first = |number, room| {
             let attempt = Attempt::first(&self.spec, self.size_hint.and(Some(room)));
-            vec![self.pod(number, &attempt).into()]
+            vec![self.pod(number, &attempt.without(self.held(at))).into()]
         };
+        let findings = inherit::findings_for(at);
         let Some(pod) = at.latest(pod::STAGE) else {
-            return first(0, disk::room_for_first_pod(at.findings));
+            return first(0, disk::room_for_first_pod(&findings));
         };
         let mut at = *at;
         at.has_slot = true;
         match self.follow(&at, pod) {
             Observation { disk: Some(Disk::Short { .. }), .. } => {
-                first(pod.attempt + 1, at.findings.room_needed())
+                first(pod.attempt + 1, findings.room_needed())
             }
             observation => observation.steps,
         }
@@ -281,8 +295,8 @@ impl Task for Prepull {
 
     fn items(&self, at: &AtNode) -> Vec<Item> {
         let pod = at.latest(pod::STAGE);
-        let attempt = pod
-            .map_or_else(|| Attempt::first(&self.spec, None), |pod| Attempt::of(pod, &self.spec));
+        let first = || Attempt::first(&self.spec, None).without(self.held(at));
+        let attempt = pod.map_or_else(first, |pod| Attempt::of(pod, &self.spec));
         let checked = pod.map(|pod| (pod, attempt.check_in(pod, &self.spec)));
         let failure = |index| match (attempt.state_of(index), &checked) {
             (State::Arrived, _) => None,
@@ -305,6 +319,21 @@ impl Task for Prepull {
         };
         let images = self.spec.images.iter().enumerate();
         images.map(|(index, image)| Item { name: image.clone(), failure: failure(index) }).collect()
+    }
+
+    fn inherit(&self, previous: &Record) -> Findings {
+        inherit::findings(&self.spec.images, previous)
+    }
+
+    fn repeats(&self, previous: &Record) -> bool {
+        let earlier = inherit::images_of(previous);
+        self.spec.images.iter().all(|image| earlier.contains(image))
+    }
+
+    fn inherit_items(&self, items: &[Item]) -> Vec<Item> {
+        let is_kept =
+            |item: &&Item| item.failure.is_none() && self.spec.images.contains(&item.name);
+        items.iter().filter(is_kept).filter(|_| !self.is_refresh).cloned().collect()
     }
 
     fn size_hint(&self) -> Option<SizeHint> {

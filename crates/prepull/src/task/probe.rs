@@ -11,6 +11,7 @@ use super::attempt::Attempt;
 use super::verdict::{Check, Pull, digest_of};
 
 const STAGE: &str = "probe";
+pub(super) const HAS_IMAGES: &str = "the node has the images already";
 
 impl Prepull {
     /// `measured` is the Pod that found too little room. `None` while the node needs a slot.
@@ -38,8 +39,7 @@ impl Prepull {
             return Some(working);
         }
         let is_held = |(index, pull)| pull == Pull::Arrived && self.is_current(at, pod, index);
-        let held =
-            Progress::Ended(Outcome::Unchanged, "the node has the images already".to_owned());
+        let held = Progress::Ended(Outcome::Unchanged, HAS_IMAGES.to_owned());
         Some(if pulls.into_iter().enumerate().all(is_held) { held.into() } else { refused })
     }
 

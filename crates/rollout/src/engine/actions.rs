@@ -8,6 +8,7 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use nodeward_api::Verb;
 use nodeward_core::{ApiError, Cache, Changes, Context, Query};
 use tokio::sync::watch;
 
@@ -98,7 +99,7 @@ impl Actions {
 }
 
 impl<K: JobKind> Shared<K> {
-    /// Deletes the actions whose job and record are gone, and the pauses of all jobs that were lifted
+    /// Deletes the actions whose target and records are gone, and the pauses of all jobs that were lifted
     /// longer ago than records are kept.
     pub(super) async fn expire_actions(&self) -> Result<(), ApiError> {
         let Some(cache) = &self.actions.cache else { return Ok(()) };
@@ -116,11 +117,27 @@ impl<K: JobKind> Shared<K> {
                 return is_older(action, retention.max(TIME_TO_APPEAR))
                     && actions.iter().all(|other| other.meta.uid != target.uid);
             }
-            let record = crate::record_name(K::SHAPE.name, &target.name, &target.uid);
-            target.kind == K::SHAPE.kind.name
-                && is_older(action, self.options.history.retention.min(TIME_TO_APPEAR))
-                && self.summaries.read().get(&record).is_none()
-                && self.jobs.read().get(&target.name).is_none_or(|job| job.meta.uid != target.uid)
+            let records = self.summaries.read();
+            let has_record = || {
+                records.values().any(|it| it.owner.as_ref().is_some_and(|it| it.uid == target.uid))
+            };
+            let job = self.jobs.read().get(&target.name).map(|job| job.meta.uid.clone());
+            let desired =
+                self.owners.desired.read().get(&target.name).map(|it| it.object.meta.uid.clone());
+            let is_desired = K::DESIRED.is_some_and(|own| target.kind == own.kind.name);
+            let rollout = action.spec.rollout.as_ref().filter(|_| {
+                is_desired
+                    && action.spec.action != Verb::Pause
+                    && action.spec.action != Verb::Resume
+            });
+            (is_desired || target.kind == K::SHAPE.kind.name)
+                && is_older(action, retention.min(TIME_TO_APPEAR))
+                && (rollout.is_some_and(|name| records.get(name).is_none())
+                    || !job.iter().chain(&desired).any(|uid| *uid == target.uid)
+                        && records
+                            .get(&crate::record_name(K::SHAPE.name, &target.name, &target.uid))
+                            .is_none()
+                        && !has_record())
         };
         let expired: Vec<_> = actions.iter().filter(has_expired).collect();
         let mut result = Ok(());

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nodeward_core::Cache;
+use nodeward_api::NodeRolloutStatus;
 use nodeward_core::task::JobStatus;
 use tokio::sync::watch;
 
-use crate::Job;
+use super::owners::Owners;
 use crate::plan::LateResult;
 
 /// By node: the permits of each that has some, and is running.
@@ -25,14 +25,14 @@ pub enum Backing {
     Permits(Arc<[String]>),
     /// It awaits nothing from the node.
     Over,
-    /// There is no such job.
+    /// There is no such job, or a later revision has taken its place.
     Gone,
 }
 
 /// Tells whoever carries out a change whether a record backs it. Without an engine, none does.
 #[derive(Clone, Default)]
 pub struct Backings {
-    jobs: Option<Cache<Job>>,
+    owners: Option<Arc<Owners>>,
     /// By job UID.
     open: watch::Sender<HashMap<String, Permitted>>,
     /// Those that have yet to be stored.
@@ -40,22 +40,21 @@ pub struct Backings {
 }
 
 impl Backings {
-    pub(super) fn new(jobs: Cache<Job>) -> Self {
-        Self { jobs: Some(jobs), ..Self::default() }
+    pub(super) fn new(owners: Arc<Owners>) -> Self {
+        Self { owners: Some(owners), ..Self::default() }
     }
 
-    /// For the job of this name and UID.
-    pub fn of(&self, job: &str, job_uid: &str, node: &str) -> Backing {
-        let job = self.jobs.as_ref().and_then(|jobs| jobs.read().get(job).cloned());
+    /// For the job of this name and UID, or the revision with this id.
+    pub fn of(&self, name: &str, job_uid: &str, node: &str) -> Backing {
+        let Some(owners) = &self.owners else { return Backing::Gone };
+        let job = owners.jobs.read().get(name).cloned();
         let job =
             job.filter(|job| job.meta.uid == job_uid && job.meta.deletion_timestamp.is_none());
         match (job, self.open.borrow().get(job_uid)) {
-            (None, _) => Backing::Gone,
+            (None, _) if !owners.is_current(name, job_uid) => Backing::Gone,
             (Some(job), _) if job.is_finished() => Backing::Over,
-            (Some(_), None) => Backing::Unknown,
-            (Some(_), Some(nodes)) => {
-                nodes.get(node).cloned().map_or(Backing::Over, Backing::Permits)
-            }
+            (_, None) => Backing::Unknown,
+            (_, Some(nodes)) => nodes.get(node).cloned().map_or(Backing::Over, Backing::Permits),
         }
     }
 
@@ -70,7 +69,7 @@ impl Backings {
     /// Has the result stored in the record of a job that is [gone](Backing::Gone), if that awaited it.
     /// Nothing waits for the write, so that a record which takes none keeps no node.
     pub fn add_late_result(&self, job: &str, job_uid: &str, result: LateResult) {
-        if self.jobs.is_some() {
+        if self.owners.is_some() {
             let key = (job.to_owned(), job_uid.to_owned());
             self.late.send_modify(|late| late.entry(key).or_default().push(result));
         }
@@ -94,8 +93,12 @@ impl Backings {
     }
 }
 
-pub(super) fn permitted(status: &JobStatus) -> Permitted {
-    let running = status.running().map(|position| &status.nodes()[position]);
-    let running = running.filter(|node| !node.permits.is_empty());
+/// A change that is withdrawn begins on no further host, also if it was permitted before.
+pub(super) fn permitted(nodes: &JobStatus, status: &NodeRolloutStatus) -> Permitted {
+    let is_withdrawn = status.findings.withdrawn.is_some();
+    let running = nodes.running().map(|position| &nodes.nodes()[position]);
+    let running = running.filter(|node| {
+        !node.permits.is_empty() && (!is_withdrawn || !node.findings().returns_to.is_empty())
+    });
     running.map(|node| (node.name.clone(), node.permits.as_slice().into())).collect()
 }

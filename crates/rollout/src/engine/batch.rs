@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
+use super::owners::Sort;
 use super::shared::Shared;
 use crate::record::{self, SliceWrite};
 use crate::{JobKind, ROLLOUT_KIND};
@@ -111,18 +112,29 @@ impl<K: JobKind> Shared<K> {
         self.write_status(&batch, last, progress).await
     }
 
-    /// Not from the cache, whose watch may have stalled. If the job is gone, the cache learns so.
+    /// Not from the cache, whose watch may have stalled. If the job is gone or the release edited,
+    /// the cache learns so.
     async fn look_for_owner(&self, spec: &NodeRolloutSpec) -> Result<(), ApiError> {
         #[derive(Deserialize)]
         struct Head {
             metadata: Meta,
         }
         let query = Query::default().fields(format!("metadata.name={}", spec.owner.name));
-        let found: Vec<Head> = self.jobs.endpoint().list(&query.metadata_only()).await?;
-        let is_there = |Head { metadata }: &Head| {
-            metadata.uid == spec.owner.uid && metadata.deletion_timestamp.is_none()
-        };
-        if found.iter().any(is_there) { Ok(()) } else { self.jobs.refresh().await }
+        let sort = self.owners.sort_of(&spec.owner).unwrap_or(Sort::Job);
+        let found: Vec<Head> = self.owners.endpoint(sort).list(&query.metadata_only()).await?;
+        let mut found = found.iter().map(|head| &head.metadata);
+        let found = found.find(|it| it.uid == spec.owner.uid && it.deletion_timestamp.is_none());
+        let cached = self.owners.desired.read().get(&spec.owner.name).cloned();
+        match (sort, found) {
+            (Sort::Job, Some(_)) => Ok(()),
+            (Sort::Job, None) => self.jobs.refresh().await,
+            (Sort::Desired, Some(found))
+                if cached.is_some_and(|it| it.object.meta.generation == found.generation) =>
+            {
+                Ok(())
+            }
+            (Sort::Desired, _) => self.owners.desired.refresh().await,
+        }
     }
 
     async fn write_status(

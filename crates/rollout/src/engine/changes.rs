@@ -8,8 +8,8 @@ use nodeward_api::Phase;
 use nodeward_core::{Backoff, Change, Node};
 
 use super::entry::Entry;
+use super::owners::Sort;
 use super::repairs::{self, Repair};
-use super::run::Run;
 use super::shared::RecordSummary;
 use super::{Done, Engine, pods, telemetry};
 use crate::record::record_name;
@@ -22,7 +22,9 @@ impl<K: JobKind> Engine<K> {
         for Change { key, old, new, .. } in changes {
             match (old, new) {
                 (Some(old), Some(new)) if new.meta.uid == old.meta.uid => {
-                    if let Some(repair) = repairs::after_edit(&old, &new, &K::SHAPE) {
+                    if !self.shared.owners.is_standing(&new)
+                        && let Some(repair) = repairs::after_edit(&old, &new, &K::SHAPE)
+                    {
                         self.start_repair(new, repair);
                     }
                 }
@@ -45,26 +47,29 @@ impl<K: JobKind> Engine<K> {
         }
     }
 
-    /// Opens or stops the job's rollout, counts its nodes, and starts the repair that it needs.
+    /// Opens or stops the rollouts of all that have this name. Counts the job's nodes, and starts the
+    /// repair that it needs.
     pub(super) fn look_at_job(&mut self, name: &str) {
+        self.look_at_revision(Sort::Desired, name);
+        let mut hold = self.look_at_revision(Sort::Job, name);
         let Some(job) = self.shared.jobs.read().get(name).cloned() else {
             return self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way);
         };
         let rollout = rollout_of::<K>(&job);
-        let is_open = !job.is_finished() && job.meta.deletion_timestamp.is_none();
+        let is_standing = self.shared.owners.is_standing(&job);
+        let is_open = !is_standing && !job.is_finished() && job.meta.deletion_timestamp.is_none();
         if is_open && !self.open.contains_key(&rollout) {
             let entry = Entry::new(self.shared.clone(), rollout.clone(), job.clone());
             self.open.insert(rollout.clone(), entry);
         }
-        let mut hold = None;
         if let Some(entry) = self.open.get_mut(&rollout) {
             entry.see(job.clone());
             if !is_open {
                 entry.stop();
             }
-            hold = entry.hold();
+            hold = if is_standing { hold } else { entry.hold() };
         }
-        let record = self.shared.summaries.read().get(&rollout).cloned();
+        let record = self.shared.summaries.read().get(&rollout).filter(|_| !is_standing).cloned();
         let counted =
             record.as_ref().filter(|it| !matches!(it.phase, Phase::Pending | Phase::Abandoned));
         let listed = job.summary.as_ref().ok().map(|summary| summary.counts);
@@ -73,7 +78,7 @@ impl<K: JobKind> Engine<K> {
             let gauges = self.gauges.entry(name.to_owned()).or_insert_with(gauges);
             telemetry::count_nodes(gauges, K::SHAPE.name, name, counts);
         }
-        match repairs::needed(&job, &K::SHAPE, record.as_deref(), hold) {
+        match repairs::needed(&job, &K::SHAPE, record.as_deref(), (hold, is_standing)) {
             Some(repair) => self.start_repair(job, repair),
             None => self.repairs.retain(|job, (is_under_way, _)| job != name || *is_under_way),
         }
@@ -134,9 +139,11 @@ impl<K: JobKind> Engine<K> {
             (Some(old), Some(new)) => !is_same_but_for_heartbeat(old, new),
             _ => true,
         };
-        if changes.iter().any(has_changed) {
+        let names: Vec<_> =
+            changes.iter().filter(|it| has_changed(it)).map(|it| it.key.name.as_str()).collect();
+        if !names.is_empty() {
             self.nodes_changed_at = Some(Instant::now());
-            self.runs().for_each(Run::wake);
+            self.runs().for_each(|run| run.note_nodes(&names));
         }
     }
 }
@@ -151,6 +158,7 @@ fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
         (readiness, node.departing, node.unschedulable, node.has_disk_pressure())
     };
     (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
+        && old.installation == new.installation
         && switches(old) == switches(new)
         && old.labels == new.labels
         && old.annotations == new.annotations

@@ -11,16 +11,17 @@ use nodeward_core::{Backoff, Gauges};
 
 use super::backing::Permitted;
 use super::load::Loaded;
+use super::owners::Sort;
 use super::run::Run;
 use super::shared::Shared;
 use super::telemetry;
 use crate::capacity::{Account, Demand};
+use crate::desired::Report;
 use crate::record::{self, ReadError};
 use crate::{Job, JobKind, render};
 
 /// Slices are not watched, so a held job looks again after at most this long.
 const LONGEST_LOAD_DELAY: Duration = Duration::from_secs(30);
-const REMEDY: &str = "put it back as it was, or delete the job and make a new one";
 
 pub(super) type LoadResult = Result<Option<Loaded>, ReadError>;
 
@@ -81,6 +82,15 @@ impl<K: JobKind> Entry<K> {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn is_revision_of(&self, sort: Sort, name: &str) -> bool {
+        let revision = self.job.revision.as_ref();
+        self.job.meta.name == name && revision.is_some_and(|it| Sort::of(it.is_standing) == sort)
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.is_stopped
     }
 
     pub(super) fn stop(&mut self) {
@@ -156,8 +166,14 @@ impl<K: JobKind> Entry<K> {
                 until = Some(Timestamp::MAX);
             }
             Err(ReadError::Record { name, problem }) => {
-                let wait = Wait::Record { name, message: format!("{problem}: {REMEDY}") };
+                let remedy = match job.revision {
+                    Some(_) => format!("run `kubectl nodeward retry {}`", job.meta.name),
+                    None => "delete the job and make a new one".to_owned(),
+                };
+                let message = format!("{problem}: put it back as it was, or {remedy}");
+                let wait = Wait::Record { name, message };
                 let reason = render::wait(&wait, &record::first_spec(&job, &K::SHAPE));
+                shared.reports.publish(&job, Report::default().held(reason.clone()));
                 if self.hold().as_ref() != Some(&reason) {
                     shared.warn(&job, "RecordUnreadable", &reason);
                     self.hold = None;
@@ -184,5 +200,6 @@ impl<K: JobKind> Entry<K> {
 impl<K: JobKind> Drop for Entry<K> {
     fn drop(&mut self) {
         self.shared.backings.withdraw(&self.job.meta.uid);
+        self.shared.reports.withdraw(&self.job.meta.uid);
     }
 }

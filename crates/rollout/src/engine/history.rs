@@ -1,16 +1,19 @@
-//! Closes the records that have lost their job, and deletes them when their time is over.
+//! Closes the records that have lost their job or given way to a later revision, and deletes them
+//! when their time is over.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use nodeward_api::{Halt, NodeRollout, Owner, Phase};
-use nodeward_core::{ApiError, Backoff, Kind, Objects};
+use nodeward_api::{Halt, NodeRollout, Owner, Phase, RevisionId};
+use nodeward_core::{ApiError, Backoff, Objects};
 use serde_json::value::RawValue;
 
 use super::options::History;
+use super::owners::Sort;
 use super::shared::{RecordSummary, Shared};
 use crate::record::{self, record_name};
-use crate::{Job, JobKind};
+use crate::{Desired, Job, JobKind};
 
 /// Each sweep looks at all records, so changes are gathered for this long.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -54,14 +57,35 @@ fn sweep<'a>(
     sweep
 }
 
+/// The names and UIDs of the owner's closed records beyond the latest `limit`.
+fn surplus<'a>(
+    records: impl Iterator<Item = &'a RecordSummary>,
+    desired: &Desired,
+    limit: usize,
+) -> Vec<(&'a str, &'a str)> {
+    let Some(last) = &desired.revision else { return Vec::new() };
+    let earlier = records.filter_map(|record| {
+        let number = record.revision.as_ref()?.number;
+        let is_own = record.owner.as_ref()?.uid == desired.owner.uid;
+        (is_own && number < last.number && record.phase.is_finished()).then_some((number, record))
+    });
+    let mut earlier: Vec<_> = earlier.collect();
+    earlier.sort_by_key(|(number, _)| std::cmp::Reverse(*number));
+    let is_needed =
+        |it: &RecordSummary| last.previous.as_ref().is_some_and(|name| name.uid == it.uid);
+    let old = earlier.into_iter().skip(limit).filter(|(_, record)| !is_needed(record));
+    old.map(|(_, record)| (record.name.as_str(), record.uid.as_str())).collect()
+}
+
 impl<K: JobKind> Shared<K> {
     /// Never returns.
     pub(super) async fn keep_history(&self) {
         let (mut records, mut jobs) = (self.summaries.subscribe(), self.jobs.subscribe());
+        let mut desired = self.owners.desired.subscribe();
         let mut ended = std::pin::pin!(self.backings.changes());
         let mut backoff = Backoff::up_to(LONGEST_RETRY_DELAY);
         loop {
-            drop((records.take(), jobs.take()));
+            drop((records.take(), jobs.take(), desired.take()));
             let sleep = match self.sweep_records(&self.summaries.read()).await {
                 Ok(next) => {
                     backoff.reset();
@@ -78,6 +102,7 @@ impl<K: JobKind> Shared<K> {
             tokio::select! {
                 _ = records.next() => {}
                 _ = jobs.next() => {}
+                _ = desired.next() => {}
                 _ = futures::StreamExt::next(&mut ended) => {}
                 () = tokio::time::sleep(sleep.min(LONGEST_SLEEP)) => {}
             }
@@ -91,22 +116,29 @@ impl<K: JobKind> Shared<K> {
     ) -> Result<Option<Timestamp>, ApiError> {
         let job_of = |record: &RecordSummary| {
             let owner = record.owner.as_ref()?;
-            let job = self.jobs.read().get(&owner.name).cloned();
-            let is_finished =
-                job.filter(|job| Self::owns(job, &record.name)).map(|job| job.is_finished());
+            let id = record.revision.as_ref().map_or(&owner.uid, |revision| &revision.id);
             // The engine has a last write to make.
-            let is_running = record.name == record_name(K::SHAPE.name, &owner.name, &owner.uid)
-                && self.backings.is_open(&owner.uid);
-            if is_running { Some(false) } else { is_finished }
-        };
-        let Kind { group, name, .. } = K::SHAPE.kind;
-        let is_ours = |owner: &Owner| {
-            owner.kind == name && owner.api_version.split('/').next() == Some(group)
+            if record.name == record_name(K::SHAPE.name, &owner.name, id)
+                && self.backings.is_open(id)
+            {
+                return Some(false);
+            }
+            let sort = self.owners.sort_of(owner)?;
+            let object = self.owners.object(sort, &owner.name);
+            let object = object.filter(|it| Self::owns(it, (&record.name, owner, id)))?;
+            Some(self.has_moved_on(sort, &object, record.revision.as_ref()))
         };
         // One that cannot be read may be a later release's.
-        let all =
-            records.values().filter(|it| it.owner.as_ref().is_some_and(is_ours)).map(AsRef::as_ref);
-        let sweep = sweep(all, job_of, self.options.history, Timestamp::now());
+        let is_ours = |it: &&Arc<RecordSummary>| {
+            it.owner.as_ref().is_some_and(|it| self.owners.sort_of(it).is_some())
+        };
+        let all = || records.values().filter(is_ours).map(AsRef::as_ref);
+        let mut sweep = sweep(all(), job_of, self.options.history, Timestamp::now());
+        for desired in Sort::BOTH.into_iter().flat_map(|sort| self.owners.all(sort)) {
+            let standing = self.owners.standing(&desired.job).filter(|_| desired.is_standing);
+            let limit = standing.map_or(desired.history_limit, |it| it.history_limit);
+            sweep.delete.extend(surplus(all(), &desired, limit));
+        }
         let mut result = self.expire_actions().await.map(|()| sweep.next_expiry);
         for name in sweep.close {
             result = self.close_record(name).await.and(result);
@@ -117,9 +149,21 @@ impl<K: JobKind> Shared<K> {
         result
     }
 
-    fn owns(job: &Job, record: &str) -> bool {
-        job.meta.deletion_timestamp.is_none()
-            && record == record_name(K::SHAPE.name, &job.meta.name, &job.meta.uid)
+    fn owns(object: &Job, (record, owner, id): (&str, &Owner, &str)) -> bool {
+        object.meta.deletion_timestamp.is_none()
+            && object.meta.uid == owner.uid
+            && record == record_name(K::SHAPE.name, &object.meta.name, id)
+    }
+
+    /// Whether the owner has no more use for its record of this revision.
+    fn has_moved_on(&self, sort: Sort, object: &Job, revision: Option<&RevisionId>) -> bool {
+        let last = self.owners.get(sort, &object.meta.name).map(|it| it.revision);
+        match (last, revision) {
+            (None, None) => object.is_finished(),
+            (None, Some(_)) => true,
+            (Some(last), None) => last.is_some_and(|it| it.record.is_some()),
+            (Some(last), Some(own)) => last.is_some_and(|it| it.number > own.number),
+        }
     }
 
     /// Reads both afresh: after a restore of etcd, one cache can be ahead of the other.
@@ -127,24 +171,30 @@ impl<K: JobKind> Shared<K> {
         let Some(mut rollout) = self.records.rollouts.get::<NodeRollout>(name).await? else {
             return Ok(());
         };
-        let (owner, now) = (&rollout.spec.owner.name, Timestamp::now());
-        let job = if nodeward_core::text::is_object_name(owner) {
-            self.jobs.endpoint().get::<Job>(owner).await?
+        let (spec, now) = (&rollout.spec, Timestamp::now());
+        let Some(sort) = self.owners.sort_of(&spec.owner) else { return Ok(()) };
+        let object = if nodeward_core::text::is_object_name(&spec.owner.name) {
+            self.owners.endpoint(sort).get::<Job>(&spec.owner.name).await?
         } else {
             None
         };
         let mut status = rollout.status.take().unwrap_or_default();
-        let halt = match job.filter(|job| Self::owns(job, name)) {
-            Some(job) if !job.is_finished() || status.phase.is_finished() => return Ok(()),
-            Some(_) => Halt::OwnerEnded,
+        let halt = match object.filter(|it| Self::owns(it, (name, &spec.owner, spec.id()))) {
+            Some(_) if status.phase.is_finished() => return Ok(()),
+            Some(object) if !self.has_moved_on(sort, &object, spec.revision.as_ref()) => {
+                return Ok(());
+            }
+            Some(job) if spec.revision.is_some() || self.owners.is_standing(&job) => None,
+            Some(_) => Some(Halt::OwnerEnded),
             None => {
                 status.owner_gone.get_or_insert(now);
-                Halt::OwnerGone
+                Some(Halt::OwnerGone)
             }
         };
         if !status.phase.is_finished() {
-            (status.phase, status.wave, status.waits) = (Phase::Abandoned, None, Vec::new());
-            status.halt.get_or_insert(halt);
+            let phase = if halt.is_some() { Phase::Abandoned } else { Phase::Superseded };
+            (status.phase, status.wave, status.waits) = (phase, None, Vec::new());
+            status.halt = status.halt.or(halt).or(status.findings.withdrawn.clone());
         }
         let earlier = std::mem::take(&mut status.conditions);
         rollout.status = Some(record::with_text(&rollout.spec, status, &earlier, now));

@@ -92,7 +92,7 @@ impl<K: JobKind> Shared<K> {
         )
     }
 
-    async fn patch(&self, job: &Job, patch: &Patch<Value>) -> Result<Job, ApiError> {
+    pub(super) async fn patch(&self, job: &Job, patch: &Patch<Value>) -> Result<Job, ApiError> {
         self.take_answer(job, self.jobs.endpoint().patch(&job.meta.name, patch).await)
     }
 

@@ -3,12 +3,15 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodeward_api::NodeRolloutStatus;
 use nodeward_core::task::{JobState, JobStatus};
 use nodeward_core::{ApiError, Backoff};
 
-use crate::Job;
+use super::rollout::Rollout;
+use crate::desired::standing;
 use crate::mark::Mark;
-use crate::status::Encoded;
+use crate::status::{self, Encoded};
+use crate::{Job, JobKind, Terms, render};
 
 /// Status writes may take one part of the time in this many.
 const PAUSE_PER_WRITE: u32 = 10;
@@ -77,19 +80,20 @@ impl JobWriter {
         self.began.is_some()
     }
 
-    pub(super) fn halvings(&self) -> u32 {
-        self.halvings
-    }
-
     /// When the next status is to be prepared; `None` if the job shows this version, or is about to.
-    pub(super) fn due(&self, job: &Job, nodes: &JobStatus, version: u64) -> Option<Timestamp> {
+    fn due(
+        &self,
+        job: &Job,
+        (nodes, state): (&JobStatus, JobState),
+        version: u64,
+    ) -> Option<Timestamp> {
         let summary = job.summary.as_ref().ok();
         let is_shown = self.shown == summary.map(|summary| (version, summary.digest));
         if self.is_writing() || self.prepared.is_some() || is_shown && summary.is_some() {
             return None;
         }
         let mut pause = (self.took * PAUSE_PER_WRITE).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        if summary.map_or(JobState::New, |summary| summary.state) != nodes.state() {
+        if summary.map_or(JobState::New, |summary| summary.state) != state {
             pause = Duration::ZERO;
         } else if nodes.tally().running > 0 {
             let size = u32::try_from(nodes.nodes().len()).unwrap_or(u32::MAX);
@@ -98,8 +102,30 @@ impl JobWriter {
         Some(self.retry_at.max(self.ended + pause))
     }
 
-    pub(super) fn prepare(&mut self, projection: Projection) {
-        self.prepared = Some(projection);
+    /// Prepares the status that shows the record of this name, or gives the time when that is due.
+    pub(super) fn prepare<K: JobKind>(
+        &mut self,
+        job: &Job,
+        (record, rollout): (&str, &Rollout<K>),
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let Rollout { spec, status, nodes, version, .. } = rollout;
+        let state = spec.revision.as_ref().map_or(nodes.state(), |_| {
+            let terms = Terms::parse_accepted(&job.fields(&K::SHAPE));
+            terms.map_or(nodes.state(), |terms| standing::state(nodes, terms.tolerance))
+        });
+        let due = self.due(job, (nodes, state), *version)?;
+        if now < due {
+            return Some(due);
+        }
+        let members = spec.revision.as_ref().map(|_| standing::shown(nodes, state));
+        let nodes = members.as_ref().unwrap_or(nodes);
+        let status = NodeRolloutStatus { counts: nodes.tally().counts(), ..status.clone() };
+        let room = job.room(K::SHAPE).halved(self.halvings);
+        let status =
+            status::encode(nodes, record, &room, |more| render::message(spec, &status, more));
+        self.prepared = Some(Projection { version: *version, status });
+        None
     }
 
     /// The write to begin now, or when to ask again. `mark` is the one that the job should have.

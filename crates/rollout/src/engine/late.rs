@@ -45,7 +45,7 @@ impl<K: JobKind> Shared<K> {
     async fn try_to_store(&self, job: &str, job_uid: &str, results: &[LateResult]) -> bool {
         let name = record_name(K::SHAPE.name, job, job_uid);
         match self.summaries.read().get(&name).map(|record| record.phase) {
-            Some(Phase::Abandoned) => {}
+            Some(Phase::Abandoned | Phase::Superseded) => {}
             // It is about to be closed, and until then the engine may write it.
             Some(Phase::Running | Phase::Halted) => return false,
             _ => return true,

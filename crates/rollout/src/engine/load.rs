@@ -6,9 +6,13 @@ use jiff::Timestamp;
 use nodeward_api::{NodeRollout, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus};
 
+use nodeward_core::ApiError;
+use serde_json::value::RawValue;
+
 use super::record_writer::Held;
 use super::shared::{RecordSummary, Shared, seniority};
 use super::trust::{self, Source};
+use crate::desired::ledger::{self, FOLLOWS_LABEL};
 use crate::record::{self, JobWithStatus, ReadError, Record, Slices, Stored, adopt};
 use crate::{Job, JobKind, hold};
 
@@ -20,6 +24,8 @@ pub(super) struct Loaded {
     pub(super) slices: Option<Slices>,
     /// The nodes of the newer jobs that have ended, by job, if the newest wins in this kind.
     pub(super) newer: Vec<(String, JobStatus)>,
+    /// For a revision that has yet to begin: what its nodes have already.
+    pub(super) previous: Option<Record>,
 }
 
 impl<K: JobKind> Shared<K> {
@@ -27,14 +33,7 @@ impl<K: JobKind> Shared<K> {
     pub(super) async fn load(&self, job: &Job, name: &str) -> Result<Option<Loaded>, ReadError> {
         let _held = self.load_limit.acquire().await;
         // The job first, since whatever it vouches for was written before it.
-        let fresh = self.jobs.endpoint().get::<JobWithStatus>(&job.meta.name).await?;
-        if let Some(fresh) = &fresh {
-            self.jobs.record(&fresh.json);
-        }
-        let is_open = |it: &JobWithStatus| it.job.meta.uid == job.meta.uid && !it.job.is_finished();
-        let Some(JobWithStatus { job, status, .. }) = fresh.filter(is_open) else {
-            return Ok(None);
-        };
+        let Some((job, status)) = self.read_afresh(job).await? else { return Ok(None) };
         let stored = self.records.rollouts.get::<Stored>(name).await?;
         if let Some(stored) = &stored {
             self.summaries.record(&stored.json);
@@ -45,7 +44,13 @@ impl<K: JobKind> Shared<K> {
             Source::Record(rollout) => {
                 let (record, slices) = self.records.with_nodes(rollout.clone(), &K::SHAPE).await?;
                 let newer = self.newer_than(&record).await?;
-                return Ok(Some(Loaded { record, held, slices: Some(slices), newer }));
+                return Ok(Some(Loaded {
+                    record,
+                    held,
+                    slices: Some(slices),
+                    newer,
+                    previous: None,
+                }));
             }
             Source::JobStatus => self.with_permits(
                 &job,
@@ -66,7 +71,50 @@ impl<K: JobKind> Shared<K> {
             None => hold::first_findings(&job, Timestamp::now()),
         };
         let newer = self.newer_than(&record).await?;
-        Ok(Some(Loaded { record, held, slices: None, newer }))
+        let previous = self.previous_of(&job).await?;
+        Ok(Some(Loaded { record, held, slices: None, newer, previous }))
+    }
+
+    /// With its status. `None` unless it is still open.
+    async fn read_afresh(
+        &self,
+        job: &Job,
+    ) -> Result<Option<(Job, Option<Box<RawValue>>)>, ApiError> {
+        if job.revision.is_some() {
+            return Ok(Some((job.clone(), None)));
+        }
+        let fresh = self.jobs.endpoint().get::<JobWithStatus>(&job.meta.name).await?;
+        if let Some(fresh) = &fresh {
+            self.jobs.record(&fresh.json);
+        }
+        let is_open = |it: &JobWithStatus| it.job.meta.uid == job.meta.uid && !it.job.is_finished();
+        Ok(fresh.filter(is_open).map(|fresh| (fresh.job, fresh.status)))
+    }
+
+    /// Without it, the nodes are only asked again. A node shows by itself what a release has done.
+    async fn previous_of(&self, job: &Job) -> Result<Option<Record>, ApiError> {
+        let Some(revision) = job.revision.as_ref().filter(|_| !K::NEWEST_WINS) else {
+            return Ok(None);
+        };
+        if let Some(name) = &revision.revision.previous {
+            return if_readable(self.records.named(name, &K::SHAPE).await);
+        }
+        let jobs: Vec<_> = self.jobs.read().values().cloned().collect();
+        let Some(standing) = jobs.iter().find(|it| it.meta.uid == revision.owner.uid) else {
+            return Ok(None);
+        };
+        let follows =
+            |it: &&Arc<Job>| it.meta.labels.get(FOLLOWS_LABEL) == Some(&standing.meta.uid);
+        let mut follow_ups: Vec<_> = jobs.iter().filter(follows).collect();
+        follow_ups.sort_by_key(|it| it.meta.creation_timestamp);
+        let mut records = Vec::new();
+        for job in [standing].into_iter().chain(follow_ups) {
+            records.extend(if_readable(
+                self.records.of_job(self.jobs.endpoint(), &K::SHAPE, job).await,
+            )?);
+        }
+        let label = self.owners.standing(standing).and_then(|it| it.warm_label);
+        Ok(ledger::results(standing, records, (&self.nodes.read(), label.as_deref())))
     }
 
     /// A record that cannot be read stops no other job.
@@ -74,7 +122,8 @@ impl<K: JobKind> Shared<K> {
         let is_newer = |other: &&Arc<RecordSummary>| {
             K::NEWEST_WINS
                 && other.phase.is_finished()
-                && other.owner.as_ref().is_some_and(|owner| owner.kind == record.spec.owner.kind)
+                && other.owner.as_ref().is_some_and(|owner| self.owners.sort_of(owner).is_some())
+                && (other.revision.is_none() || record.spec.revision.is_none())
                 && other.seniority > seniority(&record.spec)
         };
         let names: Vec<_> =
@@ -83,11 +132,8 @@ impl<K: JobKind> Shared<K> {
         for name in names {
             let stored = self.records.rollouts.get::<Stored>(&name).await?;
             let Some(Ok(rollout)) = stored.map(|stored| stored.rollout) else { continue };
-            match self.records.whole(rollout, &K::SHAPE).await {
-                Ok(Record { spec, nodes, .. }) => newer.push((spec.owner.name, nodes)),
-                Err(error @ ReadError::Api(_)) => return Err(error),
-                Err(_) => {}
-            }
+            let record = if_readable(self.records.whole(rollout, &K::SHAPE).await)?;
+            newer.extend(record.map(|Record { spec, nodes, .. }| (spec.owner.name, nodes)));
         }
         Ok(newer)
     }
@@ -108,5 +154,12 @@ impl<K: JobKind> Shared<K> {
         let nodes = record.nodes.nodes().iter().cloned().map(permit).collect();
         record.nodes = JobStatus::restore(record.nodes.state(), record.nodes.time(), nodes);
         record
+    }
+}
+
+fn if_readable(read: Result<Record, ReadError>) -> Result<Option<Record>, ApiError> {
+    match read {
+        Err(ReadError::Api(error)) => Err(error),
+        read => Ok(read.ok()),
     }
 }

@@ -11,12 +11,16 @@ mod job_writer;
 mod late;
 mod load;
 mod options;
+mod owners;
 mod pass;
 mod pods;
 mod reading;
+mod reconciler;
 mod record_writer;
 mod relist;
 mod repairs;
+mod reporter;
+mod revisions;
 mod rollout;
 mod run;
 mod setup;
@@ -24,6 +28,7 @@ mod shared;
 mod steps;
 mod telemetry;
 mod trust;
+mod warm;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -37,13 +42,15 @@ use tokio::task::JoinSet;
 
 use crate::plan::Freshness;
 use crate::record::Records;
-use crate::{Job, JobKind, Policies, TaskPod};
+use crate::{DesiredObject, Job, JobKind, Policies, TaskPod};
 use actions::Actions;
 pub use backing::{Backing, Backings};
 use entry::{Entry, LoadResult};
 pub use options::{History, Options};
+use owners::Owners;
 use pods::PodIndex;
 use relist::{Listed, Outages, Relister};
+use reporter::Reports;
 use run::{Completion, Run};
 use shared::Shared;
 
@@ -96,9 +103,9 @@ impl<K: JobKind> Engine<K> {
     /// Lists what the engine watches. The controller must have [`Shape::apis`](crate::Shape::apis) and
     /// [`Shape::rules`](crate::Shape::rules).
     pub async fn start(context: &Context, kind: K, options: Options) -> Result<Self, BoxError> {
-        let endpoint = context
-            .served(K::SHAPE.kind)
-            .ok_or("the job's CRD is not among the controller's APIs")?;
+        if context.served(K::SHAPE.kind).is_none() && K::DESIRED.is_none() {
+            return Err("the job's CRD is not among the controller's APIs".into());
+        }
         let own_pods = context.endpoint(Kind::POD).within(&context.settings().namespace);
         let ours = Query::default().labels(format!("{TASK_LABEL}={}", K::SHAPE.name));
         let (nodes, records) = (context.nodes().await?, Records::new(context.client()));
@@ -106,9 +113,12 @@ impl<K: JobKind> Engine<K> {
         let pods = Cache::start(own_pods, ours).await?;
         // Of every kind, since anyone may remove a label.
         let summaries = Cache::start(records.rollouts.clone(), Query::default()).await?;
-        let jobs = Cache::start(endpoint, Job::query()).await?;
+        let owners = Arc::new(Owners::start(context, K::SHAPE, K::DESIRED).await?);
+        let (jobs, policies) = (owners.jobs.clone(), owners.policies.clone());
         let shared = Shared {
-            backings: Backings::new(jobs.clone()),
+            backings: Backings::new(owners.clone()),
+            reports: Reports::default(),
+            owners,
             context: context.clone(),
             write_limit: Semaphore::new(WRITES_AT_ONCE),
             load_limit: Semaphore::new(LOADS_AT_ONCE),
@@ -124,7 +134,7 @@ impl<K: JobKind> Engine<K> {
         };
         Ok(Self {
             shared: Arc::new(shared),
-            policies: Policies::start(context).await?,
+            policies,
             open: BTreeMap::new(),
             pods: PodIndex::default(),
             repairs: HashMap::new(),
@@ -141,6 +151,11 @@ impl<K: JobKind> Engine<K> {
     /// The jobs of this kind.
     pub fn jobs(&self) -> Cache<Job> {
         self.shared.jobs.clone()
+    }
+
+    /// The objects of [`JobKind::DESIRED`].
+    pub fn desired(&self) -> Cache<DesiredObject> {
+        self.shared.owners.desired.clone()
     }
 
     /// The task Pods of this kind, whoever owns them.
@@ -163,13 +178,16 @@ impl<K: JobKind> Engine<K> {
         let shared = self.shared.clone();
         let late_results = Box::pin(shared.store_late_results());
         let actions = Box::pin(shared.actions.keep_current());
-        tokio::join!(self.run_rollouts(), shared.keep_history(), late_results, actions);
+        let revisions =
+            Box::pin(async { tokio::join!(shared.reconcile(), shared.keep_warm_labels()) });
+        tokio::join!(self.run_rollouts(), shared.keep_history(), late_results, actions, revisions);
     }
 
     async fn run_rollouts(mut self) {
         let shared = self.shared.clone();
         let (mut jobs, mut records) = (shared.jobs.subscribe(), shared.summaries.subscribe());
         let (mut pods, mut nodes) = (shared.pods.subscribe(), shared.nodes.subscribe());
+        let mut desired = shared.owners.desired.subscribe();
         // What exists is no change.
         drop((nodes.take(), records.take()));
         let (mut capacity, mut actions) =
@@ -180,6 +198,7 @@ impl<K: JobKind> Engine<K> {
                 self.complete(done);
             }
             self.jobs_changed(jobs.take());
+            self.desired_changed(&desired.take());
             self.records_changed(records.take());
             self.pods_changed(pods.take());
             self.nodes_changed(&nodes.take());
@@ -192,15 +211,17 @@ impl<K: JobKind> Engine<K> {
             let sleep = self.time_to_wake();
             tokio::select! {
                 biased;
-                () = self.policies.changed() => self.runs().for_each(Run::reread),
+                () = self.policies.changed() => self.policies_changed(),
                 _ = actions.changed() => self.runs().for_each(Run::wake),
                 () = shared.kind.changed() => self.runs().for_each(Run::reread),
                 _ = capacity.changed() => self.runs().filter(|run| run.waits_for_others()).for_each(Run::wake),
                 Some(done) = self.work.join_next() => self.complete(done),
                 changes = jobs.next() => self.jobs_changed(changes),
+                changes = desired.next() => self.desired_changed(&changes),
                 changes = records.next() => self.records_changed(changes),
                 changes = pods.next() => {
                     self.jobs_changed(jobs.take());
+                    self.desired_changed(&desired.take());
                     self.pods_changed(changes);
                 }
                 changes = nodes.next() => self.nodes_changed(&changes),
@@ -225,9 +246,10 @@ impl<K: JobKind> Engine<K> {
     }
 
     fn freshness(&self) -> Freshness {
-        let Shared { jobs, pods, nodes, actions, .. } = &*self.shared;
+        let Shared { jobs, pods, nodes, actions, owners, .. } = &*self.shared;
         let all = [
             jobs.watching_since(),
+            owners.desired.watching_since(),
             pods.watching_since(),
             nodes.watching_since(),
             actions.watching_since(),

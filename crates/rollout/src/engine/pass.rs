@@ -41,10 +41,10 @@ impl<K: JobKind> Engine<K> {
         for name in &due {
             let Some(mut entry) = self.open.remove(name) else { continue };
             let others = || self.open.values().filter_map(Entry::run);
-            let (seniority, version) =
-                entry.run().map(|run| (run.seniority(), run.version())).unzip();
-            let newer =
-                others().filter(|other| K::NEWEST_WINS && Some(other.seniority()) > seniority);
+            let version = entry.run().map(Run::version);
+            let newer = others().filter(|other| {
+                K::NEWEST_WINS && entry.run().is_some_and(|run| run.gives_way_to(other))
+            });
             let view = View {
                 newer: &newer.map(Run::as_newer).collect::<Vec<_>>(),
                 world,
@@ -55,8 +55,9 @@ impl<K: JobKind> Engine<K> {
             };
             let output = entry.run_mut().map(|run| run.pass(&view, &self.policies));
             if K::NEWEST_WINS && entry.run().map(Run::version) != version {
-                let seniority = entry.run().map(Run::seniority);
-                self.runs().filter(|other| Some(other.seniority()) < seniority).for_each(Run::wake);
+                let is_older =
+                    |other: &&mut Run<K>| entry.run().is_some_and(|run| other.gives_way_to(run));
+                self.runs().filter(is_older).for_each(Run::wake);
             }
             let held = entry.hold().map(|_| entry.job.meta.name.clone());
             self.open.insert(name.clone(), entry);
@@ -98,8 +99,13 @@ impl<K: JobKind> Engine<K> {
             self.look_at_job(&job);
             self.delete_spent_pods(&name);
         }
+        // A revision takes over the results of the last, which has yet to store some.
+        let ending = self.open.values().filter(|entry| entry.is_stopped());
+        let ending: Vec<_> = ending.map(|entry| entry.job.owner(&K::SHAPE).uid).collect();
         for (name, entry) in &mut self.open {
-            if let Some(load) = entry.load(now) {
+            let is_next =
+                entry.job.revision.as_ref().is_some_and(|it| ending.contains(&it.owner.uid));
+            if !is_next && let Some(load) = entry.load(now) {
                 let name = name.clone();
                 self.work.spawn(load.map(|result| Done::Loaded(name, Box::new(result))));
             }

@@ -55,7 +55,12 @@ impl<K: JobKind> Reading<K> {
         let (terms, task) = match &mut self.accepted {
             None => {
                 self.work = None;
-                (Terms::parse(&current), kind.parse(job, &current))
+                (Terms::of(job, &K::SHAPE), kind.parse(job, &current))
+            }
+            // An edit of any other field would have begun another revision.
+            Some(accepted) if job.revision.is_some() => {
+                accepted.tune(&current);
+                (Terms::of(job, &K::SHAPE), kind.parse(job, &current))
             }
             Some(accepted) => {
                 if !is_finished {
@@ -75,8 +80,12 @@ impl<K: JobKind> Reading<K> {
             },
             (None, missing) => missing,
         };
-        let invalid = |message| Admission::Stopped(Halt::Invalid { message });
         let held = |message| Admission::Held(Wait::Input { message });
+        // A release or a set goes on once its spec, or the controller's flags, are mended.
+        let invalid = |message| match &job.revision {
+            Some(revision) if !revision.is_standing => held(message),
+            _ => Admission::Stopped(Halt::Invalid { message }),
+        };
         self.admission = match (terms, task) {
             (Err(common), Err(Problem::Invalid(own))) => invalid(format!("{own}; {common}")),
             (Err(message), _) | (_, Err(Problem::Invalid(message))) => invalid(message),

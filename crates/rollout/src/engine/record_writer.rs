@@ -137,7 +137,7 @@ impl RecordWriter {
         if creates {
             self.slices = Slices::default();
         }
-        let slices = self.slices.writes(nodes, &spec.owner.uid);
+        let slices = self.slices.writes(nodes, spec.id());
         let status = record::with_text(spec, wanted.status.clone(), &earlier.conditions, now);
         let has_learnt = !creates && !slices.is_empty() && status.findings != earlier.findings;
         // An action goes with its effect on the findings, or it would be applied twice.
@@ -149,7 +149,7 @@ impl RecordWriter {
         self.writing = Some(Contents {
             version,
             revision: nodes.revision(),
-            permitted: backing::permitted(nodes),
+            permitted: backing::permitted(nodes, wanted.status),
             spec: spec.clone(),
             began: now,
         });

@@ -26,7 +26,7 @@ pub(super) fn needed(
     job: &Job,
     shape: &Shape,
     record: Option<&RecordSummary>,
-    hold: Option<String>,
+    (hold, is_standing): (Option<String>, bool),
 ) -> Option<Repair> {
     if job.meta.deletion_timestamp.is_some() {
         return has_upstream_finalizer(job, shape).then_some(Repair::DropFinalizer);
@@ -35,7 +35,7 @@ pub(super) fn needed(
         return Some(Repair::Mark(mark));
     }
     let summary = job.summary.as_ref().ok()?;
-    if !job.is_finished() {
+    if !job.is_finished() || is_standing {
         return hold.filter(|reason| *reason != summary.reason).map(Repair::Reason);
     }
     let accepted = Accepted { digests: Mark::of(job)?.digests, ..Accepted::default() };

@@ -1,6 +1,9 @@
 //! One open rollout's state, and what the planner makes of it. Nothing here sends a request.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
+use nodeward_api::desired::{RecordName, RevisionCause};
 use nodeward_api::{Findings, LeftOut, NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobState, JobStatus, NodeTask};
 use nodeward_core::{Targets, text};
@@ -9,10 +12,11 @@ use super::reading::{Reading, policy_wait};
 use crate::accepted::Accepted;
 use crate::annotations::ACCEPTED_ANNOTATION;
 use crate::capacity::Account;
+use crate::desired::Report;
 use crate::mark::Mark;
 use crate::plan::{self, Admission, Inputs, Lists, Memory, Newer, Plan, PodsByNode, World};
 use crate::record::{self, Record};
-use crate::{Action, Job, JobKind, Policy, Task};
+use crate::{Action, Job, JobKind, Policy, Task, Terms};
 
 /// A longer annotation, such as a list of confirmed nodes, is cut in the record's copy.
 const LONGEST_ANNOTATION: usize = 512;
@@ -28,6 +32,8 @@ pub(super) struct Rollout<K: JobKind> {
     pub(super) reading: Reading<K>,
     /// The newer jobs that have ended, until the planner has seen them.
     pub(super) newer: Vec<(String, JobStatus)>,
+    /// For a revision that has yet to begin: what its nodes have already.
+    previous: Option<Record>,
     first_seen: Timestamp,
     /// The nodes' revision at the last version.
     revision: u64,
@@ -62,6 +68,7 @@ impl<K: JobKind> Rollout<K> {
     pub(super) fn new(
         Record { spec, status, nodes }: Record,
         newer: Vec<(String, JobStatus)>,
+        previous: Option<Record>,
         now: Timestamp,
     ) -> Self {
         let has_begun = nodes.state() != JobState::New;
@@ -69,6 +76,7 @@ impl<K: JobKind> Rollout<K> {
             reading: Reading::new(has_begun.then(|| Accepted::of_record(&spec, &status))),
             memory: Memory::resuming(&nodes, &status),
             newer,
+            previous,
             first_seen: now,
             version: 0,
             revision: nodes.revision(),
@@ -90,9 +98,30 @@ impl<K: JobKind> Rollout<K> {
         Some(mark)
     }
 
+    /// For a revision. `record` is set once the API server has its nodes.
+    pub(super) fn report(&self, job: &Job, world: &World, record: Option<RecordName>) -> Report {
+        let (task, terms) = self.reading.work.clone().unzip();
+        let terms = terms.or_else(|| Terms::of(job, &K::SHAPE).ok().map(Arc::new));
+        let state = (&self.nodes, &self.memory);
+        let census =
+            terms.as_ref().map(|terms| plan::census((task.as_deref(), terms), world, state));
+        let standing = self.reading.policy.as_ref().and_then(|policy| policy.standing());
+        // A refresh that is held takes nothing from the nodes, but an edit may have.
+        let is_known = self.nodes.state() != JobState::New
+            || job.revision.as_ref().is_some_and(|it| it.revision.cause == RevisionCause::Edit);
+        let is_labelled = is_known && standing.is_some_and(|it| it.warm_label.is_some());
+        let warmth = terms.filter(|_| is_labelled).map(|it| plan::warmth(&it, world, &self.nodes));
+        Report {
+            record,
+            warmth,
+            ..Report::new(&self.spec, &self.status, census.unwrap_or_default())
+        }
+    }
+
     pub(super) fn plan(&mut self, job: &Job, view: &View, mut facts: Facts) -> Plan {
         if !self.nodes.state().is_finished() {
-            self.memory.take_in(facts.actions, (facts.name, &job.meta.uid), &self.status.waits);
+            let actions = plan::actions_for(job, facts.name, facts.actions);
+            self.memory.take_in(&actions, (facts.name, &self.spec.owner.uid), &self.status.waits);
         }
         let policy = self.reading.policy.as_ref();
         if let Some(message) = policy.and_then(|policy| policy.mismatch(view.world.fleet)) {
@@ -188,17 +217,20 @@ impl<K: JobKind> Rollout<K> {
         let is_in_doubt = selection.nodes.is_empty()
             || !selection.refused.is_empty()
             || view.lists_before_choosing && has_selector;
-        if is_in_doubt && world.freshness.nodes_listed < self.first_seen {
+        let is_open = job.revision.is_some();
+        if is_in_doubt && !is_open && world.freshness.nodes_listed < self.first_seen {
             return Plan { relist: Lists::NODES, ..Plan::default() };
         }
-        let begun =
-            plan::begin((task, policy), &selection, &world, (&mut self.nodes, &mut self.memory));
+        let (state, previous) = ((&mut self.nodes, &mut self.memory), self.previous.take());
+        let begun = if is_open {
+            plan::begin_open((task, policy), (&selection, previous.as_ref()), &world, state)
+        } else {
+            plan::begin((task, policy), &selection, &world, state)
+        };
         let (count, selector) = (selection.fenced_out.len(), world.fence.to_string());
         self.spec.left_out = (count > 0).then_some(LeftOut { count, selector });
-        // A standing pre-pull goes on from an accepted job that found no node, but not from one with too many.
-        let is_refused = self.nodes.nodes().len() < selection.nodes.len() + selection.refused.len();
+        let is_refused = self.nodes.nodes().len() < selection.nodes.len();
         let accept = if is_refused { Accepted::of_refused_spec } else { Accepted::of_valid_spec };
-        let is_open = has_selector && task.follows_selector();
         (self.spec.profiles, self.spec.began) = (task.profiles(), Some(world.now));
         self.accept(job, accept(&job.fields(&K::SHAPE)), Some(policy), is_open);
         Plan { faults: Vec::from_iter(begun.err()), ..Plan::default() }

@@ -4,26 +4,29 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use nodeward_api::desired::RecordName;
 use nodeward_api::{Findings, Phase, Wait};
 use nodeward_core::task::JobState;
 use nodeward_core::{ApiError, clock};
 
 use super::backing::{self, Permitted};
 use super::batch::Progress;
-use super::job_writer::{JobWriter, JobWritten, Projection};
+use super::job_writer::{JobWriter, JobWritten};
 use super::load::Loaded;
 use super::record_writer::{RecordWriter, Wanted};
 use super::repairs;
+use super::reporter::Reporter;
 use super::rollout::{Facts, Rollout, View};
 use super::setup::{Call, Setup};
-use super::shared::{Seniority, Shared, seniority};
+use super::shared::{Shared, seniority};
 use super::steps::{Taken, Target};
 use super::telemetry::Telemetry;
 use crate::capacity::{Account, Demand};
+use crate::desired::Report;
 use crate::gates::{self, Answer};
 use crate::mark::Mark;
 use crate::plan::{Admission, Listing, Lists, Newer, Plan};
-use crate::{Job, JobKind, Policies, Problem, Task, hold, render, status};
+use crate::{Job, JobKind, OfRevision, Policies, Problem, Task, hold, render};
 
 /// The end of a request that a run has started.
 pub(super) enum Completion {
@@ -67,6 +70,7 @@ pub(super) struct Run<K: JobKind> {
     setup: Setup,
     record_writer: RecordWriter,
     job_writer: JobWriter,
+    reporter: Reporter,
     telemetry: Telemetry,
     account: Arc<Account>,
     wants_capacity: bool,
@@ -84,11 +88,11 @@ impl<K: JobKind> Run<K> {
         name: String,
         job: Arc<Job>,
         account: Arc<Account>,
-        Loaded { record, held, slices, newer }: Loaded,
+        Loaded { record, held, slices, newer, previous }: Loaded,
     ) -> Self {
         // An adopted job's claims go on as they were, until its record is stored.
-        shared.backings.publish(&job.meta.uid, backing::permitted(&record.nodes));
-        let mut rollout = Rollout::new(record, newer, clock::now());
+        shared.backings.publish(&job.meta.uid, backing::permitted(&record.nodes, &record.status));
+        let mut rollout = Rollout::new(record, newer, previous, clock::now());
         hold::note_rival(&mut rollout.memory.findings, &job);
         Self {
             course: Course::Running,
@@ -96,6 +100,7 @@ impl<K: JobKind> Run<K> {
             setup: Setup::new(),
             record_writer: RecordWriter::new(held, slices),
             job_writer: JobWriter::new(),
+            reporter: Reporter::default(),
             telemetry: Telemetry::resuming(&job, &rollout.nodes),
             wants_capacity: false,
             awaits_permits: false,
@@ -123,8 +128,14 @@ impl<K: JobKind> Run<K> {
 
     pub(super) fn see(&mut self, job: Arc<Job>) {
         hold::note_rival(&mut self.rollout.memory.findings, &job);
+        self.rollout.memory.members.forget();
         self.job = job;
         self.reread();
+    }
+
+    pub(super) fn note_nodes(&mut self, names: &[&str]) {
+        names.iter().for_each(|name| self.rollout.memory.members.note_change(name));
+        self.wake();
     }
 
     /// The job is deleted, or has finished.
@@ -163,6 +174,10 @@ impl<K: JobKind> Run<K> {
                 }
             }
             Completion::Job(written) => self.job_writer.end(written, now),
+            // A revision can be mended from outside, and nobody would make it anew.
+            Completion::Setup(Err(Problem::Invalid(cause))) if self.job.revision.is_some() => {
+                self.setup.end(Err(Problem::Hold(cause)), now);
+            }
             Completion::Setup(result) => self.setup.end(result, now),
             Completion::Steps(Taken { node, result, .. }) => {
                 self.rollout.memory.steps_ended(&node, result, now);
@@ -193,8 +208,10 @@ impl<K: JobKind> Run<K> {
         self.rollout.memory.has_slot(node)
     }
 
-    pub(super) fn seniority(&self) -> Seniority {
-        seniority(&self.rollout.spec)
+    /// For a kind in which the newest wins. Of two releases, neither gives way for being older.
+    pub(super) fn gives_way_to(&self, other: &Self) -> bool {
+        (self.job.revision.is_none() || other.job.revision.is_none())
+            && seniority(&other.rollout.spec) > seniority(&self.rollout.spec)
     }
 
     /// Grows with each change to its record.
@@ -208,7 +225,7 @@ impl<K: JobKind> Run<K> {
 
     /// Keeps the nodes of a newer job for the planner, which may not run until that job is gone.
     pub(super) fn outlive(&mut self, other: &Self) {
-        if other.seniority() > self.seniority() {
+        if self.gives_way_to(other) {
             self.rollout.newer.push((other.job.meta.name.clone(), other.rollout.nodes.clone()));
             self.wake();
         }
@@ -330,8 +347,29 @@ impl<K: JobKind> Run<K> {
         } else {
             [None; 2]
         };
-        self.wake_at =
-            [plan.wake_at, opens_at, prepare_at].into_iter().chain(write_at).flatten().min();
+        let report_at = if may_write { self.report(&plan, view) } else { None };
+        let times = [plan.wake_at, opens_at, prepare_at, report_at];
+        self.wake_at = times.into_iter().chain(write_at).flatten().min();
+    }
+
+    /// For a revision: tells the reconciler what the record has. Gives the time when that is due, if not now.
+    fn report(&mut self, plan: &Plan, view: &View) -> Option<Timestamp> {
+        self.job.revision.as_ref()?;
+        let (hold, committed) = (self.hold(), self.record_writer.committed());
+        // While nodes are at work, the record may never quite catch up.
+        let is_busy = plan.demand.held > 0 && committed.is_some();
+        if !self.record_writer.has_stored(self.rollout.version) && !is_busy && hold.is_none() {
+            return None;
+        }
+        if let Err(due) = self.reporter.take_turn(is_busy, view.world.now) {
+            return Some(due);
+        }
+        let record =
+            committed.map(|it| RecordName { name: self.name.clone(), uid: it.uid.clone() });
+        let report = self.rollout.report(&self.job, &view.world, record);
+        let report = Report { is_on_trial: plan.is_on_trial, ..report };
+        self.shared.reports.publish(&self.job, hold.into_iter().fold(report, Report::held));
+        None
     }
 
     fn start_steps(&self, plan: &mut Plan, output: &mut Output) {
@@ -410,6 +448,11 @@ impl<K: JobKind> Run<K> {
     fn keep_up(&mut self, now: Timestamp, output: &mut Output) -> Option<Timestamp> {
         let reading = &self.rollout.reading;
         reading.policy.as_ref().and(reading.task())?;
+        // A refresh may cost a write, and one precedes each Pod in any case.
+        let is_idle = self.job.revision.is_some() && self.rollout.nodes.tally().running == 0;
+        if is_idle && self.setup.admission() == Admission::Open {
+            return None;
+        }
         self.setup.keep_up(now).map(|call| self.call(call, output)).err().flatten()
     }
 
@@ -451,20 +494,22 @@ impl<K: JobKind> Run<K> {
 
     /// Likewise for the job.
     fn write_job(&mut self, now: Timestamp, output: &mut Output) -> Option<Timestamp> {
-        let Rollout { spec, status, nodes, version, .. } = &self.rollout;
-        let mut due = self.job_writer.due(&self.job, nodes, *version);
-        if due.take_if(|due| *due <= now).is_some() {
-            let room = self.job.room(K::SHAPE).halved(self.job_writer.halvings());
-            let reason = |more: &[String]| render::message(spec, status, more);
-            let status = status::encode(nodes, &self.name, &room, reason);
-            self.job_writer.prepare(Projection { version: *version, status });
-        }
-        let record = self.record_writer.committed().filter(|_| nodes.state() != JobState::New);
-        let mark = record.and_then(|record| self.rollout.mark(&self.job, &record.uid));
+        let job = match self.job.revision.as_deref() {
+            None => self.job.clone(),
+            Some(OfRevision { is_standing: false, .. }) => return None,
+            Some(OfRevision { owner, .. }) => {
+                let jobs = self.shared.jobs.read();
+                jobs.get(&owner.name).filter(|job| job.meta.uid == owner.uid)?.clone()
+            }
+        };
+        let due = self.job_writer.prepare::<K>(&job, (&self.name, &self.rollout), now);
+        let has_begun = self.rollout.nodes.state() != JobState::New && self.job.revision.is_none();
+        let record = self.record_writer.committed().filter(|_| has_begun);
+        let mark = record.and_then(|record| self.rollout.mark(&job, &record.uid));
         let is_stored = |version| self.record_writer.has_stored(version);
-        match self.job_writer.next(&self.job, mark, is_stored, now) {
+        match self.job_writer.next(&job, mark, is_stored, now) {
             Ok(write) => {
-                let (shared, job) = (self.shared.clone(), self.job.clone());
+                let shared = self.shared.clone();
                 output.requests.push(Box::pin(async move {
                     Completion::Job(shared.write_job(&job, write).await)
                 }));

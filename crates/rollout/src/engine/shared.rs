@@ -1,14 +1,18 @@
 //! What all of an engine's work needs.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use nodeward_api::{Counts, NodeRolloutSpec, NodeRolloutStatus, Owner, Phase};
-use nodeward_core::{ApiError, Cache, Context, Lenient, Meta, Node, Subject};
+use nodeward_api::{Counts, NodeRolloutSpec, NodeRolloutStatus, Owner, Phase, RevisionId};
+use nodeward_core::{ApiError, Cache, Context, Key, Lenient, Meta, Node, Subject};
 use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::actions::Actions;
 use super::backing::Backings;
 use super::options::Options;
+use super::owners::{Owners, Sort};
+use super::reporter::Reports;
 use crate::record::Records;
 use crate::{Job, JobKind, TaskPod};
 
@@ -17,6 +21,8 @@ pub(super) struct Shared<K> {
     pub(super) context: Context,
     pub(super) options: Options,
     pub(super) jobs: Cache<Job>,
+    pub(super) owners: Arc<Owners>,
+    pub(super) reports: Reports,
     pub(super) pods: Cache<TaskPod>,
     pub(super) nodes: Cache<Node>,
     pub(super) summaries: Cache<RecordSummary>,
@@ -32,7 +38,12 @@ pub(super) struct Shared<K> {
 
 impl<K: JobKind> Shared<K> {
     pub(super) fn subject(&self, job: &Job) -> Subject {
-        Subject::new(self.jobs.endpoint(), job.meta.key(), &job.meta.uid)
+        self.subject_of(&job.owner(&K::SHAPE))
+    }
+
+    pub(super) fn subject_of(&self, owner: &Owner) -> Subject {
+        let endpoint = self.owners.endpoint(self.owners.sort_of(owner).unwrap_or(Sort::Job));
+        Subject::new(endpoint, Key { name: owner.name.clone(), ..Key::default() }, &owner.uid)
     }
 
     pub(super) fn note_failure(&self, job: &str, error: &ApiError) {
@@ -57,7 +68,9 @@ pub(super) struct RecordSummary {
     pub(super) resource_version: String,
     /// `None` if the record cannot be read.
     pub(super) owner: Option<Owner>,
+    pub(super) revision: Option<RevisionId>,
     pub(super) phase: Phase,
+    pub(super) is_withdrawn: bool,
     pub(super) counts: Counts,
     pub(super) ignored_edits: Vec<String>,
     pub(super) owner_gone: Option<Timestamp>,
@@ -84,12 +97,14 @@ struct Wire {
 impl From<Wire> for RecordSummary {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let spec = spec.0.ok().filter(|it| it.format <= nodeward_api::FORMAT && status.0.is_ok());
-        let NodeRolloutStatus { phase, counts, ignored_edits, owner_gone, .. } =
+        let NodeRolloutStatus { phase, counts, ignored_edits, owner_gone, findings, .. } =
             status.0.unwrap_or_default();
         let Meta { name, uid, resource_version, .. } = metadata;
         let seniority = spec.as_ref().map(seniority).unwrap_or_default();
-        let owner = spec.map(|spec| spec.owner);
+        let (owner, revision) = spec.map(|spec| (spec.owner, spec.revision)).unzip();
         Self {
+            revision: revision.flatten(),
+            is_withdrawn: findings.withdrawn.is_some(),
             name,
             uid,
             resource_version,

@@ -46,7 +46,8 @@ impl<K: JobKind> Shared<K> {
             let Some(owner) = owner.upgrade().as_deref().cloned() else {
                 break;
             };
-            taken.result = self.take_step(owner, &taken.node, step, &mut taken.deleted).await;
+            taken.result =
+                self.take_step((owner, &job.meta.uid), &taken.node, step, &mut taken.deleted).await;
             if taken.result.is_err() {
                 break;
             }
@@ -56,7 +57,7 @@ impl<K: JobKind> Shared<K> {
 
     async fn take_step(
         &self,
-        owner: OwnerReference,
+        (owner, job_uid): (OwnerReference, &str),
         node: &str,
         step: Step,
         deleted: &mut Vec<Arc<TaskPod>>,
@@ -66,7 +67,7 @@ impl<K: JobKind> Shared<K> {
         let creates = matches!(step, Step::CreatePod(_));
         let result = match step {
             Step::CreatePod(pod) => {
-                let pod = self.options.pods.build(&address, &owner.uid.clone(), owner, *pod);
+                let pod = self.options.pods.build(&address, job_uid, owner, *pod);
                 self.pods
                     .endpoint()
                     .create::<Box<RawValue>>(&pod)

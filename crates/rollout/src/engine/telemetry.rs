@@ -1,13 +1,14 @@
 //! What the operator is told about a job outside its record: a few log lines, Events and metrics.
 
 use jiff::Timestamp;
+use nodeward_api::desired::{Revision, Status};
 use nodeward_api::{Counts, Wait, Wave};
 use nodeward_core::task::{JobState, JobStatus, Tally};
 use nodeward_core::{Gauges, Metrics, text};
 
 use super::shared::Shared;
 use crate::plan::Plan;
-use crate::{Job, JobKind, render};
+use crate::{Desired, Job, JobKind, render};
 
 /// Further failures are logged at debug level.
 const FAILURES_LOGGED: usize = 10;
@@ -35,6 +36,7 @@ impl Telemetry {
         plan: &Plan,
         now: Timestamp,
     ) {
+        let is_idle = job.revision.is_some() && plan.waits.is_empty();
         let (controller, job) = (K::SHAPE.name, job.meta.name.as_str());
         for fault in &plan.faults {
             tracing::error!(controller, job, "{fault}");
@@ -55,7 +57,7 @@ impl Telemetry {
             tracing::info!(controller, job, "wave {} started", wave.number);
         }
         let has_moved = std::mem::replace(&mut self.tally, status.tally()) != status.tally();
-        if plan.demand.held == 0 && plan.waits.iter().any(Wait::is_intended) {
+        if plan.demand.held == 0 && (is_idle || plan.waits.iter().any(Wait::is_intended)) {
             self.progress = None;
         } else if has_moved || self.progress.is_none() {
             let gauges = || progress_gauge(shared.context.metrics());
@@ -71,7 +73,7 @@ impl Telemetry {
         job: &Job,
         status: &JobStatus,
     ) {
-        let Ok(shown) = &job.summary else { return };
+        let (Ok(shown), None) = (&job.summary, &job.revision) else { return };
         if std::mem::replace(&mut self.state, shown.state) == shown.state {
             return;
         }
@@ -116,5 +118,59 @@ pub(super) fn count_nodes(gauges: &mut Gauges, controller: &str, job: &str, coun
     ];
     for (phase, nodes) in phases {
         gauges.set(&[("controller", controller), ("name", job), ("phase", phase)], nodes);
+    }
+}
+
+pub(super) fn report_start<K: JobKind>(shared: &Shared<K>, desired: &Desired, revision: &Revision) {
+    let note = format!("revision {} has begun ({:?})", revision.number, revision.cause);
+    tracing::info!(controller = K::SHAPE.name, job = desired.owner.name, "{note}");
+    shared.context.events().normal(&shared.subject_of(&desired.owner), "Started", &note);
+}
+
+/// Tells of a release's or a set's new state, once it shows it.
+pub(super) fn report_status<K: JobKind>(
+    shared: &Shared<K>,
+    desired: &Desired,
+    old: &Status,
+    new: &Status,
+) {
+    let number = |status: &Status| status.revision.as_ref().map(|revision| revision.number);
+    if let Some(revision) = new.revision.as_ref().filter(|_| number(old) != number(new)) {
+        report_start(shared, desired, revision);
+    }
+    let (controller, job) = (K::SHAPE.name, &desired.owner.name);
+    for reason in ["Stalled", "Overlapping"] {
+        if let (None, Some(condition)) = (old.condition(reason), new.condition(reason)) {
+            tracing::warn!(controller, job, "{}: {:?}", reason.to_lowercase(), condition.message);
+            shared.context.events().warning(
+                &shared.subject_of(&desired.owner),
+                reason,
+                &condition.message,
+            );
+        }
+    }
+}
+
+pub(super) fn coverage_gauges(metrics: &Metrics) -> Gauges {
+    metrics.gauges("nodeward_desired_nodes", "The nodes of a release or a set by state")
+}
+
+pub(super) fn count_coverage(
+    gauges: &mut Gauges,
+    desired: &Desired,
+    Status { counts, .. }: &Status,
+) {
+    let states = [
+        ("current", counts.current),
+        ("updating", counts.updating),
+        ("pending", counts.pending),
+        ("offline", counts.offline),
+        ("failed", counts.failed),
+    ];
+    for (state, nodes) in states {
+        gauges.set(
+            &[("kind", &desired.owner.kind), ("name", &desired.owner.name), ("state", state)],
+            nodes,
+        );
     }
 }

@@ -30,10 +30,20 @@ pub(super) fn source<'a>(job: &Job, stored: Option<&'a Stored>) -> Source<'a> {
         None => stored.is_ours && job.has_begun(),
     });
     let is_whole = |rollout: &NodeRollout| {
-        rollout.spec.owner.uid == job.meta.uid
+        rollout.spec.id() == job.meta.uid
             && rollout.status.as_ref().is_some_and(|status| status.phase != Phase::Pending)
     };
     match (trusted.map(|stored| &stored.rollout), link) {
+        // The job was a standing one for a while, and its status says more.
+        (Some(Ok(NodeRollout { status: Some(status), .. })), _)
+            if status.phase == Phase::Superseded =>
+        {
+            if job.has_begun() {
+                Source::JobStatus
+            } else {
+                Source::Afresh
+            }
+        }
         (Some(Ok(rollout)), _) if is_whole(rollout) => Source::Record(rollout),
         (Some(Err(problem)), _) => Source::Held(problem.clone()),
         _ if !job.has_begun() => Source::Afresh,

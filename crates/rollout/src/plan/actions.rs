@@ -1,11 +1,14 @@
 //! What people's `RolloutAction`s do to a rollout. Each is applied once, and then stands in its record.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use nodeward_api::{ActionEntry, Halt, RolloutActionSpec, Verb, Wait};
 use nodeward_core::{Meta, text};
 use serde::Deserialize;
 
 use super::{Admission, Memory};
+use crate::Job;
 
 /// A record that has had more keeps the latest.
 const MOST_ENTRIES: usize = 500;
@@ -41,6 +44,22 @@ impl Action {
 pub fn pauses_of_all(actions: &[Action]) -> impl Iterator<Item = &Action> {
     let pauses = actions.iter().filter(|it| it.spec.target.all && it.spec.action == Verb::Pause);
     pauses.filter(|pause| !actions.iter().any(|other| other.lifts(&pause.meta.uid)))
+}
+
+/// Without those that were meant for another revision. A pause outlasts an edit, and so does the
+/// abort of a job.
+pub(crate) fn actions_for<'a>(job: &Job, record: &str, all: &'a [Action]) -> Cow<'a, [Action]> {
+    let Some(revision) = &job.revision else { return all.into() };
+    let is_for_this = |action: &Action| match action.spec.rollout.as_deref() {
+        Some(rollout) => rollout == record,
+        None => Some(action.time()) >= job.meta.creation_timestamp,
+    };
+    let applies = |action: &&Action| match action.spec.action {
+        Verb::Pause | Verb::Resume => true,
+        Verb::Abort if revision.is_standing => true,
+        Verb::Abort | Verb::Approve => is_for_this(action),
+    };
+    all.iter().filter(applies).cloned().collect()
 }
 
 impl Memory {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use jiff::SignedDuration;
-use nodeward_api::{Cause, Reason, Wait};
+use nodeward_api::{Cause, Halt, Reason, Wait};
 use nodeward_core::Node;
 use nodeward_core::task::{NodeEvent, NodeState, Outcome};
 
@@ -48,19 +48,26 @@ struct Walk<'a> {
 impl<'a, T: Task> Pass<'a, T> {
     /// Nodes that have `started` and are idle go before those that are pending. Returns whether the
     /// wave has taken every node that it could for now.
-    pub(super) fn admit(&mut self, started: Vec<Idle<'a>>, wave: &Wave) -> bool {
+    pub(super) fn admit(&mut self, mut started: Vec<Idle<'a>>, wave: &Wave) -> bool {
         let allowance = self.inputs.share.allowance(self.memory.slots.len());
         let (wave_room, takes_only_canaries) = (wave.room, wave.takes_only_canaries);
         let mut walk = Walk { allowance, wave_room, takes_only_canaries, ..Walk::default() };
         // Nodes have ended since they were counted.
         self.budgets = Budgets::default();
+        // Those that go back, or are tried again, may start while all others are held.
+        started.sort_by_key(
+            |idle| !matches!(idle, Idle::Startable(it) if self.is_tried_again(&it.node.name)),
+        );
         for idle in started {
             self.consider(idle, &mut walk);
         }
         let mut next = 0;
-        while !walk.is_blocked && self.is_running() {
+        while !walk.is_blocked && self.is_running() && !self.is_withdrawn() {
             let Some(position) = self.status.pending_from(next).next() else { break };
             next = position + 1;
+            if self.is_tried_again(&self.status.nodes()[position].name) {
+                continue;
+            }
             match self.look_at(position) {
                 Some(idle) => self.consider(idle, &mut walk),
                 None => self.judge(),
@@ -112,8 +119,9 @@ impl<'a, T: Task> Pass<'a, T> {
             self.waits.push(Wait::Parked { count: alike.count(), reason });
         }
         // While there are nodes for later waves, offline ones have those to return in.
-        if !is_any_parked && !walk.has_skipped && !walk.is_wave_full && self.memory.slots.is_empty()
-        {
+        // An open rollout waits for them for as long as it lasts.
+        let is_last = !is_any_parked && !walk.has_skipped && !walk.is_wave_full;
+        if is_last && self.memory.slots.is_empty() && !self.inputs.terms.is_open {
             self.await_offline(&walk.offline);
         }
     }
@@ -164,7 +172,8 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     fn offer_slot(&mut self, Candidate { node, impact, .. }: Candidate<'a>, walk: &mut Walk<'a>) {
-        let is_new = self.node_status(&node.name).state == NodeState::Pending;
+        let is_pending = self.node_status(&node.name).state == NodeState::Pending;
+        let is_new = is_pending && !self.is_tried_again(&node.name);
         if is_new && walk.wave_room == 0 {
             (walk.is_blocked, walk.is_wave_full) = (true, true);
             return;
@@ -174,7 +183,8 @@ impl<'a, T: Task> Pass<'a, T> {
             walk.is_wave_full = true;
             return;
         }
-        if self.memory.slots.len() >= self.inputs.terms.concurrency.get() || !self.can_act() {
+        let is_full = self.memory.slots.len() >= self.inputs.terms.concurrency.get();
+        if is_full || !self.can_act() || self.is_paused_for(&node.name) {
             (walk.is_blocked, walk.has_skipped) = (true, true);
             return;
         }
@@ -220,7 +230,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.plan.demand.took_a_turn = true;
         // Its work may still be under way, which the next look will show.
         let returns = self.node_status(&node.name).findings().is_requeued;
-        if is_new {
+        if is_pending {
             self.report(&node.name, NodeEvent::Started);
         }
         self.memory.slots.insert(node.name.clone(), None);
@@ -243,14 +253,22 @@ impl<'a, T: Task> Pass<'a, T> {
         self.inputs.task.disrupts() && self.inputs.world.own_node == Some(&node.name)
     }
 
-    /// Whether a person, a fault or a failure keeps nodes from starting.
-    pub(super) fn is_paused(&self) -> bool {
-        matches!(self.inputs.admission, Admission::Held(_)) || self.stop.is_some()
+    /// Whether a person, a fault or a failure keeps the node from starting. A count of failures does
+    /// not keep the failed nodes themselves from their next try.
+    pub(super) fn is_paused_for(&self, name: &str) -> bool {
+        let is_stopped = match &self.stop {
+            None => false,
+            Some(_) if self.is_going_back(name) => false,
+            Some(Wait::Stopped {
+                failure: Halt::Tolerance { .. } | Halt::WaveTolerance { .. },
+            }) => !self.is_tried_again(name),
+            Some(_) => true,
+        };
+        is_stopped || matches!(self.inputs.admission, Admission::Held(_))
     }
 
     fn can_act(&self) -> bool {
         *self.inputs.admission == Admission::Open
-            && self.stop.is_none()
             && self.inputs.policy.is_some()
             && self.inputs.world.freshness.since.is_some()
             && self.memory.are_attempts_stored()
@@ -265,7 +283,7 @@ impl<'a, T: Task> Pass<'a, T> {
         let tally = self.status.tally();
         // A job that has yet to see its first window has asked nothing of its nodes.
         let is_early = tally.running + tally.succeeded + tally.failed + tally.timed_out == 0;
-        if !self.can_act() {
+        if !self.can_act() || self.stop.is_some() {
             return;
         }
         let patience = policy.wait_for_offline.unwrap_or(self.inputs.terms.timeout);

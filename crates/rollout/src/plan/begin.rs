@@ -1,17 +1,18 @@
 //! How a status comes to be outside a pass: at a job's start, and at a forced end.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodeward_api::{Cause, Halt};
+use nodeward_api::{Cause, Halt, Item};
 use nodeward_core::task::{
     IllegalTransition, JobEvent, JobStatus, NodeEvent, NodeState, NodeStatus, NodeTask, Outcome,
 };
 use nodeward_core::{Node, Selection};
 
-use super::{Memory, World};
+use super::{Memory, World, has_arrived};
 use crate::spec::MOST_NODES;
-use crate::{AtNode, Policy, Progress, Task};
+use crate::{AtNode, Policy, Progress, Record, Task};
 
 /// Fixes a new job's nodes and their order.
 pub(crate) fn begin<T: Task>(
@@ -35,6 +36,42 @@ pub(crate) fn begin<T: Task>(
         let outcome = if is_left_out { Outcome::Absent } else { Outcome::Refused };
         let event = NodeEvent::Ended(outcome, node.reason.clone());
         task.report_node(status, &node.name, event, world.now)?;
+    }
+    Ok(())
+}
+
+/// As [`begin`], for a revision: it may have no node yet, and takes over what `previous` knows.
+pub(crate) fn begin_open<T: Task>(
+    (task, policy): (&T, &Policy),
+    (selection, previous): (&Selection, Option<&Record>),
+    world: &World,
+    (status, memory): (&mut JobStatus, &mut Memory),
+) -> Result<(), IllegalTransition> {
+    let total = selection.nodes.len();
+    if total > MOST_NODES {
+        let cause = Halt::TooManyNodes { total, limit: MOST_NODES };
+        return abandon(task, status, memory, cause, world.now);
+    }
+    let names = order(task, policy, selection, world).into_iter().map(|node| node.name.clone());
+    task.report_job(status, JobEvent::Started(names.collect()), world.now)?;
+    let Some(previous) = previous else { return Ok(()) };
+    memory.findings = task.inherit(previous);
+    let mut lists = HashMap::new();
+    for node in &selection.nodes {
+        let is_same = |it: &&NodeStatus| [0, node.installation].contains(&it.installation);
+        let earlier = previous.nodes.node(&node.name).filter(is_same);
+        let earlier = earlier.filter(|it| it.outcome() != Some(Outcome::Absent));
+        let Some(earlier) = earlier.filter(|it| !it.items.is_empty() || it.findings().was_current)
+        else {
+            continue;
+        };
+        let mut entry = NodeStatus::pending(&node.name);
+        let inherit = || Arc::<[Item]>::from(task.inherit_items(&earlier.items));
+        entry.items = lists.entry(earlier.items.as_ptr()).or_insert_with(inherit).clone();
+        entry.installation = node.installation;
+        let was_current = task.repeats(previous) && has_arrived(node, earlier);
+        entry.update_findings(|findings| findings.was_current = was_current);
+        task.update_node_status(status, entry, world.now)?;
     }
     Ok(())
 }

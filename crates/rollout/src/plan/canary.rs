@@ -52,7 +52,8 @@ impl<T: Task> Pass<'_, T> {
     }
 
     pub(super) fn unproven_group(&self, node: &Node) -> Option<String> {
-        let group = self.needs_canary().then(|| self.inputs.task.canary_group(node))?;
+        let is_on_trial = self.needs_canary() && !self.is_going_back(&node.name);
+        let group = is_on_trial.then(|| self.inputs.task.canary_group(node))?;
         (!self.memory.findings.proven.contains(&group)).then_some(group)
     }
 
@@ -96,7 +97,8 @@ impl<T: Task> Pass<'_, T> {
     }
 
     pub(super) fn drop_needless_trials(&mut self) {
-        let (needs_canary, proven) = (self.needs_canary(), &self.memory.findings.proven);
+        let (needs_canary, proven) =
+            (self.needs_canary() && !self.is_withdrawn(), &self.memory.findings.proven);
         self.memory.canaries.0.retain(|_, trial| needs_canary && !proven.contains(&trial.group));
     }
 

@@ -1,20 +1,45 @@
-//! What too many failures do to a rollout: halt it or, with `onFailure: Pause`, stop it until they
-//! are mended or set aside.
+//! What too many failures do to a rollout: halt it, withdraw its change, or stop it until they are
+//! mended or set aside.
 
 use nodeward_api::policy::OnFailure;
-use nodeward_api::{Cause, Halt, Wait};
+use nodeward_api::{Cause, Halt, Reason, Wait};
 use nodeward_core::task::{JobEvent, NodeEvent, NodeStatus, Outcome};
 
 use super::Pass;
+use super::retry::is_tried_again;
 use crate::Task;
 
+/// Once a revision is established, fewer failures than this concern only their own nodes.
+const FEWEST_TO_PAUSE: usize = 3;
+
 impl<T: Task> Pass<'_, T> {
-    pub(super) fn judge(&mut self) {
-        if let Some(message) = self.memory.findings.failed_gate.clone() {
-            self.fail(Halt::Gate { message });
+    pub(super) fn on_failure(&self) -> OnFailure {
+        let usual = if self.inputs.terms.is_open { OnFailure::Pause } else { OnFailure::Halt };
+        match self.policy().on_failure.unwrap_or(usual) {
+            OnFailure::Rollback if !self.inputs.task.disrupts() => OnFailure::Pause,
+            chosen => chosen,
         }
-        let (tally, tolerance) = (self.status.tally(), self.inputs.terms.tolerance);
-        let (failed, total) = (tally.failures() - self.memory.set_aside.0, tally.total());
+    }
+
+    pub(super) fn is_established(&self) -> bool {
+        self.memory.findings.established.is_some()
+    }
+
+    /// The failures that count, with those of the nodes that are tried again.
+    fn failures(&self) -> usize {
+        let again = self.memory.failures.tried_again.iter();
+        let again = again.filter(|name| !self.node_status(name).findings().is_set_aside);
+        self.status.tally().failures() - self.memory.set_aside.0 + again.count()
+    }
+
+    pub(super) fn judge(&mut self) {
+        match self.memory.findings.failed_gate.clone() {
+            Some(message) if self.is_established() => self.fail_latecomers(&message),
+            Some(message) => self.fail(Halt::Gate { message }),
+            None => {}
+        }
+        let tolerance = self.inputs.terms.tolerance;
+        let (failed, total) = (self.failures(), self.status.tally().total());
         if tolerance.is_exceeded(failed, total) {
             let cause = Halt::Tolerance { failed, total, allowed: tolerance.to_string() };
             // The figures stay current while the last nodes end.
@@ -29,11 +54,32 @@ impl<T: Task> Pass<'_, T> {
     /// A pause is not stored: it lasts for as long as each pass finds its cause again.
     pub(super) fn fail(&mut self, failure: Halt) {
         // While the policy cannot be read nothing starts, and it may turn out to say Pause.
-        if self.inputs.policy.is_some_and(|policy| policy.on_failure == OnFailure::Halt) {
-            self.halt(failure);
-        } else if !matches!(self.stop, Some(Wait::Stopped { .. })) {
-            self.stop = Some(Wait::Stopped { failure });
+        let is_on_trial = self.inputs.policy.is_some() && !self.is_established();
+        match self.on_failure() {
+            _ if self.is_withdrawn() => {}
+            _ if self.is_established() && self.failures() < FEWEST_TO_PAUSE => {}
+            OnFailure::Halt if is_on_trial => self.halt(failure),
+            OnFailure::Rollback
+                if is_on_trial && self.is_running() && self.withdraw_for(&failure) => {}
+            _ if matches!(self.stop, Some(Wait::Stopped { .. })) => {}
+            _ => self.stop = Some(Wait::Stopped { failure }),
         }
+    }
+
+    /// A gate that fails after the last wave speaks only of the nodes that were changed since.
+    fn fail_latecomers(&mut self, message: &str) {
+        let since = self.memory.findings.established;
+        let is_late =
+            |node: &&NodeStatus| node.outcome() == Some(Outcome::Succeeded) && node.time > since;
+        let late = self.status.nodes().iter().filter(is_late).map(|node| node.name.clone());
+        for name in late.collect::<Vec<_>>() {
+            self.relapse(
+                &name,
+                Reason { cause: Some(Cause::GateFailed), message: message.to_owned() },
+            );
+        }
+        self.cancel_soak();
+        (self.memory.findings.failed_gate, self.memory.findings.wave.is_proven) = (None, true);
     }
 
     pub(super) fn halt(&mut self, cause: Halt) {
@@ -61,7 +107,9 @@ impl<T: Task> Pass<'_, T> {
         if !std::mem::take(&mut self.memory.is_resumed) {
             return;
         }
-        let has_failed = |node: &&NodeStatus| node.outcome().is_some_and(Outcome::is_failure);
+        let has_failed = |node: &&NodeStatus| {
+            node.outcome().is_some_and(Outcome::is_failure) || is_tried_again(node)
+        };
         let failed = self.status.nodes().iter().filter(has_failed).map(|node| node.name.as_str());
         let names: Vec<_> = failed.chain(self.memory.watch.dark()).map(str::to_owned).collect();
         for name in names {
@@ -78,15 +126,20 @@ impl<T: Task> Pass<'_, T> {
         findings.disk.pressed.clear();
     }
 
-    /// With `onFailure: Pause`, a node that failed only by being away has succeeded once it is back and well.
+    /// Unless that has halted the rollout, a node that failed only by being away has succeeded once it is back and well.
     pub(super) fn recover_absent_nodes(&mut self) {
-        if self.policy().on_failure != OnFailure::Pause || !self.is_running() {
+        let is_final = self.on_failure() == OnFailure::Halt && !self.is_established();
+        if is_final || !self.is_running() || self.is_withdrawn() {
             return;
         }
         let (fleet, now) = (self.inputs.world.fleet, self.now());
         let mut absent = std::mem::take(&mut self.memory.absent);
         absent.retain(|name, ready_since| {
-            let Some(node) = fleet.get(name) else { return false };
+            let has_failed = self.node_status(name).outcome() == Some(Outcome::Failed);
+            let Some(node) = fleet.get(name).filter(|_| has_failed && !self.is_going_back(name))
+            else {
+                return false;
+            };
             *ready_since = node.is_ready().then(|| ready_since.unwrap_or(now));
             let is_well = ready_since.is_some_and(|since| {
                 !self.inputs.task.is_undone(node, self.node_status(name))
@@ -97,6 +150,7 @@ impl<T: Task> Pass<'_, T> {
                 self.amend_findings(name, |findings| findings.down_milliseconds = 0);
                 self.memory.findings.failed_canaries.remove(name);
                 self.memory.workloads.forget(name);
+                self.memory.members.note_change(name);
             }
             !is_well && self.node_status(name).reason.cause != Some(Cause::WorkloadFailed)
         });

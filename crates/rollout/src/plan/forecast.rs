@@ -33,6 +33,8 @@ pub struct Situation<'a> {
     pub has_host_network: bool,
     /// How long nodes have taken in an earlier job, for one that has not measured that itself.
     pub pace: Pace,
+    /// For a revision: the record that says what its nodes have already.
+    pub previous: Option<&'a Record>,
     /// The time.
     pub now: Timestamp,
 }
@@ -91,7 +93,15 @@ impl Forecast {
 impl<'a> Situation<'a> {
     /// With a controller that runs outside the fleet, and no measured durations.
     pub fn new(fleet: &'a Fleet, fence: &'a Fence, now: Timestamp) -> Self {
-        Self { fleet, fence, own_node: None, has_host_network: false, pace: Pace::default(), now }
+        Self {
+            fleet,
+            fence,
+            own_node: None,
+            has_host_network: false,
+            pace: Pace::default(),
+            previous: None,
+            now,
+        }
     }
 
     pub(super) fn world(&self, now: Timestamp) -> World<'a> {
@@ -115,7 +125,7 @@ impl<'a> Situation<'a> {
         (mut status, stored): (JobStatus, &NodeRolloutStatus),
     ) -> Forecast {
         let mut policy = policy.clone();
-        (policy.approval, policy.on_failure) = (Approval::Automatic, OnFailure::Pause);
+        (policy.approval, policy.on_failure) = (Approval::Automatic, Some(OnFailure::Pause));
         (policy.gates.workloads, policy.gates.remote) = (false, Vec::new());
         let pace = if stored.pace == Pace::default() { self.pace } else { stored.pace };
         let durations = Durations::of(pace, task.disrupts);

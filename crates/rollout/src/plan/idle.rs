@@ -57,8 +57,9 @@ impl<'a, T: Task> Pass<'a, T> {
             if reason.cause == Some(Cause::AwaitsWindow) {
                 self.is_in_window(node);
             }
-            let is_vetoed = reason.cause == Some(Cause::VetoedOnHost);
-            (Idle::Parked(reason.clone()), reason, is_vetoed)
+            let may_last =
+                matches!(reason.cause, Some(Cause::VetoedOnHost | Cause::KeptByOlder { .. }));
+            (Idle::Parked(reason.clone()), reason, may_last)
         } else if let Some(cause) = self.why_offline(node) {
             (Idle::Offline(node), cause.into(), true)
         } else if let Some(reason) = self.obstacle(node) {
@@ -120,6 +121,8 @@ impl<'a, T: Task> Pass<'a, T> {
             Cause::NoTimeZone { label: label.to_owned() }
         } else if let Some(label) = self.too_small_for(node) {
             Cause::TooFewNodes { label: label.to_owned() }
+        } else if self.memory.members.awaits_batch(&node.name) {
+            Cause::AwaitsBatch
         } else {
             self.awaits_newer_job(&node.name)?
         };

@@ -14,6 +14,8 @@ use nodeward_core::{Backoff, Selector};
 
 use super::canary::Canaries;
 use super::disk::Disks;
+use super::members::Members;
+use super::retry::Failures;
 use super::soak::{RemoteGates, Soak};
 use super::topology::Topology;
 use super::watch::Watch;
@@ -51,6 +53,8 @@ pub(crate) struct Memory {
     pub(crate) findings: Findings,
     pub(crate) actions: Vec<ActionEntry>,
     pub(crate) pace: Pace,
+    pub(crate) members: Members,
+    pub(super) failures: Failures,
     pub(super) canaries: Canaries,
     pub(super) watch: Watch,
     pub(crate) workloads: Workloads,
@@ -122,6 +126,7 @@ impl Memory {
             actions: stored.actions.clone(),
             pace: stored.pace,
             halt: stored.halt.clone(),
+            failures: Failures::resuming(status),
             inherited: succeeded.filter_map(ended).collect(),
             absent: counted.filter(was_away).map(|node| (node.name.clone(), None)).collect(),
             ..Self::default()

@@ -5,6 +5,7 @@ mod admit;
 mod begin;
 mod budget;
 mod canary;
+mod coverage;
 mod digests;
 mod disk;
 mod failure;
@@ -18,6 +19,7 @@ mod observe;
 mod pace;
 mod preview;
 mod report;
+mod retry;
 mod sites;
 mod soak;
 #[cfg(test)]
@@ -27,6 +29,7 @@ mod topology;
 mod watch;
 mod waves;
 mod windows;
+mod withdrawal;
 mod workloads;
 
 use std::cell::RefCell;
@@ -41,9 +44,11 @@ use nodeward_core::{Fence, Fleet, Node};
 use crate::capacity::{Demand, Share};
 use crate::policy::Openings;
 use crate::{Policy, Step, Task, TaskPod, Terms};
+pub(crate) use actions::actions_for;
 pub use actions::{Action, pauses_of_all};
-pub(crate) use begin::{abandon, begin};
+pub(crate) use begin::{abandon, begin, begin_open};
 use budget::Budgets;
+pub(crate) use coverage::{Census, census, has_arrived, warmth};
 pub use forecast::{Bottleneck, Forecast, Situation, WaveForecast};
 pub use late::LateResult;
 pub(crate) use memory::{Memory, StepError};
@@ -190,6 +195,8 @@ pub(crate) struct Plan {
     pub(crate) looks: usize,
     /// Whether a node waits for its permits to be stored.
     pub(crate) awaits_permits: bool,
+    /// Whether a host was changed that has yet to pass its soak or its canary's minute.
+    pub(crate) is_on_trial: bool,
     /// What a faulty task reported.
     pub(crate) faults: Vec<IllegalTransition>,
 }
@@ -213,6 +220,7 @@ pub(crate) fn plan<T: Task>(
         darkness: Darkness::default(),
         openings: RefCell::new(Openings::new(windows, inputs.world.wall_clock)),
         first_opening: None,
+        awaits_return: false,
     };
     if matches!(pass.status.state(), JobState::Running | JobState::Halted) {
         pass.run();
@@ -235,6 +243,8 @@ struct Pass<'a, T> {
     openings: RefCell<Openings<'a>>,
     /// When the first window opens that a node waits for, by the system's clock.
     first_opening: Option<Timestamp>,
+    /// Whether a node is to go back, and its last attempt has yet to be cleared away.
+    awaits_return: bool,
 }
 
 impl<'a, T: Task> Pass<'a, T> {
@@ -246,7 +256,6 @@ impl<'a, T: Task> Pass<'a, T> {
         if let Some(message) = self.memory.job_error.take() {
             self.halt(Halt::PodsRefused { message });
         }
-        self.follow_selector();
         self.take_known_size();
         if is_first {
             self.number_adopted_nodes();
@@ -255,7 +264,9 @@ impl<'a, T: Task> Pass<'a, T> {
         self.set_failures_aside();
         self.watch_changed_nodes();
         self.recover_absent_nodes();
+        self.keep_members();
         self.note_superseded_nodes();
+        self.send_back();
         // Before any node that has a slot goes on to its change.
         self.judge();
         self.wave();
@@ -273,9 +284,15 @@ impl<'a, T: Task> Pass<'a, T> {
         } else if self.is_running() {
             let is_exhausted = self.admit(idle, &wave);
             self.judge();
-            is_proven = self.prove_wave(&wave, is_exhausted);
+            is_proven = !self.is_withdrawn() && self.prove_wave(&wave, is_exhausted);
+            self.send_back();
+            self.note_withdrawal();
         }
-        self.conclude(is_proven);
+        if self.inputs.terms.is_open && self.is_running() {
+            self.establish(&wave, is_proven);
+        } else {
+            self.conclude(is_proven);
+        }
         self.plan.demand.held = self.memory.slots.len();
         if self.inputs.task.disrupts() {
             self.plan.demand.disrupted = self.memory.slots.keys().cloned().collect();
@@ -376,10 +393,15 @@ impl<'a, T: Task> Pass<'a, T> {
     fn report(&mut self, node: &str, event: NodeEvent) {
         let starts = event == NodeEvent::Started;
         let is_new_attempt = matches!(event, NodeEvent::Reopened | NodeEvent::Retried);
+        let kept_wave = self.is_tried_again(node).then(|| self.node_status(node).wave);
         let reported = self.inputs.task.report_node(self.status, node, event, self.now());
         self.plan.faults.extend(reported.err());
-        if starts {
-            self.note_wave(node);
+        match kept_wave {
+            Some(wave) if wave != self.node_status(node).wave => {
+                self.amend(node, |status| status.wave = wave);
+            }
+            None if starts => self.note_wave(node),
+            _ => {}
         }
         if is_new_attempt {
             self.memory.attempts_at = self.status.revision();

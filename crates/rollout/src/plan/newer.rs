@@ -1,10 +1,12 @@
-//! The newest intent wins: a job leaves alone the nodes that a newer one of its kind has come to.
+//! Who has a node that several want. A rollout leaves it to a newer one, except that of two releases
+//! the older keeps it.
 
 use nodeward_api::Cause;
+use nodeward_core::Node;
 use nodeward_core::task::{JobState, JobStatus, NodeState, Outcome};
 
 use super::Pass;
-use crate::Task;
+use crate::{Observation, Progress, Task};
 
 /// A job that was made after the one that is being planned.
 #[derive(Clone, Copy)]
@@ -15,26 +17,31 @@ pub(crate) struct Newer<'a> {
 
 impl Newer<'_> {
     /// A node that stayed offline for it counts too, or it would get what that job has withdrawn.
-    fn has_taken(self, node: &str) -> bool {
-        self.nodes.node(node).is_some_and(|node| {
-            !matches!(node.state, NodeState::Pending | NodeState::Ended(Outcome::Refused))
+    /// An open rollout outlasts the job, and gives up only the nodes that have what the job asked for.
+    fn has_taken(self, node: &str, is_open: bool) -> bool {
+        self.nodes.node(node).is_some_and(|node| match node.state {
+            NodeState::Ended(Outcome::Succeeded | Outcome::Unchanged) => true,
+            NodeState::Pending | NodeState::Ended(Outcome::Refused) => false,
+            NodeState::Running | NodeState::Ended(_) => !is_open,
         })
     }
 
     fn will_come_to(self, node: &str) -> bool {
         self.nodes.state() == JobState::Running
-            && self.nodes.node(node).is_some_and(|node| node.state == NodeState::Pending)
+            && self.nodes.node(node).is_some_and(|node| node.outcome().is_none())
     }
 }
 
 impl<T: Task> Pass<'_, T> {
     /// Notes them all at once, since the newer job may be gone before their turn.
     pub(super) fn note_superseded_nodes(&mut self) {
-        let mut pending = Vec::new();
+        let (mut pending, is_open) = (Vec::new(), self.inputs.terms.is_open);
         for job in self.inputs.newer {
             for position in self.status.running().chain(self.status.pending_from(0)) {
                 let node = &self.status.nodes()[position];
-                if job.has_taken(&node.name) && !self.memory.superseded.contains_key(&node.name) {
+                if job.has_taken(&node.name, is_open)
+                    && !self.memory.superseded.contains_key(&node.name)
+                {
                     self.memory.superseded.insert(node.name.clone(), job.name.to_owned());
                     pending.extend((node.state == NodeState::Pending).then_some(position));
                 }
@@ -42,6 +49,23 @@ impl<T: Task> Pass<'_, T> {
         }
         for position in pending {
             self.look_at(position);
+        }
+    }
+
+    /// Parks a node that an older release selects, unless our own change is under way there.
+    pub(super) fn leave_to_older(&self, node: &Node, observation: &mut Observation) {
+        let Some(release) = self.inputs.terms.keeper_of(node) else { return };
+        let gives_way = match observation.progress {
+            Progress::Ended(outcome, _) => outcome == Outcome::Refused,
+            Progress::Ready | Progress::Parked(_) => true,
+            Progress::Working(_) | Progress::Untimed(_) => {
+                self.is_untouched(node, observation.impact)
+            }
+        };
+        if gives_way {
+            (observation.progress, observation.steps) =
+                (Progress::Parked(String::new()), Vec::new());
+            observation.cause = Some(Cause::KeptByOlder { release: release.to_owned() });
         }
     }
 

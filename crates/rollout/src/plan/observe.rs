@@ -14,16 +14,26 @@ impl<'a, T: Task> Pass<'a, T> {
     /// Looks at the nodes that have started, or at all without a result. Gives those that have
     /// started and are idle.
     pub(super) fn look_at_started(&mut self, also_pending: bool) -> Vec<Idle<'a>> {
-        let mut positions: Vec<_> = self.status.running().collect();
+        let with_pods = self.inputs.pods.keys().filter(|_| self.is_withdrawn());
+        let named = self.memory.failures.tried_again.iter().chain(with_pods);
+        let named = named.filter_map(|name| self.status.position(name));
+        let mut positions: Vec<_> = self.status.running().chain(named).collect();
         if also_pending {
             positions.extend(self.status.pending_from(0));
-            positions.sort_unstable();
         }
+        positions.sort_unstable();
+        positions.dedup();
+        positions.retain(|position| self.status.nodes()[*position].outcome().is_none());
         let look = |position| {
             let seen = self.look_at(position);
-            seen.filter(|_| self.status.nodes()[position].state == NodeState::Running)
+            let node = &self.status.nodes()[position];
+            seen.filter(|_| node.state == NodeState::Running || self.is_tried_again(&node.name))
         };
         positions.into_iter().filter_map(look).collect()
+    }
+
+    pub(super) fn look_at_named(&mut self, name: &str) {
+        self.status.position(name).and_then(|position| self.look_at(position));
     }
 
     pub(super) fn look_at(&mut self, position: usize) -> Option<Idle<'a>> {
@@ -41,6 +51,10 @@ impl<'a, T: Task> Pass<'a, T> {
         if self.is_superseded(node, &observation) || self.is_retried(node, &observation) {
             return None;
         }
+        if self.holds_back(node, &observation) {
+            return None;
+        }
+        self.leave_to_older(node, &mut observation);
         self.suspend_if_away(node, &mut observation);
         self.record(node, &observation);
         if self.learn_digests(node, &observation) {
@@ -98,7 +112,7 @@ impl<'a, T: Task> Pass<'a, T> {
     }
 
     /// Whether the work so far has left the node's host as it was, and nothing follows by itself.
-    fn is_untouched(&self, node: &Node, impact: Impact) -> bool {
+    pub(super) fn is_untouched(&self, node: &Node, impact: Impact) -> bool {
         !self.inputs.task.disrupts()
             || impact != Impact::Changing && !self.inputs.task.is_held(node)
     }
@@ -154,6 +168,7 @@ impl<'a, T: Task> Pass<'a, T> {
     fn gate_success(&mut self, node: &Node, observation: &mut Observation) {
         if !matches!(observation.progress, Progress::Ended(Outcome::Succeeded, _))
             || !node.is_ready()
+            || self.is_withdrawn()
         {
             return;
         }
@@ -232,7 +247,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if !begins_change && !self.has_never_begun(&node.name) {
             return false;
         }
-        let is_shut = self.is_paused() || !self.may_start_now(node, impact);
+        let is_shut = self.is_paused_for(&node.name) || !self.may_start_now(node, impact);
         is_shut
             || self.obstacle(node).is_some()
             || begins_change

@@ -7,7 +7,7 @@ use nodeward_core::{Excluded, Fence, Fleet};
 
 use super::canary::has_canary;
 use super::forecast::Projected;
-use super::{Admission, Forecast, Inputs, Memory, Situation, begin, plan};
+use super::{Admission, Forecast, Inputs, Memory, Situation, begin, begin_open, plan};
 use crate::capacity::Share;
 use crate::policy::Openings;
 use crate::{Policy, Task, Terms, render};
@@ -58,7 +58,14 @@ impl Situation<'_> {
         let world = self.world(self.now);
         let selection = task.validate_nodes(&terms.targets, self.fleet, self.fence);
         let (mut status, mut memory) = (JobStatus::default(), Memory::default());
-        let begun = begin((task, policy), &selection, &world, (&mut status, &mut memory));
+        let (is_open, state) = (terms.is_open, (&mut status, &mut memory));
+        let begun = if is_open {
+            begin_open((task, policy), (&selection, self.previous), &world, state)
+        } else {
+            begin((task, policy), &selection, &world, state)
+        };
+        // A plan is for the nodes that are there now.
+        let terms = &Terms { is_open: false, ..terms.clone() };
         let none = Findings::default();
         let inputs = Inputs {
             admission: &Admission::Preparing,
@@ -84,8 +91,10 @@ impl Situation<'_> {
         let first = waves.iter().flatten().next().and_then(|name| self.fleet.get(name));
         let window =
             first.and_then(|node| Openings::new(&policy.windows, self.now).next(node).ok());
-        let cause = memory.halt.as_ref().map(render::halt);
+        let awaits_nodes = is_open && selection.nodes.is_empty();
+        let cause = memory.halt.as_ref().filter(|_| !awaits_nodes).map(render::halt);
         let mut preview = Preview {
+            unsupported: if is_open { selection.refused } else { Vec::new() },
             fenced_out: selection.fenced_out,
             has_canary: has_canary(task, terms, policy),
             opens_at: window.as_ref().map(|it| it.start).filter(|opens| *opens > self.now),

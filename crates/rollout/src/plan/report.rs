@@ -87,11 +87,47 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         self.note_end_of_change(name, outcome);
         self.note_end_of_writing(name, outcome);
+        let has_arrived = matches!(outcome, Outcome::Succeeded | Outcome::Unchanged);
+        let (outcome, reason) = if has_arrived && self.is_going_back(name) {
+            self.end_of_return(name)
+        } else {
+            (outcome, reason)
+        };
+        self.memory.failures.tried_again.remove(name);
         // It may have been the last of a wave that was looked at before.
         self.wake_at(self.now());
         self.report(name, NodeEvent::Ended(outcome, clipped(reason)));
         if outcome.is_failure() {
             self.plan.failed.push(name.to_owned());
+        }
+        self.recount_set_aside(name);
+        if self.inputs.terms.is_open {
+            self.note_result(name, outcome);
+        }
+    }
+
+    /// Keeps what an open rollout needs in order to tell later whether the result still holds.
+    fn note_result(&mut self, name: &str, outcome: Outcome) {
+        let installation = self.inputs.world.fleet.get(name).map_or(0, |node| node.installation);
+        let was_set_aside = self.node_status(name).findings().is_set_aside;
+        self.amend(name, |status| {
+            status.installation = installation;
+            status.update_findings(|findings| {
+                findings.was_current = false;
+                if !outcome.is_failure() {
+                    (findings.retries, findings.is_set_aside) = (0, false);
+                }
+            });
+        });
+        if was_set_aside {
+            self.memory.count_set_aside(self.status);
+        }
+        self.memory.members.note_change(name);
+    }
+
+    pub(super) fn recount_set_aside(&mut self, name: &str) {
+        if self.node_status(name).findings().is_set_aside {
+            self.memory.count_set_aside(self.status);
         }
     }
 
@@ -100,6 +136,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if self.node_status(name).outcome() == Some(Outcome::Succeeded) {
             self.note_end_of_change(name, Outcome::Failed);
             self.report(name, NodeEvent::Relapsed(clipped(reason)));
+            self.memory.members.note_change(name);
             self.plan.failed.push(name.to_owned());
         }
     }
@@ -121,7 +158,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.amend(name, |status| status.update_findings(change));
     }
 
-    fn shared(&mut self, items: Vec<Item>) -> Arc<[Item]> {
+    pub(super) fn shared(&mut self, items: Vec<Item>) -> Arc<[Item]> {
         let lists = &mut self.memory.item_lists;
         lists.get(items.as_slice()).cloned().unwrap_or_else(|| {
             let items = Arc::<[Item]>::from(items);

@@ -7,6 +7,7 @@ use nodeward_api::{Halt, Wait, WaveFindings};
 use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 
 use super::memory::has_started;
+use super::retry::is_tried_again;
 use super::soak::Soak;
 use super::{Pass, first_few};
 use crate::{Policy, Task};
@@ -40,8 +41,8 @@ impl Wave {
 }
 
 /// The node's wave, if it fills a place there. An edit of the policy may have left only `of` waves.
-fn wave_of(node: &NodeStatus, of: usize) -> Option<usize> {
-    let counts = has_started(node) && !node.findings().is_set_aside;
+pub(super) fn wave_of(node: &NodeStatus, of: usize) -> Option<usize> {
+    let counts = (has_started(node) || is_tried_again(node)) && !node.findings().is_set_aside;
     counts.then(|| (node.wave.unwrap_or(1) as usize).clamp(1, of))
 }
 
@@ -104,7 +105,8 @@ impl<T: Task> Pass<'_, T> {
 
     /// Where the job is among its waves. Stops it if one has gone wrong.
     pub(super) fn wave(&mut self) -> Wave {
-        let Some(policy) = self.inputs.policy.filter(|_| self.is_running()) else {
+        let Some(policy) = self.inputs.policy.filter(|_| self.is_running() && !self.is_withdrawn())
+        else {
             return Wave::default();
         };
         let ends = self.wave_ends();
@@ -136,7 +138,8 @@ impl<T: Task> Pass<'_, T> {
     /// For each wave, how many nodes have started and how many have failed.
     fn count_by_wave(&self, of: usize) -> Vec<(usize, usize)> {
         let tally = self.status.tally();
-        if of == 1 && self.memory.set_aside == (0, 0) {
+        if of == 1 && self.memory.set_aside == (0, 0) && self.memory.failures.tried_again.is_empty()
+        {
             let failed = tally.failed + tally.timed_out;
             return vec![(tally.running + tally.succeeded + failed, failed)];
         }
@@ -144,7 +147,9 @@ impl<T: Task> Pass<'_, T> {
         for node in self.status.nodes() {
             if let Some(wave) = wave_of(node, of) {
                 counts[wave - 1].0 += 1;
-                counts[wave - 1].1 += usize::from(node.outcome().is_some_and(Outcome::is_failure));
+                counts[wave - 1].1 += usize::from(
+                    node.outcome().is_some_and(Outcome::is_failure) || is_tried_again(node),
+                );
             }
         }
         counts
@@ -206,6 +211,23 @@ impl<T: Task> Pass<'_, T> {
             self.wake_at(self.now());
         }
         !is_followed
+    }
+
+    /// Notes that an open rollout has passed its last soak. Nodes that come later join its last wave.
+    pub(super) fn establish(&mut self, wave: &Wave, is_proven: bool) {
+        let (tally, findings) = (self.status.tally(), &mut self.memory.findings);
+        let is_in_doubt = !self.memory.canaries.is_empty() || self.memory.watch.is_in_doubt();
+        let has_evidence = tally.succeeded > 0 || tally.unchanged > 0 && tally.pending == 0;
+        if is_proven && !is_in_doubt && has_evidence {
+            if findings.established.is_none() {
+                findings.wave.passed = findings.wave.passed.max(wave.of - 1);
+            }
+            findings.established = self.status.time();
+        }
+        let is_unproven = wave.members > 0 && !is_proven && !findings.wave.is_proven;
+        self.plan.is_on_trial = self.inputs.task.disrupts()
+            && findings.established.is_none()
+            && (is_unproven || is_in_doubt);
     }
 
     /// Whether any canary has yet to start, or counts in its wave.

@@ -135,7 +135,8 @@ impl<T: Task> Pass<'_, T> {
     pub(super) fn take_baseline(&mut self, node: &Node) -> Result<(), String> {
         // A node that has lost its claim may be changed already.
         let may_be_changed = !self.node_status(&node.name).historic_version.is_empty();
-        if !self.policy().gates.workloads || may_be_changed || self.probe(node).has_baseline {
+        let is_needless = !self.policy().gates.workloads || self.is_going_back(&node.name);
+        if is_needless || may_be_changed || self.probe(node).has_baseline {
             return Ok(());
         }
         let probe = self.probe(node);
@@ -227,7 +228,7 @@ impl<T: Task> Pass<'_, T> {
     /// Gives the node's reason. Before any other node has succeeded, this fails the rollout too.
     pub(super) fn note_failed_workload(&mut self, node: &Node, message: String) -> Reason {
         let has_succeeded = self.node_status(&node.name).outcome() == Some(Outcome::Succeeded);
-        if self.status.tally().succeeded == usize::from(has_succeeded) {
+        if self.status.tally().succeeded == usize::from(has_succeeded) && !self.is_established() {
             let failure = format!("the workloads gate failed on {}: {message}", node.name);
             self.memory.findings.failed_gate.get_or_insert(failure);
         }

@@ -29,7 +29,7 @@ pub struct Policy {
     pub(crate) soak: SignedDuration,
     pub(crate) gates: Gates,
     pub(crate) approval: Approval,
-    pub(crate) on_failure: OnFailure,
+    pub(crate) on_failure: Option<OnFailure>,
     pub(crate) prepare: Prepare,
     /// Whether it names waves or a soak, which replace the canary.
     pub(crate) sets_pace: bool,
@@ -83,15 +83,15 @@ pub struct Drain {
     pub skip_terminating_after: Option<SignedDuration>,
 }
 
-/// How a finished pre-pull is kept up.
+/// How images are kept up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Standing {
-    /// How long a new node waits for others to share its follow-up job.
+    /// How long a new node waits for others, to start together with them.
     pub batch_delay: SignedDuration,
     /// How often all nodes pull again.
     pub refresh_interval: Option<SignedDuration>,
-    /// How many finished follow-up jobs are kept.
+    /// How many of a job's earlier records are kept.
     pub history_limit: usize,
     /// The label that marks a node that has the images.
     pub warm_label: Option<String>,
@@ -174,6 +174,7 @@ impl Policy {
             (disrupts && self.gates.workloads).then(|| "each node's workloads".to_owned());
         let gates =
             workloads.into_iter().chain(self.gates.remote.iter().map(|gate| gate.name.clone()));
+        let goes_back = disrupts && self.on_failure == Some(OnFailure::Rollback);
         let switches = [
             (
                 "Approval:",
@@ -182,9 +183,10 @@ impl Policy {
             ),
             (
                 "On failure:",
-                self.on_failure == OnFailure::Pause,
+                !goes_back && self.on_failure.is_some_and(|it| it != OnFailure::Halt),
                 "the job pauses in place of a halt",
             ),
+            ("On failure:", goes_back, "a measured one sends the changed nodes back"),
             (
                 "Prepare:",
                 disrupts && self.prepare == Prepare::Anytime,
@@ -208,7 +210,7 @@ impl Policy {
         self.drain.as_ref()
     }
 
-    /// Whether and how a finished pre-pull is kept up.
+    /// Whether and how images are kept up.
     pub fn standing(&self) -> Option<&Standing> {
         self.standing.as_ref()
     }
@@ -243,7 +245,7 @@ impl TryFrom<Spec> for Policy {
             canaries,
             gates: spec.gates.unwrap_or_default().try_into()?,
             approval: spec.approval.unwrap_or_default(),
-            on_failure: spec.on_failure.unwrap_or_default(),
+            on_failure: spec.on_failure,
             prepare: spec.prepare.unwrap_or_default(),
             wave_tolerance: spec.wave_tolerance.unwrap_or(Amount::Count(0)),
             soak: duration("soak", spec.soak)?.unwrap_or_default(),

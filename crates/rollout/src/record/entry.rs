@@ -71,6 +71,7 @@ pub(super) fn encode(
         results,
         historic_version: node.historic_version.clone(),
         current_version: node.current_version.clone(),
+        installation: node.installation,
         findings: node.findings().clone(),
     }
 }
@@ -85,6 +86,7 @@ pub(super) fn decode(entry: NodeEntry, items: Arc<[Item]>, stages: &[Stage]) -> 
     (node.reason, node.started, node.time) = (entry.reason, entry.started, entry.time);
     (node.actions, node.items) = (entry.stages.into_iter().filter_map(action).collect(), items);
     (node.historic_version, node.current_version) = (entry.historic_version, entry.current_version);
+    node.installation = entry.installation;
     node.update_findings(|findings| *findings = entry.findings);
     node
 }

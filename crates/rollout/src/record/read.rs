@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use nodeward_api::desired::RecordName;
 use nodeward_api::{FORMAT, NodeRollout, NodeRolloutSliceSpec, Phase, ROLLOUT_LABEL};
 use nodeward_core::{ApiError, Endpoint, FIELD_MANAGER, Lenient, Meta, Query, text};
 use serde::Deserialize;
@@ -72,7 +73,7 @@ impl Stored {
             Phase::Pending => !job.has_begun(),
             Phase::Running | Phase::Halted => !job.is_finished(),
             Phase::Completed | Phase::Failed => true,
-            Phase::Abandoned => false,
+            Phase::Abandoned | Phase::Superseded => false,
         };
         Ok(is_current.then_some(rollout))
     }
@@ -194,6 +195,19 @@ impl Records {
             Err(error) if !error.is_not_found() && !jobs.is_empty() => Err(error),
             _ => Ok(all),
         }
+    }
+
+    /// The record that a revision names.
+    pub async fn named(&self, record: &RecordName, shape: &Shape) -> Result<Record, ReadError> {
+        let broken = |problem: String| ReadError::Record { name: record.name.clone(), problem };
+        let stored = if text::is_object_name(&record.name) {
+            self.rollouts.get::<Stored>(&record.name).await?
+        } else {
+            None
+        };
+        let stored = stored.filter(|stored| stored.uid == record.uid);
+        let rollout = stored.map_or(Err("does not exist".to_owned()), |stored| stored.rollout);
+        self.whole(rollout.map_err(broken)?, shape).await
     }
 
     /// A `NodeRollout` with its nodes.

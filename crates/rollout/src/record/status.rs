@@ -21,7 +21,7 @@ pub(super) fn job_state(phase: Phase) -> JobState {
         Phase::Pending => JobState::New,
         Phase::Running => JobState::Running,
         Phase::Halted => JobState::Halted,
-        Phase::Completed => JobState::Completed,
+        Phase::Completed | Phase::Superseded => JobState::Completed,
         Phase::Failed | Phase::Abandoned => JobState::Failed,
     }
 }
@@ -36,7 +36,9 @@ pub(crate) fn with_text(
     let fault = status.waits.iter().find(|wait| Wait::is_fault(wait));
     let halt = render::halt_of(&status);
     let obstacle = halt.or_else(|| Some(render::wait(fault?, spec)));
-    let is_ready = status.phase == Phase::Completed;
+    let is_at_rest = status.findings.established.is_some() && status.counts.running == 0;
+    let is_ready = obstacle.is_none()
+        && (is_at_rest || matches!(status.phase, Phase::Completed | Phase::Superseded));
     let reason = if fault.is_some() { "Held".to_owned() } else { format!("{:?}", status.phase) };
     // kstatus takes the first of Reconciling and Stalled that is true, so never both are.
     let values = [
@@ -44,16 +46,9 @@ pub(crate) fn with_text(
         ("Reconciling", !is_ready && obstacle.is_none(), None),
         ("Stalled", obstacle.is_some(), obstacle),
     ];
-    let conditions = values.map(|(name, holds, message)| {
-        let word = if holds { "True" } else { "False" };
-        let same = earlier.iter().find(|old| old.r#type == name && old.status == word);
-        Condition {
-            r#type: name.to_owned(),
-            status: word.to_owned(),
-            reason: reason.clone(),
-            message: message.unwrap_or_default(),
-            last_transition_time: same.map_or(now, |old| old.last_transition_time),
-        }
+    let conditions = values.map(|(name, holds, message)| Condition {
+        message: message.unwrap_or_default(),
+        ..Condition::new(name, holds, &reason, earlier, now)
     });
     NodeRolloutStatus {
         // The spec never changes.

@@ -1,6 +1,6 @@
 //! A record with all its nodes.
 
-use nodeward_api::{FORMAT, NodeRolloutSpec, NodeRolloutStatus, Owner};
+use nodeward_api::{FORMAT, NodeRolloutSpec, NodeRolloutStatus, RevisionId};
 use nodeward_core::task::{JobState, JobStatus, NodeStatus, Outcome};
 
 use super::status::job_state;
@@ -51,15 +51,11 @@ impl Record {
 
 /// The spec of a job's record before the job is accepted.
 pub(crate) fn first_spec(job: &Job, shape: &Shape) -> NodeRolloutSpec {
-    let owner = Owner {
-        api_version: job.api_version.clone(),
-        kind: shape.kind.name.to_owned(),
-        name: job.meta.name.clone(),
-        uid: job.meta.uid.clone(),
-    };
+    let number = job.revision.as_ref().map(|it| it.revision.number);
     NodeRolloutSpec {
         format: FORMAT,
-        owner,
+        owner: job.owner(shape),
+        revision: number.map(|number| RevisionId { number, id: job.meta.uid.clone() }),
         requester: job.requester(),
         ..NodeRolloutSpec::default()
     }

@@ -8,10 +8,11 @@ use std::num::NonZeroUsize;
 
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use nodeward_core::{Targets, text};
+use nodeward_core::{Node, Selector, Targets, text};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::{Job, Shape};
 pub use check_item::CheckItem;
 pub use tolerance::Tolerance;
 
@@ -34,6 +35,10 @@ pub struct Terms {
     pub timeout: SignedDuration,
     /// The share of nodes that may fail.
     pub tolerance: Tolerance,
+    /// Whether nodes enter and leave for as long as the rollout lasts, which then never ends by itself.
+    pub(crate) is_open: bool,
+    /// The older releases by name, the oldest first. Each keeps the nodes that it selects.
+    pub(crate) older: Vec<(String, Selector)>,
 }
 
 impl Terms {
@@ -45,9 +50,21 @@ impl Terms {
         Self::with_targets(parse_targets(fields), fields)
     }
 
+    /// As [`parse`](Self::parse), for a job that may stand for a revision.
+    pub fn of(job: &Job, shape: &Shape) -> Result<Self, String> {
+        let terms = Self::parse(&job.fields(shape))?;
+        Ok(job.revision.iter().fold(terms, |terms, revision| revision.open(terms)))
+    }
+
     /// The terms of a job whose nodes are already chosen, and whose `nodeNames` are not kept.
     pub fn parse_accepted(fields: &Fields) -> Result<Self, String> {
         Self::with_targets(Ok(parse_targets(fields).unwrap_or(Targets::Named(Vec::new()))), fields)
+    }
+
+    /// The older release that keeps this node, if any does.
+    pub(crate) fn keeper_of(&self, node: &Node) -> Option<&str> {
+        let keeper = self.older.iter().find(|(_, selector)| selector.selects(node));
+        keeper.map(|(name, _)| name.as_str())
     }
 
     fn with_targets(targets: Result<Targets, String>, fields: &Fields) -> Result<Self, String> {
@@ -63,6 +80,8 @@ impl Terms {
                     if seconds == 0 { DEFAULT_TIMEOUT_SECONDS } else { seconds }.into(),
                 ),
                 tolerance,
+                is_open: false,
+                older: Vec::new(),
             }),
             (targets, concurrency, timeout, tolerance) => {
                 let errors = [targets.err(), concurrency.err(), timeout.err(), tolerance.err()];

@@ -37,18 +37,16 @@ pub(crate) fn advice() -> String {
     )
 }
 
-pub(super) fn silence(Claim { job, to, .. }: &Claim) -> String {
-    format!(
-        "NodeUpgradeJob {job}: the node has not come back from its upgrade to {to}; {}",
-        advice()
-    )
+pub(super) fn silence(claim: &Claim) -> String {
+    let (owner, to) = (claim.owner(), &claim.to);
+    format!("{owner}: the node has not come back from its upgrade to {to}; {}", advice())
 }
 
 /// What a host's last word changes on its Node.
-pub(super) fn after(node: &Node, job: &str, report: &Report, now: Timestamp) -> Option<Value> {
+pub(super) fn after(node: &Node, claim: &Claim, report: &Report, now: Timestamp) -> Option<Value> {
     match report {
         Report::NeedsAttention(failure) => {
-            let message = format!("NodeUpgradeJob {job}: {}", failure.reason);
+            let message = format!("{}: {}", claim.owner(), failure.reason);
             Some(set(NEEDS_ATTENTION, "RollbackIncomplete", &message, now))
         }
         // The host had no say in it.

@@ -282,12 +282,13 @@ pub(super) fn is_spent(pod: &TaskPod, claim: Option<&Claim>, pods: &[Arc<TaskPod
 
 fn abandonment(view: &View) -> Option<&'static str> {
     match view.support {
-        Support::Backed if !view.rules.allow(&view.claim.image) => {
+        Support::Backed if view.claim.payload_image().is_some_and(|it| !view.rules.allow(it)) => {
             Some("the payload is not allowed")
         }
         Support::Backed => None,
         Support::Forged => Some("the job's record does not permit this claim"),
         Support::Over => Some("the job stopped waiting for the node"),
+        Support::Gone if view.claim.release.is_some() => Some("the release was edited or deleted"),
         Support::Gone => Some("the job was deleted"),
     }
 }

@@ -8,12 +8,13 @@ use nodeward_runner::Report;
 use super::Claim;
 use super::decide::View;
 use super::support::Support;
-use crate::SHAPE;
+use crate::{HOST_RELEASE, SHAPE};
 
 pub(crate) struct ClaimEvents {
     events: Events,
     nodes: Endpoint,
     jobs: Endpoint,
+    releases: Endpoint,
     rollbacks: Counters,
 }
 
@@ -27,6 +28,7 @@ impl ClaimEvents {
             events: context.events().clone(),
             nodes: context.endpoint(Kind::NODE),
             jobs: context.served(SHAPE.kind).unwrap_or_else(|| context.endpoint(SHAPE.kind)),
+            releases: context.endpoint(HOST_RELEASE.kind),
             rollbacks,
         }
     }
@@ -56,12 +58,12 @@ impl ClaimEvents {
     pub(super) fn ended(&self, view: &View, report: &Report) {
         let (node, Claim { job, from, to, .. }) = (view.node, view.claim);
         let subject = Subject::new(&self.nodes, node.key(), &node.uid);
+        let owner = view.claim.owner();
         let outcome = match report {
             Report::RolledBack(failure) => {
                 self.rollbacks.add(&[], 1);
                 tracing::warn!(job, node = node.name, step = %failure.step, "rolled back from {to} to {from}");
-                let outcome =
-                    format!("NodeUpgradeJob {job}: rolled back from {to} to {from}; {failure}");
+                let outcome = format!("{owner}: rolled back from {to} to {from}; {failure}");
                 return self.events.warning(&subject, "UpgradeRolledBack", &outcome);
             }
             Report::NeedsAttention(failure) => {
@@ -78,15 +80,14 @@ impl ClaimEvents {
             "ended after its job: {:?}",
             text::clip(&outcome, 200)
         );
-        self.events.normal(
-            &subject,
-            "UpgradeEndedLate",
-            &format!("NodeUpgradeJob {job}: {outcome}"),
-        );
+        self.events.normal(&subject, "UpgradeEndedLate", &format!("{owner}: {outcome}"));
     }
 
     fn job(&self, claim: &Claim) -> Subject {
         let key = Key { namespace: String::new(), name: claim.job.clone() };
-        Subject::new(&self.jobs, key, &claim.job_uid)
+        match &claim.release {
+            Some(uid) => Subject::new(&self.releases, key, uid),
+            None => Subject::new(&self.jobs, key, &claim.job_uid),
+        }
     }
 }

@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::workloads::DrainRules;
-use crate::{Agent, SHAPE};
+use crate::{Agent, HOST_RELEASE, SHAPE};
 pub(crate) use condition::advice;
 pub(crate) use decide::APPLY;
 pub(crate) use deletions::Deletions;
@@ -52,11 +52,15 @@ pub(crate) struct Claim {
     /// The kind of the job, whose controller alone settles the claim.
     #[serde(default = "own_kind")]
     pub job_kind: String,
+    /// The UID of the `HostRelease`, if the job is one of its revisions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub release: Option<String>,
     /// The id of the node's attempt, which a host carries out at most once. In format 1 it is the job's UID.
     #[serde(default)]
     pub transaction: String,
     pub from: String,
     pub to: String,
+    /// Empty if the files come from a backup on the host.
     pub image: String,
     /// The paths that Apply reads from the image.
     pub payload: Vec<String>,
@@ -165,6 +169,16 @@ impl Claim {
         self.permits().iter().all(|permit| permits.contains(permit))
     }
 
+    /// What people know its job as, such as `HostRelease shops`.
+    pub(crate) fn owner(&self) -> String {
+        let kind = if self.release.is_some() { HOST_RELEASE.kind } else { SHAPE.kind };
+        format!("{} {}", kind.name, self.job)
+    }
+
+    pub(crate) fn payload_image(&self) -> Option<&str> {
+        Some(self.image.as_str()).filter(|image| !image.is_empty())
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.stage, Stage::Ended { .. })
     }
@@ -185,8 +199,8 @@ impl Claim {
         if self.owns_shield {
             patch["metadata"]["annotations"][SHIELD] = json!("true");
         }
-        let Self { job, from, to, .. } = self;
-        let message = format!("NodeUpgradeJob {job} is taking the node from {from} to {to}");
+        let Self { from, to, .. } = self;
+        let message = format!("{} is taking the node from {from} to {to}", self.owner());
         let upgrading = condition::set(condition::UPGRADING, "Claimed", &message, self.started);
         patch["status"] = json!({"conditions": [upgrading]});
         patch

@@ -192,8 +192,12 @@ impl Reconciler {
         } else {
             self.runner_login.sources().to_vec()
         };
-        let spec =
-            pods::spec(&self.runner_image, logins, is_apply.then_some(&claim.image), &request);
+        let spec = pods::spec(
+            &self.runner_image,
+            logins,
+            claim.payload_image().filter(|_| is_apply),
+            &request,
+        );
         let owner = OwnerReference {
             api_version: "v1".to_owned(),
             kind: "Node".to_owned(),

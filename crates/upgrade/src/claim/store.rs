@@ -143,7 +143,7 @@ fn update(view: &View, node: &Node, claim: &Claim, cordon: Option<bool>) -> Patc
 
 fn attention(view: &View, claim: &Claim) -> Option<Value> {
     match &claim.stage {
-        Stage::Ended { report, at } => condition::after(view.node, &claim.job, report, *at),
+        Stage::Ended { report, at } => condition::after(view.node, claim, report, *at),
         _ => None,
     }
 }

@@ -17,8 +17,6 @@ use crate::pods::{self, Answer};
 pub(super) const FINAL_CHECK: &str = "check";
 /// The stage of a check that precedes a confirmation or a window, and may be weeks old by then.
 pub(super) const EARLY_CHECK: &str = "precheck";
-/// Under this the findings keep the digest that the first check of each architecture found.
-pub(super) const PAYLOAD_KEY: &str = "payload";
 const NO_DIGEST: &str = "the node reports no digest for the payload, so others could get different \
     bytes: give the job a digest in imageDigestGatter";
 const CHECK_ATTEMPTS: u32 = 3;
@@ -29,23 +27,24 @@ const CHECK_IS_VALID: SignedDuration = SignedDuration::from_hours(1);
 
 impl Upgrade {
     pub(super) fn check(&self, at: &AtNode, stage: &'static str, order: &Order) -> Observation {
-        let create = |attempt, losses, waits| {
-            self.check_pod(at, (stage, attempt), order, (losses, waits)).into()
-        };
         let Some(pod) = at.latest(stage) else {
-            return once_in_a_slot(at, || create(0, 0, 0));
+            let memo = Memo { from_backup: order.tries_backup, ..Memo::default() };
+            return once_in_a_slot(at, || self.check_pod(at, (stage, 0), order, memo).into());
         };
         let memo = Memo::parse(&pod.memo).unwrap_or_default();
-        let again = |losses, waits| once_in_a_slot(at, || create(pod.attempt + 1, losses, waits));
+        let next = |memo| {
+            once_in_a_slot(at, || self.check_pod(at, (stage, pod.attempt + 1), order, memo).into())
+        };
+        let again = |losses, waits| next(Memo { losses, waits, ..memo.clone() });
         let failed = |reason: &str| {
             let report = Report::Unchanged(Failure::new(Step::Check, reason));
             outcome::ending(&report, Agent::of(at.node).version, &self.target)
         };
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
-        if has_passed && !self.spec.payload.is_pinned() {
+        if has_passed && !self.spec.payload.is_pinned() && !memo.from_backup {
             match (
-                at.findings.digest(&at.node.architecture, PAYLOAD_KEY),
+                at.findings.digest(&at.node.architecture, &self.payload_key()),
                 pods::payload_digest(pod),
             ) {
                 (None, Some(value)) => return self.fixing_payload(at, value),
@@ -98,11 +97,19 @@ impl Upgrade {
                     again(memo.losses, memo.waits.saturating_add(1))
                 }
             }
+            Answer::Reported(Report::Unchanged(Failure {
+                interruption: Some(Interruption::NoBackup),
+                reason,
+                ..
+            })) => match &order.image {
+                Ok(_) => next(Memo::default()),
+                Err(problem) => failed(&format!("{reason}, and {problem}")),
+            },
             Answer::Reported(Report::Checked { .. }) if stage == EARLY_CHECK => {
                 self.prepared(at.node)
             }
             Answer::Reported(Report::Checked { note }) if is_live(pod, &memo, at) => {
-                self.claim(at, order, note)
+                self.claim(at, order, (image(order, &memo), note))
             }
             Answer::Reported(Report::Checked { .. } | Report::Provisional) => again(memo.losses, 0),
             Answer::Reported(report) => {
@@ -115,7 +122,7 @@ impl Upgrade {
     fn fixing_payload(&self, at: &AtNode, value: String) -> Observation {
         let mut observation = preparing(Progress::Working(String::new())).wake_at(at.now);
         let name = self.spec.payload.repository.clone();
-        observation.digests.push(Digest { key: PAYLOAD_KEY.to_owned(), name, value });
+        observation.digests.push(Digest { key: self.payload_key(), name, value });
         observation
     }
 
@@ -124,7 +131,7 @@ impl Upgrade {
         at: &AtNode,
         (stage, attempt): (&'static str, u32),
         order: &Order,
-        (losses, waits): (u32, u32),
+        memo: Memo,
     ) -> NewPod {
         let drain = at.policy.and_then(Policy::drain).map(|drain| drain.timeout);
         let validity = match stage {
@@ -140,18 +147,27 @@ impl Upgrade {
         );
         historic_version(at).clone_into(&mut check.from);
         check.allow_unproven_config = self.allowed.unproven_config;
+        check.from_backup = memo.from_backup;
         check.allow_low_disk = self.allowed.low_disk;
         let request =
             Request::new(transaction_id(&self.job_uid, at.status), Action::Check(Box::new(check)));
         let logins = Vec::from_iter(self.runner_login.clone());
-        let spec = pods::spec(&self.environment.runner_image, logins, Some(&order.image), &request);
+        let image = image(order, &memo);
+        let spec = pods::spec(&self.environment.runner_image, logins, image, &request);
         let mut pod = NewPod::new(stage, attempt, spec);
-        let digest =
-            order.image.split_once('@').map(|(_, digest)| digest.to_owned()).unwrap_or_default();
+        let digest = image
+            .and_then(|it| it.split_once('@'))
+            .map(|(_, digest)| digest.to_owned())
+            .unwrap_or_default();
         let (boot_id, attempt) = (at.node.boot_id.clone(), at.status.attempt);
-        pod.memo = Memo { boot_id, attempt, losses, waits, digest }.to_string();
+        pod.memo = Memo { boot_id, attempt, digest, ..memo }.to_string();
         pod
     }
+}
+
+/// The payload of the check with this memo, unless that takes the node's backup.
+fn image<'a>(order: &'a Order, memo: &Memo) -> Option<&'a str> {
+    order.image.as_deref().ok().filter(|_| !memo.from_backup)
 }
 
 /// Whether this check is for the node's present transaction, and the host would still honour it.

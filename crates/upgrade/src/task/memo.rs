@@ -14,6 +14,8 @@ pub(super) struct Memo {
     pub losses: u32,
     /// How many in a row have met a passing error, or a veto.
     pub waits: u32,
+    /// Whether it takes the files from a backup on the host, and has no payload.
+    pub from_backup: bool,
     /// What its payload was pulled by. A runtime may report another digest for the image.
     pub digest: String,
 }
@@ -29,6 +31,7 @@ impl Memo {
                 Some(("attempt", number)) => memo.attempt = number.parse().ok()?,
                 Some(("losses", number)) => memo.losses = number.parse().ok()?,
                 Some(("waits", number)) => memo.waits = number.parse().ok()?,
+                Some(("backup", value)) => memo.from_backup = value.parse().ok()?,
                 _ => word.clone_into(&mut memo.digest),
             }
         }
@@ -38,7 +41,8 @@ impl Memo {
 
 impl fmt::Display for Memo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { boot_id, attempt, losses, waits, digest } = self;
-        write!(f, "{VERSION} {boot_id} attempt={attempt} losses={losses} waits={waits} {digest}")
+        let Self { boot_id, attempt, losses, waits, from_backup, digest } = self;
+        write!(f, "{VERSION} {boot_id} attempt={attempt} losses={losses} waits={waits} ")?;
+        write!(f, "backup={from_backup} {digest}")
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod claimed;
+mod going_back;
 mod memo;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use nodeward_api::desired::NamedVersion;
 use nodeward_api::{Cause, Reason};
 use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Excluded, Fence, Fleet, Node, Objects, Selection, Targets};
@@ -20,7 +22,8 @@ use nodeward_runner::Profile;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use self::check::{EARLY_CHECK, FINAL_CHECK, PAYLOAD_KEY};
+use self::check::{EARLY_CHECK, FINAL_CHECK};
+use self::going_back::Source;
 use crate::claim::{self, Claim, Unsaved};
 use crate::outcome::preparing;
 use crate::profile::Profiles;
@@ -41,11 +44,16 @@ pub(crate) struct Environment {
     pub unsaved: Unsaved,
 }
 
-/// One `NodeUpgradeJob`, parsed.
+/// One `NodeUpgradeJob`, or one revision of a `HostRelease`, parsed.
 #[derive(Clone, Debug)]
 pub struct Upgrade {
     job: String,
     job_uid: String,
+    /// The UID of the release, if the job is one of its revisions.
+    release: Option<String>,
+    /// The versions that the release has named before.
+    earlier: Arc<[NamedVersion]>,
+    source: Source,
     pub(crate) spec: Spec,
     /// `spec.version` as text.
     target: String,
@@ -85,7 +93,9 @@ impl Allowed {
 
 /// What is to be installed on one node, and how.
 struct Order<'a> {
-    image: String,
+    /// The error is for a node that has only its backup to go by.
+    image: Result<String, String>,
+    tries_backup: bool,
     profile: &'a Profile,
 }
 
@@ -143,13 +153,24 @@ impl Upgrade {
         {
             return Err(Problem::Hold(reason.clone()));
         }
+        let revision = job.revision.as_deref();
+        let earlier: Arc<[_]> =
+            revision.map(|it| it.revision.earlier.as_slice()).unwrap_or_default().into();
+        let mut allowed = Allowed::by(job).map_err(Problem::Hold)?;
+        let named = going_back::named(&earlier, &spec.version);
+        allowed.downgrade |= named.is_some();
+        let image = fields.get("image").and_then(Value::as_str).unwrap_or_default();
+        let is_return = named.is_some_and(|it| it.image == image && !it.withdrawn);
         Ok(Self {
+            release: revision.map(|it| it.owner.uid.clone()),
+            source: if is_return { Source::Return } else { Source::Payload },
+            earlier,
             job: job.meta.name.clone(),
             job_uid: job.meta.uid.clone(),
             target: spec.version.to_string(),
             spec,
             profiles,
-            allowed: Allowed::by(job).map_err(Problem::Hold)?,
+            allowed,
             profile_name: job.annotation(PROFILE_ANNOTATION).map(str::to_owned),
             runner_login: None,
             workloads: HashMap::new(),
@@ -186,14 +207,12 @@ impl Upgrade {
         {
             return Err(refused(reason));
         }
-        let checked = at.findings.digest(&node.architecture, PAYLOAD_KEY);
-        let image = self
-            .spec
-            .payload
-            .image(&self.spec.version, &node.architecture, checked)
-            .map_err(refused)?;
+        let (image, tries_backup) = (self.image(at), self.tries_backup(node));
+        if let (Err(reason), false) = (&image, tries_backup) {
+            return Err(refused(reason.clone()));
+        }
         match &self.profiles {
-            Ok(profiles) => Ok(Order { image, profile: profiles.of(agent) }),
+            Ok(profiles) => Ok(Order { image, tries_backup, profile: profiles.of(agent) }),
             Err(reason) => Err(Progress::Parked(reason.clone())),
         }
     }
@@ -235,8 +254,13 @@ impl Upgrade {
         self.spec.require_confirmation && !self.confirmed.includes(&node.name)
     }
 
-    /// `note` is the check's.
-    fn claim(&self, at: &AtNode, order: &Order, note: String) -> Observation {
+    /// `image` and `note` are the check's.
+    fn claim(
+        &self,
+        at: &AtNode,
+        order: &Order,
+        (image, note): (Option<&str>, String),
+    ) -> Observation {
         let Some(policy) = at.policy else {
             return self
                 .checked(preparing(Progress::Parked("waiting for the job's policy".into())));
@@ -255,10 +279,11 @@ impl Upgrade {
             job: self.job.clone(),
             job_uid: self.job_uid.clone(),
             job_kind: claim::own_kind(),
+            release: self.release.clone(),
             transaction: transaction_id(&self.job_uid, at.status),
             from: historic_version(at).to_owned(),
             to: self.target.clone(),
-            image: order.image.clone(),
+            image: image.unwrap_or_default().to_owned(),
             payload: order.profile.payload_paths(),
             started: at.now,
             stage: if self.depends_on_workloads(at.node, policy) {
@@ -336,6 +361,9 @@ impl NodeTask for Upgrade {
 
 impl Task for Upgrade {
     fn observe(&self, at: &AtNode) -> Observation {
+        if let Some(back) = self.back_to(&at.status.findings().returns_to) {
+            return back.observe(at);
+        }
         match self.environment.unsaved.claim_on(at.node) {
             Ok(None) => self.unclaimed(at),
             Ok(Some(claim))
@@ -383,6 +411,16 @@ impl Task for Upgrade {
     fn is_undone(&self, node: &Node, status: &NodeStatus) -> bool {
         let agent = Agent::of(node);
         agent.version == status.historic_version && !agent.is_at(&self.target)
+    }
+
+    fn is_current(&self, node: &Node) -> Option<bool> {
+        Some(Agent::of(node).is_at(&self.target))
+    }
+
+    fn way_back(&self, node: &Node, status: &NodeStatus) -> Option<Result<String, String>> {
+        let has_it = Agent::of(node).is_at(&self.target)
+            && !self.spec.version.is_met_by(&status.historic_version);
+        has_it.then(|| self.check_way_back(node, &status.historic_version))
     }
 
     fn is_held(&self, node: &Node) -> bool {

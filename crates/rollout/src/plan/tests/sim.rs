@@ -32,7 +32,6 @@ pub(super) const START: Timestamp = Timestamp::constant(1_894_060_800 - 86_400, 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
     pub(super) disrupts: bool,
-    pub(super) follows_selector: bool,
 }
 
 impl NodeTask for Work {
@@ -75,10 +74,6 @@ impl Task for Work {
 
     fn disrupts(&self) -> bool {
         self.disrupts
-    }
-
-    fn follows_selector(&self) -> bool {
-        self.follows_selector
     }
 
     fn is_held(&self, node: &Node) -> bool {
@@ -142,7 +137,7 @@ impl Sim {
     }
 
     pub(super) fn disruptive(self) -> Self {
-        Self { task: Work { disrupts: true, ..self.task }, ..self }
+        Self { task: Work { disrupts: true }, ..self }
     }
 
     /// One pass, whose steps are left undone.
@@ -170,8 +165,7 @@ impl Sim {
             .unwrap();
             let (count, selector) = (selection.fenced_out.len(), fence.to_string());
             self.spec.left_out = (count > 0).then_some(nodeward_api::LeftOut { count, selector });
-            self.spec.chosen =
-                Some(record::chosen(self.status.nodes(), self.task.follows_selector));
+            self.spec.chosen = Some(record::chosen(self.status.nodes(), self.terms.is_open));
         }
         let inputs = Inputs {
             policy: self.has_policy.then_some(&self.policy),

@@ -357,31 +357,3 @@ fn a_first_pod_that_was_refused_is_not_tried_again_in_a_pause() {
     sim.admission = Admission::Open;
     assert_eq!(sim.settle(), "a");
 }
-
-#[test]
-fn nodes_come_and_go_while_a_job_that_follows_its_selector_runs() {
-    let fields = json!({"labelSelector": {"matchLabels": {"shop": ""}}});
-    let mut sim = Sim::new(fields, &json!({}), &["a shop", "b shop", "c"]);
-    sim.task.follows_selector = true;
-    assert_eq!(sim.settle(), "a");
-    for words in ["a", "b", "c shop"] {
-        sim.set(words);
-    }
-    assert_eq!(sim.end("a"), "", "a node starts only once its transaction id is stored");
-    assert_eq!(
-        ["a", "b"].map(|name| sim.outcome(name)),
-        [Outcome::Succeeded, Outcome::Absent].map(Some)
-    );
-    sim.store();
-    sim.restart();
-    assert_eq!(sim.settle(), "c");
-    sim.set("b shop");
-    sim.settle();
-    sim.store();
-    assert_eq!(sim.end("c"), "b");
-    sim.end("b");
-    assert_eq!(
-        (sim.reason().as_str(), sim.status.node("b").unwrap().attempt),
-        ("3 of 3 nodes succeeded", 2)
-    );
-}

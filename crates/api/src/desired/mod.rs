@@ -1,0 +1,7 @@
+//! `HostRelease` and `ImageSet` on the wire: what should be true of a set of nodes.
+
+mod spec;
+mod status;
+
+pub use spec::{Common, HostReleaseSpec, HostRisk, ImageRisk, ImageSetSpec, PullPolicy};
+pub use status::{Coverage, NamedVersion, RecordName, Revision, RevisionCause, Status};
