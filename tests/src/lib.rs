@@ -2,6 +2,7 @@
 
 mod account;
 pub mod chart;
+mod desired;
 #[cfg(target_os = "linux")]
 mod installation;
 mod launcher;
@@ -15,6 +16,7 @@ use std::{
 
 pub use account::Account;
 use anyhow::{Context, Result, ensure};
+pub use desired::DesiredState;
 #[cfg(target_os = "linux")]
 pub use installation::Installation;
 pub use launcher::Launcher;
@@ -40,4 +42,22 @@ pub async fn apply_shared_crds(cluster: &nodeward_testkit::Cluster) -> anyhow::R
         cluster.apply(&serde_json::json!(crd)).await?;
     }
     Ok(())
+}
+
+/// Runs these cases side by side on one world, and names each that fails.
+#[macro_export]
+macro_rules! cases {
+    ($world:expr; $($case:ident),+ $(,)?) => {{
+        use futures::FutureExt;
+        let world = $world;
+        let cases = vec![$(
+            std::panic::AssertUnwindSafe($case(world)).catch_unwind().map(|end| match end {
+                Ok(Ok(())) => None,
+                Ok(Err(error)) => Some(format!("case {} failed: {error:#}", stringify!($case))),
+                Err(_) => Some(format!("case {} failed: it panicked", stringify!($case))),
+            }).boxed_local()
+        ),+];
+        let failures: Vec<_> = futures::future::join_all(cases).await.into_iter().flatten().collect();
+        anyhow::ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    }};
 }

@@ -44,6 +44,8 @@ pub enum Tool {
     Promtool,
     /// `prometheus`, likewise.
     Prometheus,
+    /// `lua` 5.1, the language of Argo CD's health checks.
+    Lua,
     /// `rustc` 1.94 with the standard library for `aarch64-unknown-linux-gnu`.
     Arm64Rustc,
 }
@@ -77,6 +79,7 @@ impl Tool {
             Self::Helm => ("helm", "kubernetes-helm=4.2.0"),
             Self::Crane => ("crane", "crane=0.21.6"),
             Self::Arm64Rustc => ("rustc", "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0"),
+            Self::Lua => ("lua", "lua=5.1.5"),
             Self::Promtool => return ("promtool", None),
             Self::Prometheus => return ("prometheus", None),
         };

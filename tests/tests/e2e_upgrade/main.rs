@@ -16,7 +16,11 @@ mod payload;
 mod power_cuts;
 mod rehearsals;
 mod release_0_1;
+mod releases;
 mod rollbacks;
+#[path = "../offline/servers.rs"]
+#[expect(dead_code, reason = "the other suite uses more of it")]
+mod servers;
 mod site;
 mod steps;
 mod workloads;

@@ -8,8 +8,8 @@ use nodeward_tests::plugin::{Plugin, assert_lines};
 use nodeward_tests::{Launcher, chart};
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::world::{Job, OURS, World, has_pods};
+use nodeward_tests::cases;
 
 #[tokio::test]
 async fn people_steer_a_rollout() -> Result<()> {

@@ -11,8 +11,8 @@ use nodeward_testkit::skip;
 use nodeward_tests::Launcher;
 use serde_json::json;
 
-use crate::cases;
 use crate::world::{World, has_pods};
+use nodeward_tests::cases;
 
 struct Clock {
     library: PathBuf,

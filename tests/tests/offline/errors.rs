@@ -7,8 +7,8 @@ use nodeward_testkit::{Pull, free_port};
 use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::world::{NEW, World, has_pods};
+use nodeward_tests::cases;
 
 #[tokio::test]
 async fn passing_errors_are_waited_out() -> Result<()> {

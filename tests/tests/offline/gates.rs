@@ -9,9 +9,9 @@ use nodeward_testkit::{Object, documents, eventually};
 use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::servers::{Prometheus, Server};
 use crate::world::{Job, World, reaches};
+use nodeward_tests::cases;
 
 const TOKEN: &str = "the-webhooks-token";
 

@@ -7,8 +7,8 @@ use nodeward_testkit::eventually;
 use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::world::{Job, NEW, OLD, World, has_pods, reaches, sites, window};
+use nodeward_tests::cases;
 
 #[tokio::test]
 async fn nothing_is_swapped_against_a_limit() -> Result<()> {

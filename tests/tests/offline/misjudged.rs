@@ -6,8 +6,8 @@ use nodeward_tests::plugin::assert_lines;
 use nodeward_tests::{Launcher, UpgradeJob};
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::world::{NEW, PAYLOAD, World, has_pods, node, sites, window};
+use nodeward_tests::cases;
 
 #[tokio::test]
 async fn nothing_is_misjudged_in_silence() -> Result<()> {

@@ -7,8 +7,8 @@ use nodeward_testkit::Behavior::{Healthy, Offline, Silent};
 use nodeward_testkit::fleet::Release;
 use serde_json::{Value, json};
 
-use crate::cases;
 use crate::world::{NEW, OLD, OURS, World, has_pods, reaches, sites};
+use nodeward_tests::cases;
 
 #[tokio::test]
 async fn before_its_swap_and_in_its_soak() -> Result<()> {

@@ -27,8 +27,8 @@ async fn no_disk_is_filled_unasked() -> Result<()> {
         Box::pin(pressure_fails_a_node_and_raises_the_room_that_others_need(&world)),
         Box::pin(three_nodes_under_pressure_halt_the_job(&world)),
         Box::pin(a_tight_node_that_has_the_images_is_not_refused(&world)),
-        Box::pin(a_follow_up_knows_the_size(&world)),
-        Box::pin(a_follow_up_knows_what_one_small_pull_has_shown(&world)),
+        Box::pin(a_standing_job_knows_the_size(&world)),
+        Box::pin(a_standing_job_knows_what_one_small_pull_has_shown(&world)),
     )?;
     pressure_that_came_while_we_were_down_fails_the_node(&mut world).await?;
     world.fleet.set_pull("runner:1", Pull::NotFound);
@@ -242,35 +242,25 @@ async fn where_every_pod_must_pull_a_tight_node_gets_no_second_one() -> Result<(
     Ok(())
 }
 
-async fn a_follow_up_knows_the_size(world: &World) -> Result<()> {
+async fn a_standing_job_knows_the_size(world: &World) -> Result<()> {
     add(world, "pool", &[0]).await?;
     world.policy("standing", json!({"standing": {"batchDelay": "1s"}})).await?;
     let policy = json!({"nodeward.dev/policy": "standing"});
     let job = world.annotated_job("pool", &policy, large(json!({}))).await?;
     job.completes().await?;
     world.fleet.add([edge_node("pool", 1).disk(DISK, 78)]).await?;
-    until_a_follow_up_says(world, &job, "from 78% to 90% full").await
+    job.says("from 78% to 90% full").await.map(drop)
 }
 
 /// One pull of 50 MiB does not settle the size.
-async fn a_follow_up_knows_what_one_small_pull_has_shown(world: &World) -> Result<()> {
+async fn a_standing_job_knows_what_one_small_pull_has_shown(world: &World) -> Result<()> {
     add(world, "little", &[0]).await?;
     world.policy("little", json!({"standing": {"batchDelay": "1s"}})).await?;
     let policy = json!({"nodeward.dev/policy": "little"});
     let job = world.annotated_job("little", &policy, json!({"images": ["small:1"]})).await?;
     job.completes().await?;
     world.fleet.add([edge_node("little", 1).disk(GIB, 82)]).await?;
-    until_a_follow_up_says(world, &job, "from 82% to 87% full").await
-}
-
-async fn until_a_follow_up_says(world: &World, job: &Job<'_>, text: &str) -> Result<()> {
-    eventually("the follow-up has refused the new node", async || {
-        let follow_ups =
-            world.list(NEWER, KIND, &format!("nodeward.dev/follows={}", job.uid)).await?;
-        ensure!(json!(follow_ups).to_string().contains(text), "{follow_ups:#?}");
-        Ok(())
-    })
-    .await
+    job.says("from 82% to 87% full").await.map(drop)
 }
 
 async fn without_our_image_a_second_pod_pulls_unmeasured(world: &mut World) -> Result<()> {

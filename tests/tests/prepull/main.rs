@@ -7,7 +7,6 @@ mod policies;
 mod pulls;
 mod refusals;
 mod secrets;
-mod standing;
 mod tags;
 mod takeover;
 mod upstream;

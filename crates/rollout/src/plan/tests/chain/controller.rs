@@ -1,6 +1,7 @@
 //! What the engine does around the planner, and the checks on each swap that it begins.
 
 use jiff::{SignedDuration, Timestamp};
+use nodeward_api::policy::OnFailure;
 use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeTask};
 use nodeward_core::{Fence, Fleet};
@@ -11,7 +12,7 @@ use serde_json::json;
 use super::START;
 use super::hosts::{CHECK, Hosts, Release, number};
 use super::shops::{NODES, Shops, WINDOW};
-use crate::plan::{Freshness, Inputs, Memory, Plan, World, begin, plan};
+use crate::plan::{Freshness, Inputs, Memory, Plan, World, begin, begin_open, plan};
 use crate::record::{self, Record, tests::Server};
 use crate::{Forecast, Policy, Situation, Step, Terms, render};
 
@@ -85,6 +86,18 @@ impl Rollout {
         rollout
     }
 
+    /// Ends the present revision, or the job that stands in for none, and begins the next.
+    pub(super) fn edit(&mut self, version: u32, release: Release) {
+        self.hosts.begin_revision(version, release);
+        (self.terms.is_open, self.policy.on_failure) = (true, Some(OnFailure::Rollback));
+        (self.status, self.memory, self.last, self.last_wave_began) = Default::default();
+        let now = self.our_clock();
+        let Self { hosts, terms, policy, fleet, fence, status, memory, .. } = self;
+        let selection = hosts.validate_nodes(&terms.targets, fleet, fence);
+        let world = Situation::new(fleet, fence, now).world(now);
+        begin_open((&*hosts, policy), (&selection, None), &world, (status, memory)).unwrap();
+    }
+
     /// Nothing fails in a run that only takes the time, so its workloads need no watching.
     pub(super) fn timed(seed: u64, soak: SignedDuration) -> Self {
         let mut rollout = Self::new(seed, Shops::untroubled(seed), Release::Good);
@@ -100,6 +113,7 @@ impl Rollout {
         for node in nodes {
             let mut node = self.shops.node(node, self.now);
             node.follow(self.fleet.get(&node.name).map(AsRef::as_ref), self.our_clock());
+            self.memory.members.note_change(&node.name);
             self.fleet.extend([(node.key(), node)]);
         }
     }
@@ -108,7 +122,11 @@ impl Rollout {
         let mut due = self.now;
         while self.now < end {
             self.hosts.now = self.now;
-            let has_report = self.hosts.reports.extract_if(..=self.now, |_| true).count() > 0;
+            let mut has_report = false;
+            for (_, node) in self.hosts.reports.extract_if(..=(self.now, NODES), |_| true) {
+                self.memory.members.note_change(&format!("{node:04}"));
+                has_report = true;
+            }
             let changed = self.shops.take_changes(self.now);
             let is_urgent = has_report || changed.iter().any(|node| self.attends_to(*node));
             if is_urgent || !changed.is_empty() {
@@ -171,11 +189,14 @@ impl Rollout {
             );
         }
         for (name, steps) in &plan.steps {
+            let status = self.status.node(name).unwrap();
             if matches!(steps[0], Step::PatchNodeStatus(_)) {
                 self.check_swap(number(name));
+                let is_forward = self.hosts.target_of(status) == self.hosts.target;
+                let is_withdrawn = self.memory.findings.withdrawn.is_some();
+                assert!(!is_forward || !is_withdrawn, "{name} is given a withdrawn revision");
             }
-            let attempt = self.status.node(name).unwrap().attempt;
-            self.hosts.take_step(number(name), attempt, &steps[0], &mut self.shops);
+            self.hosts.take_step(status, &steps[0], &mut self.shops);
             self.memory.steps_ended(name, Ok(()), now);
         }
         if plan.wave.is_some_and(|wave| wave.number == wave.of) {
@@ -211,7 +232,7 @@ impl Rollout {
     /// another error in its clock, and reads the record.
     fn replace_leader(&mut self) {
         let (mut server, stored) = (Server::default(), self.stored());
-        let chosen = record::chosen(self.status.nodes(), false);
+        let chosen = record::chosen(self.status.nodes(), self.terms.is_open);
         server.write(&self.status, usize::MAX);
         self.pass();
         let nodes = server.read(&chosen, &[CHECK]).unwrap();

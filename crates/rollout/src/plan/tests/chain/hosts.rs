@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Workload};
 use nodeward_core::Node;
-use nodeward_core::task::{NodeTask, Outcome, Stage};
+use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -41,7 +41,10 @@ enum Report {
 /// A node's last check or claim. It is in the cluster, and so outlasts a controller.
 #[derive(Clone, Copy, Debug)]
 struct Work {
+    revision: u32,
     attempt: u32,
+    /// The version that the node had.
+    from: u32,
     is_claim: bool,
     is_early: bool,
     began: Timestamp,
@@ -53,16 +56,21 @@ struct Work {
 struct Host {
     work: Option<Work>,
     has_payload: bool,
-    has_release: bool,
+    /// Once its swap has ended.
+    version: u32,
     workloads_fail_at: Option<Timestamp>,
 }
 
 pub(super) struct Hosts {
     release: Release,
+    /// The version that is rolled out. All hosts begin with 0.
+    pub(super) target: u32,
+    /// `None` for a job.
+    revision: Option<u32>,
     all: Vec<Host>,
     random: StdRng,
-    /// When reports are due.
-    pub(super) reports: BTreeSet<Timestamp>,
+    /// When reports are due, and whose.
+    pub(super) reports: BTreeSet<(Timestamp, usize)>,
     /// The true time, which the controller's clock may not show.
     pub(super) now: Timestamp,
 }
@@ -74,11 +82,28 @@ pub(super) fn number(name: &str) -> usize {
 impl Hosts {
     pub(super) fn new(seed: u64, release: Release, now: Timestamp) -> Self {
         let (all, random) = (vec![Host::default(); NODES], StdRng::seed_from_u64(seed + (1 << 32)));
-        Self { release, all, random, reports: BTreeSet::new(), now }
+        Self { release, target: 1, revision: None, all, random, reports: BTreeSet::new(), now }
     }
 
     pub(super) fn has_release(&self, node: usize) -> bool {
-        self.all[node].has_release
+        self.all[node].version == self.target
+    }
+
+    /// As its Node shows it.
+    fn version(&self, node: usize) -> u32 {
+        let Host { work, version, .. } = self.all[node];
+        work.filter(|_| self.is_claimed(node)).map_or(version, |work| work.from)
+    }
+
+    pub(super) fn begin_revision(&mut self, target: u32, release: Release) {
+        let revision = self.revision.map_or(1, |last| last + 1);
+        (self.revision, self.target, self.release) = (Some(revision), target, release);
+        self.all.iter_mut().for_each(|host| host.has_payload = false);
+    }
+
+    /// A release's own, or the one that the node is sent back to.
+    pub(super) fn target_of(&self, status: &NodeStatus) -> u32 {
+        status.findings().returns_to.parse().unwrap_or(self.target)
     }
 
     pub(super) fn is_claimed(&self, node: usize) -> bool {
@@ -91,7 +116,9 @@ impl Hosts {
         SignedDuration::from_secs_f64((noisy * 2.0).round().max(1.0) * 30.0)
     }
 
-    pub(super) fn take_step(&mut self, node: usize, attempt: u32, step: &Step, shops: &mut Shops) {
+    pub(super) fn take_step(&mut self, status: &NodeStatus, step: &Step, shops: &mut Shops) {
+        let (node, attempt) = (number(&status.name), status.attempt);
+        let (revision, from) = (self.revision.unwrap_or(0), self.all[node].version);
         let start = shops.reachable_from(node, self.now);
         let (is_claim, is_early) = match step {
             Step::CreatePod(pod) => (false, pod.stage == "early"),
@@ -100,10 +127,11 @@ impl Hosts {
         let report = match is_claim {
             _ if start == Timestamp::MAX => (start, Report::Checked),
             false => self.check(node, start, shops),
-            true => self.swap(node, start, shops),
+            true => self.swap((node, self.target_of(status)), start, shops),
         };
-        self.all[node].work = Some(Work { attempt, is_claim, is_early, began: self.now, report });
-        self.reports.insert(report.0);
+        self.all[node].work =
+            Some(Work { revision, attempt, from, is_claim, is_early, began: self.now, report });
+        self.reports.insert((report.0, node));
     }
 
     fn check(&mut self, node: usize, start: Timestamp, shops: &Shops) -> (Timestamp, Report) {
@@ -114,7 +142,12 @@ impl Hosts {
         (shops.reachable_from(node, end), report)
     }
 
-    fn swap(&mut self, node: usize, start: Timestamp, shops: &mut Shops) -> (Timestamp, Report) {
+    fn swap(
+        &mut self,
+        (node, version): (usize, u32),
+        start: Timestamp,
+        shops: &mut Shops,
+    ) -> (Timestamp, Report) {
         let checked = self.all[node].work.unwrap().began;
         if start > checked + CHECK_IS_VALID || shops.is_vetoed_on_host(node, start) {
             return (start, Report::Interrupted(Interruption::Untouched));
@@ -123,9 +156,10 @@ impl Hosts {
         if confirmed > start + COMMIT_WITHIN {
             return (confirmed, Report::Interrupted(Interruption::Unconfirmed));
         }
-        self.all[node].has_release = true;
+        (self.all[node].version, self.all[node].workloads_fail_at) = (version, None);
         let soon = confirmed + SignedDuration::from_mins(self.random.random_range(-30..60).max(0));
         match self.release {
+            _ if version != self.target => {}
             Release::Good => {}
             Release::KillsAgent => shops.kill(node, false, soon),
             Release::KillsWorkloads => self.all[node].workloads_fail_at = Some(soon),
@@ -170,8 +204,9 @@ impl NodeTask for Hosts {
 
 impl Task for Hosts {
     fn observe(&self, at: &AtNode) -> Observation {
-        let work =
-            self.all[number(&at.node.name)].work.filter(|it| it.attempt == at.status.attempt);
+        let node = number(&at.node.name);
+        let ours = (self.revision.unwrap_or(0), at.status.attempt);
+        let work = self.all[node].work.filter(|it| (it.revision, it.attempt) == ours);
         let impact = if at.is_early { Impact::Harmless } else { Impact::Preparing };
         let idle = |progress| Observation::from(progress).impact(impact);
         let in_a_slot = |step: Step| {
@@ -185,10 +220,20 @@ impl Task for Hosts {
             let stage = if at.is_early { "early" } else { "check" };
             in_a_slot(NewPod::new(stage, 0, k8s_openapi::api::core::v1::PodSpec::default()).into())
         };
-        let Some(work) = work else { return check() };
+        let is_there = self.version(node) == self.target_of(at.status);
+        let work = match work {
+            Some(work) => work,
+            None if self.revision.is_none() => return check(),
+            None if !at.node.is_ready() && !at.has_slot => return idle(Progress::Ready),
+            None if self.is_claimed(node) => return idle(Progress::Parked("claimed".into())),
+            None if is_there => return Progress::Ended(Outcome::Unchanged, String::new()).into(),
+            None => return check(),
+        };
         let age = self.now.duration_since(work.began);
         match work.report {
-            _ if work.is_claim => self.observe_claim(work),
+            _ if work.is_claim => self
+                .observe_claim(work)
+                .versions(work.from.to_string(), self.version(node).to_string()),
             (time, _) if self.now < time => idle(Progress::Working("checking".into())),
             (_, Report::Vetoed) if age < VETO_IS_CHECKED_EVERY => {
                 idle(Progress::Parked(String::new()))
@@ -218,6 +263,14 @@ impl Task for Hosts {
 
     fn disrupts(&self) -> bool {
         true
+    }
+
+    fn is_current(&self, node: &Node) -> Option<bool> {
+        Some(self.version(number(&node.name)) == self.target)
+    }
+
+    fn way_back(&self, node: &Node, status: &NodeStatus) -> Option<Result<String, String>> {
+        self.is_current(node)?.then(|| Ok(status.historic_version.clone()))
     }
 
     fn is_held(&self, node: &Node) -> bool {

@@ -40,23 +40,59 @@ fn a_good_release_reaches_every_node_that_it_can_with_no_halt_and_no_person() {
             "seed {seed}: {}",
             rollout.reason()
         );
-        let last_wave =
-            rollout.last_wave_began.unwrap_or_else(|| panic!("seed {seed}: {}", rollout.reason()));
-        let missed: Vec<_> = (0..NODES).filter(|node| !rollout.hosts.has_release(*node)).collect();
-        for &node in &missed {
-            let chances = rollout.shops.untroubled_windows(node, last_wave..END);
-            assert!(
-                chances < 2,
-                "seed {seed}: node {node} had {chances} windows: {}",
-                rollout.reason()
-            );
-        }
-        println!(
-            "seed {seed}: {} of {NODES} nodes, the last wave from day {:.1}, {:.1}% of the sites dark",
-            NODES - missed.len(),
-            days(last_wave),
-            rollout.shops.dark_share() * 100.0
+        assert_every_reachable_node_has_it(&rollout, seed);
+    }
+}
+
+fn assert_every_reachable_node_has_it(rollout: &Rollout, seed: u64) {
+    let last_wave =
+        rollout.last_wave_began.unwrap_or_else(|| panic!("seed {seed}: {}", rollout.reason()));
+    let missed: Vec<_> = (0..NODES).filter(|node| !rollout.hosts.has_release(*node)).collect();
+    for &node in &missed {
+        let chances = rollout.shops.untroubled_windows(node, last_wave..END);
+        assert!(
+            chances < 2,
+            "seed {seed}: node {node} had {chances} windows: {}",
+            rollout.reason()
         );
+    }
+    println!(
+        "seed {seed}: {} of {NODES} nodes, the last wave from day {:.1}, {:.1}% of the sites dark",
+        NODES - missed.len(),
+        days(last_wave),
+        rollout.shops.dark_share() * 100.0
+    );
+}
+
+/// Each swap is also checked against the revision's withdrawal.
+#[test]
+fn after_five_edits_and_a_revert_every_reachable_node_has_the_last_revision() {
+    // Each revision with the hour at which the next one comes.
+    let revisions = [(1, 40), (2, 60), (3, 120), (4, 140), (5, 160), (6, 185)];
+    for seed in seeds() {
+        let mut rollout = Rollout::new(seed, Shops::troubled(seed), Release::Good);
+        let mut reached = Vec::new();
+        for (version, until) in revisions {
+            let is_bad = version == 3;
+            rollout.edit(version, if is_bad { Release::KillsWorkloads } else { Release::Good });
+            let end = START + SignedDuration::from_hours(until);
+            rollout.run_until(end, |it| it.memory.findings.withdrawn.is_some());
+            let since = rollout.now;
+            rollout.run_until(end, |_| false);
+            let (withdrawn, reason) = (&rollout.memory.findings.withdrawn, rollout.reason());
+            assert_eq!(withdrawn.is_some(), is_bad, "seed {seed}, version {version}: {reason}");
+            let holders: Vec<_> = (0..NODES).filter(|it| rollout.hosts.has_release(*it)).collect();
+            for &node in holders.iter().filter(|_| is_bad) {
+                let chances = rollout.shops.untroubled_windows(node, since..end);
+                assert_eq!(chances, 0, "seed {seed}: node {node} has not gone back: {reason}");
+            }
+            reached.push(holders.len());
+        }
+        assert!(reached[5] > 0 && reached[5] < NODES * 9 / 10, "seed {seed}: {reached:?}");
+        rollout.edit(5, Release::Good);
+        rollout.run_until(END, |_| false);
+        println!("seed {seed}: the revisions were on {reached:?} nodes when the next came");
+        assert_every_reachable_node_has_it(&rollout, seed);
     }
 }
 
