@@ -2,6 +2,7 @@
 
 mod audit;
 mod consumers;
+mod desired;
 mod domains;
 mod floor;
 mod fuse;
@@ -22,7 +23,7 @@ use std::{
 use anyhow::Result;
 use clap::{ValueEnum, builder::RangedU64ValueParser as Range};
 
-use self::{site::Site, table::Table};
+use self::{desired::Settled, site::Site, table::Table};
 use crate::{release, workspace};
 
 #[derive(Debug, clap::Args)]
@@ -56,6 +57,8 @@ enum Work {
     /// A pre-pull whose 20 images all fail
     Failing,
     Upgrade,
+    /// Settled nodes under many releases and sets, and one more node
+    Desired,
     /// Memory with many finished jobs
     History,
     FuseLabel,
@@ -105,6 +108,18 @@ async fn measure_apart(options: &Options, launcher: &Path, table: &mut Table) ->
         site.grow_to(options.nodes * 3 / 50).await?;
         let plugin = launcher.with_file_name(release::PLUGIN.name);
         history::measure(&site, options.nodes * 2 / 5, &plugin, table).await?;
+    }
+    if options.wants(Work::Desired) {
+        let few = options.nodes.min(50);
+        let small = Settled::start(Site::start(launcher).await?, few)
+            .await?
+            .writes_for_a_newcomer()
+            .await?;
+        let large = Settled::start(Site::start(launcher).await?, options.nodes).await?;
+        large.report_rest(Duration::from_secs(options.settled), table).await?;
+        let work = format!("Writes for one new node among {}", options.nodes);
+        let detail = format!("an upgrade and a pull; the target is the figure among {few}");
+        table.add(&work, (large.writes_for_a_newcomer().await?, small), "", &detail);
     }
     if options.wants(Work::Failing) {
         let mut site = Site::start(launcher).await?;

@@ -29,6 +29,8 @@ fn a_small_benchmark_measures_every_work() {
         "| Time of a pre-pull, from 3 to 30 nodes |",
         "| Peak memory with 12 finished jobs of 1 nodes |",
         "| Peak memory of the plugin's list of them |",
+        "| Writes in a start and 3 s, 30 settled nodes under 20 releases and sets | 0 |",
+        "| Writes for one new node among 30 |",
         "| Pre-pull of 20 images on 30 nodes, all failing |",
         "| Peak memory in the pre-pull on 300 nodes |",
     ] {

@@ -142,7 +142,7 @@ async fn a_revision_that_breaks_a_workload_is_rolled_back_unless_the_gate_cannot
         .await?;
     prometheus.process.signal(Signal::STOP)?;
     release.patch(&json!({"metadata": {"annotations": {"nodeward.dev/retry": "1"}}})).await?;
-    release.is("Reconciling", "which cannot be asked").await?;
+    release.is("Reconciling", "which gives no answer").await?;
     till_is(false).await?;
     eventually("the canary has kept the revision", async || {
         ensure!(host::steady_kubelet(canary).await? == NEW);

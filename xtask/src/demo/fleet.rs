@@ -29,7 +29,7 @@ pub(super) async fn start(cluster: &Cluster) -> Result<Fleet> {
     Ok(fleet)
 }
 
-fn node(site: &str, number: usize) -> NodeSpec {
+pub(super) fn node(site: &str, number: usize) -> NodeSpec {
     let name = format!("{site}-{number}");
     let behavior = match name.as_str() {
         OFFLINE => Behavior::Offline,

@@ -1,5 +1,6 @@
 //! `cargo xtask demo`: all four controllers on a real API server with simulated nodes.
 
+mod desired;
 mod fleet;
 mod stories;
 
@@ -51,7 +52,7 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
         cluster.apply(&json!(crd)).await?;
     }
     cluster.create_namespace(NAMESPACE).await?;
-    let _fleet = fleet::start(&cluster).await?;
+    let fleet = fleet::start(&cluster).await?;
     println!(
         "The API server is real. The {} nodes are simulated: nothing is pulled or installed.",
         fleet::SIZE
@@ -71,7 +72,11 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
     let examples = workspace::root().join("examples");
     cluster.apply_path(examples.join("policy.yaml")).await?;
     cluster.apply_path(&examples).await?;
-    let told = stories::tell(&cluster).await;
+    let told = async {
+        desired::tell(&cluster, &fleet).await?;
+        stories::tell(&cluster).await
+    };
+    let told = told.await;
     told.with_context(|| format!("the log of nodeward ends:\n{}\n", launcher.log_tail()))?;
     println!("\nAll four controllers finished their work.");
     *is_done = true;
@@ -83,6 +88,7 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
         println!("\nThe cluster runs until Ctrl-C. In another terminal:\n");
         println!("  export KUBECONFIG={}", cluster.kubeconfig().display());
         println!("  export PATH=\"{}:$PATH\"", folders.join(":"));
+        println!("  kubectl get hostreleases,imagesets");
         println!("  kubectl nodeward fleet\n");
         println!(
             "The image {} does not exist, and the agent {} crashes.",

@@ -8,10 +8,11 @@ use k8s_openapi::api::admissionregistration::v1::{
     ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use nodeward_api::Verb;
+use nodeward_api::{RolloutActionSpec, Verb};
 use nodeward_core::{ApiError, Cache, Changes, Context, Query};
 use tokio::sync::watch;
 
+use super::owners::Sort;
 use super::shared::Shared;
 use crate::shape::{ACTION_KIND, ADMISSION_BINDING, ADMISSION_POLICY, ATTESTATION};
 use crate::{Action, JobKind, pauses_of_all};
@@ -117,27 +118,7 @@ impl<K: JobKind> Shared<K> {
                 return is_older(action, retention.max(TIME_TO_APPEAR))
                     && actions.iter().all(|other| other.meta.uid != target.uid);
             }
-            let records = self.summaries.read();
-            let has_record = || {
-                records.values().any(|it| it.owner.as_ref().is_some_and(|it| it.uid == target.uid))
-            };
-            let job = self.jobs.read().get(&target.name).map(|job| job.meta.uid.clone());
-            let desired =
-                self.owners.desired.read().get(&target.name).map(|it| it.object.meta.uid.clone());
-            let is_desired = K::DESIRED.is_some_and(|own| target.kind == own.kind.name);
-            let rollout = action.spec.rollout.as_ref().filter(|_| {
-                is_desired
-                    && action.spec.action != Verb::Pause
-                    && action.spec.action != Verb::Resume
-            });
-            (is_desired || target.kind == K::SHAPE.kind.name)
-                && is_older(action, retention.min(TIME_TO_APPEAR))
-                && (rollout.is_some_and(|name| records.get(name).is_none())
-                    || !job.iter().chain(&desired).any(|uid| *uid == target.uid)
-                        && records
-                            .get(&crate::record_name(K::SHAPE.name, &target.name, &target.uid))
-                            .is_none()
-                        && !has_record())
+            is_older(action, retention.min(TIME_TO_APPEAR)) && self.is_spent(&action.spec)
         };
         let expired: Vec<_> = actions.iter().filter(has_expired).collect();
         let mut result = Ok(());
@@ -145,5 +126,24 @@ impl<K: JobKind> Shared<K> {
             result = cache.endpoint().delete(&meta.name, Some(&meta.uid)).await.and(result);
         }
         result
+    }
+
+    /// Whether it is for an owner of ours that is gone with its records, or for a revision that is.
+    fn is_spent(
+        &self,
+        RolloutActionSpec { action, target, rollout, .. }: &RolloutActionSpec,
+    ) -> bool {
+        let is_of = |sort: &Sort| self.owners.endpoint(*sort).kind().name == target.kind;
+        let Some(sort) = Sort::BOTH.into_iter().rfind(is_of) else { return false };
+        let records = self.summaries.read();
+        let is_for_revision =
+            sort == Sort::Desired && matches!(action, Verb::Approve | Verb::Abort);
+        if let Some(rollout) = rollout.as_ref().filter(|_| is_for_revision) {
+            return records.get(rollout).is_none();
+        }
+        // A record that cannot be read shows its owner only in its name.
+        records.get(&crate::record_name(K::SHAPE.name, &target.name, &target.uid)).is_none()
+            && records.values().filter_map(|it| it.owner.as_ref()).all(|it| it.uid != target.uid)
+            && self.owners.object(sort, &target.name).is_none_or(|it| it.meta.uid != target.uid)
     }
 }

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 
 use crate::capacity::Share;
 use crate::gates::WorkloadState;
-use crate::plan::{Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, plan};
+use crate::plan::{
+    Admission, Freshness, Inputs, Memory, Plan, PodsByNode, World, begin, begin_open, plan,
+};
 use crate::record::{self, Record, tests::Server};
 use crate::{
     AtNode, Layout, Limit, NewPod, Observation, Policy, Progress, Shape, Step, Task, TaskPod,
@@ -140,6 +142,12 @@ impl Sim {
         Self { task: Work { disrupts: true }, ..self }
     }
 
+    /// As a revision.
+    pub(super) fn open(mut self) -> Self {
+        self.terms.is_open = true;
+        self
+    }
+
     /// One pass, whose steps are left undone.
     pub(super) fn plan(&mut self) -> Vec<String> {
         let (fleet, fence): (Fleet, Fence) =
@@ -156,13 +164,12 @@ impl Sim {
         let is_new = self.status.revision() == 0 && self.status.time().is_none();
         if is_new {
             let selection = self.task.validate_nodes(&self.terms.targets, &fleet, &fence);
-            begin(
-                (&self.task, &self.policy),
-                &selection,
-                &world,
-                (&mut self.status, &mut self.memory),
-            )
-            .unwrap();
+            let (work, state) = ((&self.task, &self.policy), (&mut self.status, &mut self.memory));
+            if self.terms.is_open {
+                begin_open(work, (&selection, None), &world, state).unwrap();
+            } else {
+                begin(work, &selection, &world, state).unwrap();
+            }
             let (count, selector) = (selection.fenced_out.len(), fence.to_string());
             self.spec.left_out = (count > 0).then_some(nodeward_api::LeftOut { count, selector });
             self.spec.chosen = Some(record::chosen(self.status.nodes(), self.terms.is_open));
@@ -239,6 +246,7 @@ impl Sim {
     pub(super) fn set(&mut self, words: &str) {
         let mut new = node(words);
         new.ready.as_mut().unwrap().last_transition_time = Some(self.now);
+        self.memory.members.note_change(&new.name);
         self.nodes.retain(|node| node.name != new.name);
         self.nodes.push(new);
     }

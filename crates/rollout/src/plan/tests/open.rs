@@ -1,0 +1,55 @@
+//! A rollout whose nodes come and go.
+
+use nodeward_core::task::{JobState, Outcome};
+use serde_json::json;
+
+use super::sim::Sim;
+
+fn fail(sim: &mut Sim, name: &str) {
+    sim.end(&format!("!{name}"));
+    sim.store();
+}
+
+#[test]
+fn nodes_enter_and_leave_also_across_a_restart() {
+    let fields = json!({"labelSelector": {"matchLabels": {"shop": ""}}});
+    let mut sim = Sim::new(fields, &json!({}), &["a shop", "b", "c shop offline"]).open();
+    assert_eq!(sim.settle(), "a");
+    sim.set("b shop");
+    sim.set("c offline");
+    assert_eq!((sim.end("a"), sim.outcome("c")), ("b".to_owned(), Some(Outcome::Absent)));
+    sim.end("b");
+    sim.store();
+    sim.restart();
+    sim.set("c shop");
+    assert_eq!((sim.settle(), sim.status.state()), ("c".to_owned(), JobState::Running));
+}
+
+#[test]
+fn a_failed_node_is_tried_five_more_times_ever_later_whoever_leads() {
+    let mut sim = Sim::new(json!({}), &json!({}), &["a"]).open();
+    sim.settle();
+    for delay in [10, 60, 600, 3600, 6 * 3600] {
+        fail(&mut sim, "a");
+        sim.restart();
+        assert_eq!([sim.after(delay - 1), sim.after(1)], ["", "a"], "after {delay} s");
+    }
+    fail(&mut sim, "a");
+    assert_eq!((sim.after(365 * 86_400), sim.last.wake_at), (String::new(), None));
+}
+
+#[test]
+fn after_the_last_soak_a_failure_concerns_only_its_own_node() {
+    let policy = json!({"soak": "1m", "onFailure": "Rollback"});
+    let mut sim = Sim::new(json!({"failureTolerate": "0"}), &policy, &["a"]).disruptive().open();
+    sim.settle();
+    sim.end("a");
+    sim.after(61);
+    assert!(sim.memory.findings.established.is_some());
+    sim.set("b");
+    assert_eq!(sim.settle(), "b");
+    fail(&mut sim, "b");
+    sim.set("c");
+    assert_eq!((sim.settle(), sim.outcome("a")), ("c".to_owned(), Some(Outcome::Succeeded)));
+    assert_eq!(sim.memory.findings.withdrawn, None);
+}
