@@ -18,7 +18,7 @@ const RELEASES: DesiredShape = DesiredShape {
     failure_tolerate: "0",
     takes_standing: false,
 };
-const REVISION: &str = r#"{"number":2,"digest":"DIGEST","cause":"Retry","began":"2030-01-07T08:00:00Z","retry":"r",
+const REVISION: &str = r#"{"number":2,"digest":"277cc3bd1c3d","cause":"Retry","began":"2030-01-07T08:00:00Z","retry":"r",
     "record":{"name":"a","uid":"1"},"named":{"version":"v2"},"earlier":[{"version":"v1","image":"i","withdrawn":true}]}"#;
 
 fn release(uid: &str, spec: &Value, revision: Option<&Revision>) -> Desired {
@@ -38,7 +38,7 @@ fn what_is_stored_of_a_revision_opens_whole() {
     assert_eq!(json!(opened), status);
     let desired =
         release("u", &json!({"version": "v2", "labelSelector": {}}), opened.revision.as_ref());
-    assert_eq!(desired.current().map(|it| desired.id_of(it)).as_deref(), Some("ID-u"));
+    assert_eq!(desired.current().map(|it| desired.id_of(it)).as_deref(), Some("c8030b35-u"));
 
     let annotation = REVISION.replacen('{', r#"{"format":1,"#, 1);
     let job = json!({"metadata": {"annotations": {REVISION_ANNOTATION: annotation}}});

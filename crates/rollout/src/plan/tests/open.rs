@@ -5,6 +5,13 @@ use serde_json::json;
 
 use super::sim::Sim;
 
+/// After so many seconds. A new attempt starts only once it is stored.
+fn starts(sim: &mut Sim, seconds: i64) -> String {
+    let early = sim.after(seconds);
+    sim.store();
+    early + &sim.settle()
+}
+
 fn fail(sim: &mut Sim, name: &str) {
     sim.end(&format!("!{name}"));
     sim.store();
@@ -17,12 +24,13 @@ fn nodes_enter_and_leave_also_across_a_restart() {
     assert_eq!(sim.settle(), "a");
     sim.set("b shop");
     sim.set("c offline");
-    assert_eq!((sim.end("a"), sim.outcome("c")), ("b".to_owned(), Some(Outcome::Absent)));
+    sim.end_pod("a", true);
+    assert_eq!((starts(&mut sim, 0), sim.outcome("c")), ("b".to_owned(), Some(Outcome::Absent)));
     sim.end("b");
     sim.store();
     sim.restart();
     sim.set("c shop");
-    assert_eq!((sim.settle(), sim.status.state()), ("c".to_owned(), JobState::Running));
+    assert_eq!((starts(&mut sim, 0), sim.status.state()), ("c".to_owned(), JobState::Running));
 }
 
 #[test]
@@ -32,10 +40,14 @@ fn a_failed_node_is_tried_five_more_times_ever_later_whoever_leads() {
     for delay in [10, 60, 600, 3600, 6 * 3600] {
         fail(&mut sim, "a");
         sim.restart();
-        assert_eq!([sim.after(delay - 1), sim.after(1)], ["", "a"], "after {delay} s");
+        assert_eq!(
+            [starts(&mut sim, delay - 1), starts(&mut sim, 1)],
+            ["", "a"],
+            "after {delay} s"
+        );
     }
     fail(&mut sim, "a");
-    assert_eq!((sim.after(365 * 86_400), sim.last.wake_at), (String::new(), None));
+    assert_eq!((starts(&mut sim, 365 * 86_400), sim.last.wake_at), (String::new(), None));
 }
 
 #[test]
@@ -47,9 +59,9 @@ fn after_the_last_soak_a_failure_concerns_only_its_own_node() {
     sim.after(61);
     assert!(sim.memory.findings.established.is_some());
     sim.set("b");
-    assert_eq!(sim.settle(), "b");
+    assert_eq!(starts(&mut sim, 0), "b");
     fail(&mut sim, "b");
     sim.set("c");
-    assert_eq!((sim.settle(), sim.outcome("a")), ("c".to_owned(), Some(Outcome::Succeeded)));
+    assert_eq!((starts(&mut sim, 0), sim.outcome("a")), ("c".to_owned(), Some(Outcome::Succeeded)));
     assert_eq!(sim.memory.findings.withdrawn, None);
 }
