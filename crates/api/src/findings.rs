@@ -98,6 +98,9 @@ pub struct NodeFindings {
     /// How often it has lately lost the change again.
     #[serde(skip_serializing_if = "is_default")]
     pub reverts: u8,
+    /// The version that it ran before an earlier try or revision changed it, if that change has yet to pass its gates.
+    #[serde(skip_serializing_if = "is_default")]
+    pub came_from: String,
     /// The version that it is sent back to.
     #[serde(skip_serializing_if = "is_default")]
     pub returns_to: String,

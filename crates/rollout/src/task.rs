@@ -62,7 +62,7 @@ pub trait Task: NodeTask + Send + Sync + 'static {
         Findings::default()
     }
 
-    /// Whether a node that had the previous revision has this one too, and only awaits a refresh.
+    /// Whether a node that had the previous revision has this one too.
     fn repeats(&self, _previous: &Record) -> bool {
         false
     }

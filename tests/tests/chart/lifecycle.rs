@@ -26,6 +26,8 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
     assert_eq!(
         kinds(&cluster).await?,
         json!([
+            "HostRelease",
+            "ImageSet",
             "NodeRollout",
             "NodeRolloutSlice",
             "RolloutAction",

@@ -17,6 +17,7 @@ async fn nodes_go_back() -> Result<()> {
     cases!(&world;
         a_revert_takes_backups_and_pulls_only_without_one,
         a_failed_revision_is_withdrawn_also_from_nodes_that_were_away,
+        an_edit_that_keeps_the_version_keeps_its_nodes_on_trial,
         an_upgrade_job_is_rolled_back_too,
         a_gate_that_cannot_answer,
         silence_rolls_nothing_back,
@@ -83,6 +84,21 @@ async fn a_failed_revision_is_withdrawn_also_from_nodes_that_were_away(
     world.policy("bad", json!({"soak": "1s"})).await?;
     world.plugin.run("retry bad --yes --wait").await?.succeeded();
     release.is("Ready", "4 of 4").await.map(drop)
+}
+
+async fn an_edit_that_keeps_the_version_keeps_its_nodes_on_trial(world: &World) -> Result<()> {
+    world.add("same", "a1 b1").await?;
+    let pod = world.workload("same-a1").await?;
+    let policy = json!({"waves": [1], "soak": "1h", "onFailure": "Rollback"});
+    let release = world.release("same", policy, json!({})).await?;
+    release.tells("waiting for the soak").await?;
+    release.edit(json!({"allow": ["LowDisk"]})).await?;
+    release.tells("waiting for the soak").await?;
+    assert_eq!(world.installs("same-b1"), "");
+    let mut crashed = pod.get().await?["status"].take();
+    crashed["containerStatuses"][0]["restartCount"] = json!(2);
+    pod.patch_status(&json!({"status": crashed})).await?;
+    release.is("Stalled", "same-a1: taken back to v1.33.4").await.map(drop)
 }
 
 async fn an_upgrade_job_is_rolled_back_too(world: &World) -> Result<()> {

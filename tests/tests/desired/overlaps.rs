@@ -1,16 +1,17 @@
 //! A release beside other releases, jobs and people.
 
 use anyhow::{Result, ensure};
-use nodeward_testkit::eventually;
+use nodeward_testkit::{Pull, eventually};
 use nodeward_tests::{DesiredState, cases};
 use serde_json::json;
 
-use crate::world::{NEW, World, node};
+use crate::world::{NEW, PAYLOAD, World, node};
 
 #[tokio::test]
 async fn a_node_is_never_pulled_two_ways() -> Result<()> {
     let world = World::start(&[]).await?;
     cases!(&world;
+        the_retry_of_a_failed_node_does_not_undo_a_newer_job,
         of_two_releases_the_older_keeps_a_node_and_both_say_so,
         a_restored_release_leaves_matching_nodes_alone,
         a_newer_job_has_its_way_until_the_release_is_retried,
@@ -165,4 +166,17 @@ async fn a_deleted_release_changes_no_host(world: &World) -> Result<()> {
     assert_eq!([world.installs("gone-a1"), world.installs("gone-c1")], [NEW, ""]);
     assert_eq!(world.fleet.node("gone-a1")?.version(), NEW);
     Ok(())
+}
+
+async fn the_retry_of_a_failed_node_does_not_undo_a_newer_job(world: &World) -> Result<()> {
+    world.add("hotfix", "a1").await?;
+    let image = format!("{PAYLOAD}-hotfix");
+    world.fleet.set_pull(&format!("{image}:v1.33.6"), Pull::NotFound);
+    let spec = json!({"version": "v1.33.6", "image": image});
+    let release = world.release("hotfix", json!({}), spec).await?;
+    release.entry_when("hotfix-a1", |it| it["attempt"] == 2 && it["phase"] == "Failed").await?;
+    world.upgrade("hotfix", json!({}), json!({})).await?.leaves("hotfix-a1", NEW).await?;
+    let entry = release.says("hotfix-a1", "Superseded").await?;
+    assert_eq!(json!([entry["attempt"], entry["phase"]]), json!([2, "Failed"]));
+    release.is("Stalled", "hotfix-a1").await.map(drop)
 }

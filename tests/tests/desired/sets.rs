@@ -20,6 +20,8 @@ async fn nodes_hold_the_images() -> Result<()> {
         a_newcomer_needs_room_for_the_earlier_images_too,
         a_secret_may_come_later_and_its_copy_goes_with_the_set,
         a_policy_with_standing_refreshes_and_labels,
+        a_node_that_an_edit_leaves_out_loses_its_label,
+        a_latecomer_with_a_moved_tag_reopens_no_settled_node,
     );
     Ok(())
 }
@@ -135,4 +137,27 @@ async fn a_policy_with_standing_refreshes_and_labels(world: &World) -> Result<()
         json!(["Refresh", since])
     );
     set.delete().await
+}
+
+async fn a_node_that_an_edit_leaves_out_loses_its_label(world: &World) -> Result<()> {
+    const LABEL: &str = "warm.nodeward.dev/narrow";
+    world.add("narrow", "a1").await?;
+    world.policy("narrow", json!({"standing": {"batchDelay": "1s", "warmLabel": LABEL}})).await?;
+    let set = world.image_set("narrow", json!({"policy": "narrow"})).await?;
+    let node = world.node("narrow-a1");
+    node.wait_until("it is warm", |it| it["metadata"]["labels"][LABEL] == "true").await?;
+    set.edit(json!({"labelSelector": {"matchLabels": {"group": "none"}}})).await?;
+    node.wait_until("it is cold", |it| it["metadata"]["labels"][LABEL].is_null()).await.map(drop)
+}
+
+async fn a_latecomer_with_a_moved_tag_reopens_no_settled_node(world: &World) -> Result<()> {
+    world.add("moved", "a1").await?;
+    world.fleet.push("moved:1", "first", GIB);
+    let set = world.image_set("moved", json!({"pullPolicy": "Always"})).await?;
+    set.is("Ready", "1 of 1").await?;
+    world.fleet.push("moved:1", "second", GIB);
+    world.add("moved", "b1").await?;
+    set.is("Ready", "2 of 2").await?;
+    assert_eq!(world.pulls("moved-a1").len(), 1);
+    Ok(())
 }

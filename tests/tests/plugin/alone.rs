@@ -131,7 +131,9 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
             "NodeRolloutSlice",
             "RolloutPolicy",
             "RolloutAction",
-            "UpgradeProfile"
+            "ImageSet",
+            "UpgradeProfile",
+            "HostRelease"
         ])
     );
     let all = documents(&plugin.run("crds --platform kubernetes").await?.succeeded())?;

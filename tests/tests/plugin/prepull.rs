@@ -39,7 +39,7 @@ pub(crate) async fn images_come_from_workloads(
         3
     );
     plugin.run("prepull nginx --name asked").await?.failed("\"asked\" already exists");
-    plugin.run("watch typo").await?.failed("there is no job typo");
+    plugin.run("watch typo").await?.failed("there is no job, release or set typo");
     Ok(())
 }
 

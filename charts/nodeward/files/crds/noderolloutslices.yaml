@@ -34,6 +34,11 @@ spec:
                     findings:
                       description: What the rollout has learnt of it.
                       properties:
+                        cameFrom:
+                          description: >-
+                            The version that it ran before an earlier try or revision changed it, if that
+                            change has yet to pass its gates.
+                          type: string
                         downMilliseconds:
                           description: How long it has been down since its change, other than with its whole site.
                           minimum: 0.0

@@ -91,11 +91,9 @@ impl<K: JobKind> Shared<K> {
         Ok(fresh.filter(is_open).map(|fresh| (fresh.job, fresh.status)))
     }
 
-    /// Without it, the nodes are only asked again. A node shows by itself what a release has done.
+    /// Without it, the nodes are only asked again.
     async fn previous_of(&self, job: &Job) -> Result<Option<Record>, ApiError> {
-        let Some(revision) = job.revision.as_ref().filter(|_| !K::NEWEST_WINS) else {
-            return Ok(None);
-        };
+        let Some(revision) = &job.revision else { return Ok(None) };
         if let Some(name) = &revision.revision.previous {
             return if_readable(self.records.named(name, &K::SHAPE).await);
         }

@@ -45,6 +45,14 @@ struct Walk<'a> {
     over_budget: Vec<&'a str>,
 }
 
+/// Whether a node may stay parked for as long as an open rollout lasts.
+fn may_last(reason: &Reason) -> bool {
+    !matches!(
+        reason.cause,
+        Some(Cause::AwaitsWindow | Cause::Claimed { .. } | Cause::AwaitsNewerJob { .. })
+    )
+}
+
 impl<'a, T: Task> Pass<'a, T> {
     /// Nodes that have `started` and are idle go before those that are pending. Returns whether the
     /// wave has taken every node that it could for now.
@@ -79,7 +87,7 @@ impl<'a, T: Task> Pass<'a, T> {
                 && !walk.has_skipped
                 && !self.budgets.expects_room
                 && !walk.is_wave_full
-                && walk.parked.is_empty()
+                && walk.parked.iter().all(|reason| self.inputs.terms.is_open && may_last(reason))
                 && self.is_running()
             {
                 self.offer_slot(candidate, &mut walk);

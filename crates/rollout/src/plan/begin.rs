@@ -10,6 +10,7 @@ use nodeward_core::task::{
 };
 use nodeward_core::{Node, Selection};
 
+use super::unproven::handed_on;
 use super::{Memory, World, has_arrived};
 use crate::spec::MOST_NODES;
 use crate::{AtNode, Policy, Progress, Record, Task};
@@ -53,27 +54,52 @@ pub(crate) fn begin_open<T: Task>(
         return abandon(task, status, memory, cause, world.now);
     }
     let names = order(task, policy, selection, world).into_iter().map(|node| node.name.clone());
-    task.report_job(status, JobEvent::Started(names.collect()), world.now)?;
+    let mut names: Vec<_> = names.collect();
+    if let Some(previous) = previous.filter(|_| !task.disrupts()) {
+        names.extend(still_warm(policy, selection, previous, world).take(MOST_NODES - total));
+    }
+    task.report_job(status, JobEvent::Started(names), world.now)?;
     let Some(previous) = previous else { return Ok(()) };
     memory.findings = task.inherit(previous);
+    let repeats = task.repeats(previous);
+    let is_on_trial = repeats && task.disrupts() && previous.status.findings.established.is_none();
     let mut lists = HashMap::new();
     for node in &selection.nodes {
         let is_same = |it: &&NodeStatus| [0, node.installation].contains(&it.installation);
         let earlier = previous.nodes.node(&node.name).filter(is_same);
         let earlier = earlier.filter(|it| it.outcome() != Some(Outcome::Absent));
-        let Some(earlier) = earlier.filter(|it| !it.items.is_empty() || it.findings().was_current)
-        else {
-            continue;
-        };
+        let Some(earlier) = earlier else { continue };
         let mut entry = NodeStatus::pending(&node.name);
-        let inherit = || Arc::<[Item]>::from(task.inherit_items(&earlier.items));
-        entry.items = lists.entry(earlier.items.as_ptr()).or_insert_with(inherit).clone();
+        if is_on_trial {
+            entry.update_findings(|findings| *findings = handed_on(earlier));
+        } else if !earlier.items.is_empty() || earlier.findings().was_current {
+            let inherit = || Arc::<[Item]>::from(task.inherit_items(&earlier.items));
+            entry.items = lists.entry(earlier.items.as_ptr()).or_insert_with(inherit).clone();
+            let was_current = repeats && has_arrived(node, earlier);
+            entry.update_findings(|findings| findings.was_current = was_current);
+        } else {
+            continue;
+        }
         entry.installation = node.installation;
-        let was_current = task.repeats(previous) && has_arrived(node, earlier);
-        entry.update_findings(|findings| findings.was_current = was_current);
         task.update_node_status(status, entry, world.now)?;
     }
     Ok(())
+}
+
+/// The nodes that an edit has left out, and that have the warm label. They enter only to leave at
+/// once, since the label is taken from the nodes that a record has as left.
+fn still_warm<'a>(
+    policy: &'a Policy,
+    selection: &'a Selection,
+    previous: &'a Record,
+    world: &'a World,
+) -> impl Iterator<Item = String> + 'a {
+    let label = policy.standing().and_then(|standing| standing.warm_label.as_ref());
+    let selected: HashSet<_> = selection.nodes.iter().map(|node| &node.name).collect();
+    let left = previous.nodes.nodes().iter().filter(move |it| !selected.contains(&it.name));
+    left.filter_map(|it| world.fleet.get(&it.name))
+        .filter(move |node| label.is_some_and(|label| node.labels.contains_key(label)))
+        .map(|node| node.name.clone())
 }
 
 /// Nodes with work to do come first: the canaries, then the others, each spread over sites and led by

@@ -22,7 +22,9 @@ impl<T: Task> Pass<'_, T> {
             return false;
         }
         let has_succeeded = matches!(observation.progress, Progress::Ended(Outcome::Succeeded, _));
-        let (may_replace, architecture) = (self.is_running(), &node.architecture);
+        // One latecomer must not send a settled fleet back to the registry.
+        let may_replace = self.is_running() && !self.is_established();
+        let architecture = &node.architecture;
         let findings = &mut self.memory.findings;
         let known = findings.digests.entry(architecture.clone()).or_default();
         for digest in &observation.digests {
@@ -43,7 +45,8 @@ impl<T: Task> Pass<'_, T> {
                 remember(&mut findings.mixed, &digest.name);
             }
         }
-        let replaces = has_succeeded && findings.replaced_by.get(architecture) == Some(&node.name);
+        let has_replaced = findings.replaced_by.get(architecture) == Some(&node.name);
+        let replaces = has_succeeded && has_replaced && findings.established.is_none();
         if replaces && self.memory.reopened.insert(architecture.clone()) {
             self.reopen_succeeded(architecture);
         }

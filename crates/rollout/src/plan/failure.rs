@@ -32,6 +32,16 @@ impl<T: Task> Pass<'_, T> {
         self.status.tally().failures() - self.memory.set_aside.0 + again.count()
     }
 
+    /// Those of the [failures](Self::failures) that were no refusal, and so may be the revision's doing.
+    fn failed_tries(&self) -> usize {
+        let has_failed = |node: &&NodeStatus| {
+            matches!(node.outcome(), Some(Outcome::Failed | Outcome::TimedOut))
+                || is_tried_again(node)
+        };
+        let counted = self.status.nodes().iter().filter(|node| !node.findings().is_set_aside);
+        counted.filter(has_failed).count()
+    }
+
     pub(super) fn judge(&mut self) {
         match self.memory.findings.failed_gate.clone() {
             Some(message) if self.is_established() => self.fail_latecomers(&message),
@@ -57,7 +67,7 @@ impl<T: Task> Pass<'_, T> {
         let is_on_trial = self.inputs.policy.is_some() && !self.is_established();
         match self.on_failure() {
             _ if self.is_withdrawn() => {}
-            _ if self.is_established() && self.failures() < FEWEST_TO_PAUSE => {}
+            _ if self.is_established() && self.failed_tries() < FEWEST_TO_PAUSE => {}
             OnFailure::Halt if is_on_trial => self.halt(failure),
             OnFailure::Rollback
                 if is_on_trial && self.is_running() && self.withdraw_for(&failure) => {}

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, NodeFindings};
-use nodeward_core::task::{JobEvent, NodeEvent, NodeState, Outcome};
+use nodeward_core::task::{JobEvent, NodeEvent, NodeState, NodeStatus, Outcome};
 use nodeward_core::{Fleet, Node};
 
 use super::Pass;
@@ -40,6 +40,14 @@ impl Members {
 
     pub(super) fn awaits_batch(&self, name: &str) -> bool {
         self.batch.as_ref().is_some_and(|(_, names)| names.contains(name))
+    }
+}
+
+/// For a node that has lost the change before it was proved.
+pub(super) fn cause_of_revert(node: &NodeStatus) -> Cause {
+    match node.findings().reverts + 1 {
+        times if times > MOST_REVERTS => Cause::KeepsReverting { times },
+        _ => Cause::Reverted,
     }
 }
 
@@ -143,15 +151,22 @@ impl<'a, T: Task> Pass<'a, T> {
         let is_anew = status.installation != 0 && status.installation != node.installation;
         let is_current = self.inputs.task.is_current(node);
         let was_away = matches!(status.reason.cause, Some(Cause::NotReady { .. }));
+        let has_unproven_change = !status.findings().came_from.is_empty();
         match status.state {
             NodeState::Running => {}
             NodeState::Pending if is_anew => {
                 self.amend(name, |status| (status.items, status.installation) = Default::default());
-                self.amend_findings(name, |findings| findings.was_current = false);
+                self.amend_findings(name, |findings| {
+                    (findings.was_current, findings.came_from) = Default::default();
+                });
             }
             NodeState::Pending => {
                 if was_away && node.is_ready() {
                     self.add_to_batch(name);
+                }
+                // It may have to go back, and then it would never get a turn.
+                if has_unproven_change {
+                    self.look_at_named(name);
                 }
             }
             NodeState::Ended(_) if is_anew && !self.speaks_against_change(name) => {

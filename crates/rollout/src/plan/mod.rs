@@ -26,6 +26,7 @@ mod soak;
 mod tests;
 mod timing;
 mod topology;
+mod unproven;
 mod watch;
 mod waves;
 mod windows;

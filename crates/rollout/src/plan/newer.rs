@@ -3,9 +3,10 @@
 
 use nodeward_api::Cause;
 use nodeward_core::Node;
-use nodeward_core::task::{JobState, JobStatus, NodeState, Outcome};
+use nodeward_core::task::{JobState, JobStatus, NodeState, NodeStatus, Outcome};
 
 use super::Pass;
+use super::retry::next_try;
 use crate::{Observation, Progress, Task};
 
 /// A job that was made after the one that is being planned.
@@ -49,6 +50,26 @@ impl<T: Task> Pass<'_, T> {
         }
         for position in pending {
             self.look_at(position);
+        }
+        if is_open && self.status.tally().failures() > 0 {
+            self.inputs.newer.iter().for_each(|job| self.end_retries_for(*job));
+        }
+    }
+
+    /// A retry would undo the job's work. The failure itself counts on.
+    fn end_retries_for(&mut self, job: Newer) {
+        let (task, fleet) = (self.inputs.task, self.inputs.world.fleet);
+        let is_taken = |status: &&NodeStatus| {
+            status.outcome().is_some_and(Outcome::is_failure)
+                && job.has_taken(&status.name, true)
+                && fleet.get(&status.name).is_some_and(|node| {
+                    task.is_current(node) == Some(false) && next_try(task, node, status).is_some()
+                })
+        };
+        let taken = self.status.nodes().iter().filter(is_taken).map(|node| node.name.clone());
+        for name in taken.collect::<Vec<_>>() {
+            let cause = Cause::Superseded { job: job.name.to_owned() };
+            self.amend(&name, |status| status.reason.cause = Some(cause));
         }
     }
 

@@ -56,12 +56,16 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         self.leave_to_older(node, &mut observation);
         self.suspend_if_away(node, &mut observation);
+        let is_taken_over = self.take_over_change(node, &mut observation);
         self.record(node, &observation);
         if self.learn_digests(node, &observation) {
             observation.progress = Progress::Untimed(String::new());
         }
         self.learn_size(&observation);
-        self.gate_success(node, &mut observation);
+        // The watch that follows its result looks at its workloads.
+        if !is_taken_over {
+            self.gate_success(node, &mut observation);
+        }
         if let Some(time) = observation.wake_at {
             self.wake_at(time);
         }

@@ -116,6 +116,7 @@ impl<'a, T: Task> Pass<'a, T> {
                 findings.was_current = false;
                 if !outcome.is_failure() {
                     (findings.retries, findings.is_set_aside) = (0, false);
+                    findings.came_from.clear();
                 }
             });
         });

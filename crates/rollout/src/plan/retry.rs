@@ -9,6 +9,7 @@ use nodeward_core::Node;
 use nodeward_core::task::{JobStatus, NodeStatus, Outcome};
 
 use super::Pass;
+use super::unproven::handed_on;
 use crate::Task;
 
 /// The wait before each further try, in seconds.
@@ -55,11 +56,13 @@ pub(super) fn is_tried_again(node: &NodeStatus) -> bool {
 }
 
 /// Whether another try could mend a failed node. `is_current` is what the task says of it.
-fn is_mendable(node: &NodeStatus, is_current: Option<bool>) -> bool {
-    match node.reason.cause {
+fn is_mendable(node: &Node, status: &NodeStatus, is_current: Option<bool>) -> bool {
+    match status.reason.cause {
         Some(Cause::WentBack { .. } | Cause::NoWayBack) => false,
-        _ if !node.findings().returns_to.is_empty() => true,
-        Some(Cause::NeedsAttention | Cause::KeepsReverting { .. }) => is_current == Some(true),
+        Some(Cause::Superseded { .. } | Cause::KeepsReverting { .. }) => is_current == Some(true),
+        _ if !status.findings().returns_to.is_empty() => true,
+        // A rollback that has stopped halfway may leave the new version showing.
+        Some(Cause::NeedsAttention) => is_current == Some(true) && node.own_conditions.is_empty(),
         Some(
             Cause::WorkloadFailed
             | Cause::GateFailed
@@ -74,7 +77,7 @@ fn is_mendable(node: &NodeStatus, is_current: Option<bool>) -> bool {
 /// When a failed node is tried again, if it ever is.
 pub(super) fn next_try(task: &impl Task, node: &Node, status: &NodeStatus) -> Option<Timestamp> {
     let (is_current, failed) = (task.is_current(node), status.time.unwrap_or_default());
-    if !is_mendable(status, is_current) {
+    if !is_mendable(node, status, is_current) {
         return None;
     }
     // It got there after all, or a person has seen to it.
@@ -104,18 +107,21 @@ impl<T: Task> Pass<'_, T> {
             return;
         }
         let earlier = status.findings();
+        let is_same = status.installation == node.installation;
+        let has_change = is_same
+            && earlier.returns_to.is_empty()
+            && self.inputs.task.is_current(node) == Some(true);
         let kept = NodeFindings {
             retries: earlier.retries.saturating_add(1),
-            reverts: earlier.reverts,
+            reverts: earlier.reverts + u8::from(status.reason.cause == Some(Cause::Reverted)),
             is_set_aside: earlier.is_set_aside,
             returns_to: earlier.returns_to.clone(),
             failure: earlier.failure.clone(),
-            ..NodeFindings::default()
+            ..if has_change { handed_on(&status) } else { NodeFindings::default() }
         };
         let was_tried = status.outcome().is_some_and(Outcome::was_worked_on);
         let keeps_wave = was_tried || !kept.returns_to.is_empty();
         if self.reopen(name, kept) {
-            let is_same = status.installation == node.installation;
             let arrived = status.items.iter().filter(|item| is_same && item.failure.is_none());
             let items: Arc<[_]> = self.shared(arrived.cloned().collect());
             self.amend(name, |new| (new.items, new.installation) = (items, node.installation));

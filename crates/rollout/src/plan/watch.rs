@@ -9,6 +9,7 @@ use nodeward_core::Node;
 use nodeward_core::task::{NodeStatus, Outcome};
 
 use super::canary::TIME_TO_PROVE;
+use super::members::cause_of_revert;
 use super::{Lists, Pass, first_few};
 use crate::{Impact, Task};
 
@@ -230,7 +231,7 @@ impl<T: Task> Pass<'_, T> {
         }
         if self.inputs.task.is_undone(node, self.node_status(name)) {
             if self.is_on_trial(name, watched) {
-                self.relapse(name, Cause::Reverted.into());
+                self.relapse(name, cause_of_revert(self.node_status(name)).into());
             }
             return self.let_go(name);
         }

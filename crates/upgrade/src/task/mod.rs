@@ -16,7 +16,7 @@ use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Excluded, Fence, Fleet, Node, Objects, Selection, Targets};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress,
-    Step, Task, TaskPod, transaction_id,
+    Record, Step, Task, TaskPod, transaction_id,
 };
 use nodeward_runner::Profile;
 use serde_json::{Map, Value};
@@ -415,6 +415,11 @@ impl Task for Upgrade {
 
     fn is_current(&self, node: &Node) -> Option<bool> {
         Some(Agent::of(node).is_at(&self.target))
+    }
+
+    fn repeats(&self, previous: &Record) -> bool {
+        let earlier = Spec::parse(&previous.spec.fields, &PayloadRules::default());
+        earlier.is_ok_and(|earlier| earlier.version.is_met_by(&self.target))
     }
 
     fn way_back(&self, node: &Node, status: &NodeStatus) -> Option<Result<String, String>> {

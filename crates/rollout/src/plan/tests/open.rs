@@ -1,5 +1,6 @@
 //! A rollout whose nodes come and go.
 
+use nodeward_api::Cause;
 use nodeward_core::task::{JobState, Outcome};
 use serde_json::json;
 
@@ -64,4 +65,61 @@ fn after_the_last_soak_a_failure_concerns_only_its_own_node() {
     sim.set("c");
     assert_eq!((starts(&mut sim, 0), sim.outcome("a")), ("c".to_owned(), Some(Outcome::Succeeded)));
     assert_eq!(sim.memory.findings.withdrawn, None);
+}
+
+#[test]
+fn refused_latecomers_hold_back_no_other() {
+    let mut sim = Sim::new(json!({"failureTolerate": "0"}), &json!({"soak": "0s"}), &["a"]);
+    sim = sim.disruptive().open();
+    sim.settle();
+    sim.end("a");
+    for words in ["b unfit", "c unfit", "d unfit"] {
+        sim.set(words);
+    }
+    starts(&mut sim, 0);
+    sim.set("e");
+    assert_eq!((starts(&mut sim, 0), sim.outcome("d")), ("e".to_owned(), Some(Outcome::Refused)));
+}
+
+#[test]
+fn a_node_that_is_changed_back_in_every_soak_is_given_up() {
+    let mut sim = Sim::new(json!({}), &json!({"soak": "1h"}), &["a"]).disruptive().open();
+    assert_eq!(sim.settle(), "a");
+    for expected in ["a", "a", "a", ""] {
+        sim.set("a");
+        sim.end("a");
+        sim.store();
+        sim.set("a undone");
+        sim.settle();
+        assert_eq!(starts(&mut sim, 86_400), expected);
+    }
+    let cause = &sim.status.node("a").unwrap().reason.cause;
+    assert_eq!(*cause, Some(Cause::KeepsReverting { times: 4 }));
+}
+
+#[test]
+fn a_failed_node_that_has_the_change_after_all_must_pass_the_gates() {
+    let mut sim = Sim::new(json!({}), &json!({"soak": "1h"}), &["a"]).disruptive().open();
+    sim.settle();
+    sim.give_workload("a");
+    fail(&mut sim, "a");
+    sim.set("a done");
+    starts(&mut sim, 60);
+    let node = sim.status.node("a").unwrap();
+    assert_eq!((node.outcome(), &*node.historic_version), (Some(Outcome::Succeeded), "old"));
+    sim.restarts = 2;
+    sim.after(60);
+    assert_eq!(sim.status.node("a").unwrap().reason.cause, Some(Cause::WorkloadFailed));
+}
+
+#[test]
+fn the_controllers_own_node_does_not_wait_for_a_veto_to_end() {
+    let mut sim = Sim::new(json!({}), &json!({"soak": "0s"}), &["a", "b", "own"]);
+    sim = sim.disruptive().open();
+    sim.own_node = Some("own");
+    let annotations = json!({"nodeward.dev/not-now": "stocktaking"});
+    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+    let vetoed = json!({"metadata": {"name": "b", "annotations": annotations}, "status": status});
+    sim.nodes[1] = serde_json::from_value(vetoed).unwrap();
+    assert_eq!([sim.settle(), sim.end("a")], ["a", "own"]);
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus, Workload};
-use nodeward_core::task::{JobStatus, NodeTask, Outcome, Stage};
+use nodeward_core::task::{JobStatus, NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Fence, Fleet, Kind, Node};
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ const SHAPE: Shape = Shape {
 /// A Monday, at midnight.
 pub(super) const START: Timestamp = Timestamp::constant(1_894_060_800 - 86_400, 0);
 
-/// Reads the node's labels `done`, `parked`, `held` and `step`.
+/// Reads the node's labels `done`, `undone`, `unfit`, `parked`, `held` and `step`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Work {
     pub(super) disrupts: bool,
@@ -46,9 +46,12 @@ impl Task for Work {
     fn observe(&self, at: &AtNode) -> Observation {
         match at.pods.first().map(|pod| pod.phase.as_str()) {
             None if at.node.labels.contains_key("done") => {
-                Progress::Ended(Outcome::Unchanged, String::new()).into()
+                Observation::from(Progress::Ended(Outcome::Unchanged, String::new()))
+                    .versions("new", "new")
             }
-
+            None if at.node.labels.contains_key("unfit") => {
+                Progress::Ended(Outcome::Refused, "unfit".into()).into()
+            }
             None => Progress::Ready.into(),
             Some("Succeeded") if at.node.labels.contains_key("parked") => {
                 Progress::Parked("waiting for a word".into()).into()
@@ -80,6 +83,15 @@ impl Task for Work {
 
     fn is_held(&self, node: &Node) -> bool {
         node.labels.contains_key("held")
+    }
+
+    fn is_current(&self, node: &Node) -> Option<bool> {
+        let has = |label| node.labels.contains_key(label);
+        (has("done") || has("undone")).then(|| has("done"))
+    }
+
+    fn is_undone(&self, node: &Node, _: &NodeStatus) -> bool {
+        self.is_current(node) == Some(false)
     }
 }
 
@@ -239,6 +251,7 @@ impl Sim {
     pub(super) fn give_workload(&mut self, name: &str) {
         let mut node = self.status.node(name).unwrap().clone();
         node.update_findings(|findings| findings.workloads = vec![till(0)]);
+        node.historic_version = "old".into();
         self.task.update_node_status(&mut self.status, node, self.now).unwrap();
     }
 
