@@ -60,10 +60,10 @@ impl DesiredState {
             let parts = ["current", "updating", "pending", "offline", "failed"];
             let sum: Option<u64> = parts.iter().map(|part| counts[part].as_u64()).sum();
             assert_eq!(sum, counts["total"].as_u64(), "{status:#}");
-            let states = status["conditions"]
+            let true_ones = status["conditions"]
                 .as_array()
                 .map(|all| all.iter().take(3).filter(|it| it["status"] == "True").count());
-            assert!(states.is_none_or(|count| count == 1), "{status:#}");
+            assert!(true_ones.is_none_or(|count| count == 1), "{status:#}");
             status["observedGeneration"] == object["metadata"]["generation"] && condition(status)
         };
         Ok(self.wait_within(PATIENCE, what, is_met).await?["status"].take())

@@ -76,6 +76,7 @@ pub struct WaveFindings {
 /// What a rollout has learnt of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct NodeFindings {
     /// The workloads that were Ready before its change, for as long as they are watched.
     #[serde(skip_serializing_if = "is_default")]

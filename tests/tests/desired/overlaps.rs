@@ -169,14 +169,14 @@ async fn a_deleted_release_changes_no_host(world: &World) -> Result<()> {
 }
 
 async fn the_retry_of_a_failed_node_does_not_undo_a_newer_job(world: &World) -> Result<()> {
-    world.add("hotfix", "a1").await?;
-    let image = format!("{PAYLOAD}-hotfix");
+    world.add("patched", "a1").await?;
+    let image = format!("{PAYLOAD}-patched");
     world.fleet.set_pull(&format!("{image}:v1.33.6"), Pull::NotFound);
     let spec = json!({"version": "v1.33.6", "image": image});
-    let release = world.release("hotfix", json!({}), spec).await?;
-    release.entry_when("hotfix-a1", |it| it["attempt"] == 2 && it["phase"] == "Failed").await?;
-    world.upgrade("hotfix", json!({}), json!({})).await?.leaves("hotfix-a1", NEW).await?;
-    let entry = release.says("hotfix-a1", "Superseded").await?;
+    let release = world.release("patched", json!({}), spec).await?;
+    release.entry_when("patched-a1", |it| it["attempt"] == 2 && it["phase"] == "Failed").await?;
+    world.upgrade("patched", json!({}), json!({})).await?.leaves("patched-a1", NEW).await?;
+    let entry = release.says("patched-a1", "Superseded").await?;
     assert_eq!(json!([entry["attempt"], entry["phase"]]), json!([2, "Failed"]));
-    release.is("Stalled", "hotfix-a1").await.map(drop)
+    release.is("Stalled", "patched-a1").await.map(drop)
 }

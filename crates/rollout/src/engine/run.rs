@@ -134,7 +134,9 @@ impl<K: JobKind> Run<K> {
     }
 
     pub(super) fn note_nodes(&mut self, names: &[&str]) {
-        names.iter().for_each(|name| self.rollout.memory.members.note_change(name));
+        for name in names {
+            self.rollout.memory.members.note_change(name);
+        }
         self.wake();
     }
 

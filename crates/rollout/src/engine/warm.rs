@@ -117,9 +117,13 @@ impl<K: JobKind> Shared<K> {
             Err(error) if error.is_not_found() => {}
             Err(error) => {
                 self.note_failure(&owner.name, &error);
-                let note =
+                let message =
                     format!("the label {label} of the node {node} cannot be changed: {error}");
-                self.context.events().warning(&self.subject_of(&owner), "WarmLabelRefused", &note);
+                self.context.events().warning(
+                    &self.subject_of(&owner),
+                    "WarmLabelRefused",
+                    &message,
+                );
             }
         }
         node

@@ -89,8 +89,9 @@ impl<'a, T: Task> Pass<'a, T> {
         self.join(joining);
         self.memory.members.batch.take_if(|(until, _)| *until <= now);
         let batch_ends = self.memory.members.batch.as_ref().map(|(until, _)| *until);
-        batch_ends.into_iter().for_each(|time| self.wake_at(time));
-        self.memory.failures.next_due().into_iter().for_each(|time| self.wake_at(time));
+        for time in batch_ends.into_iter().chain(self.memory.failures.next_due()) {
+            self.wake_at(time);
+        }
     }
 
     fn join(&mut self, mut names: Vec<String>) {
@@ -98,7 +99,9 @@ impl<'a, T: Task> Pass<'a, T> {
         if names.is_empty() {
             return;
         }
-        names.iter().for_each(|name| self.add_to_batch(name));
+        for name in &names {
+            self.add_to_batch(name);
+        }
         let first = self.status.nodes().len();
         self.report_job(JobEvent::Joined(names));
         self.memory.attempts_at = self.status.revision();

@@ -175,6 +175,7 @@ impl<'a, T> Inputs<'a, T> {
 }
 
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub(crate) struct Plan {
     /// By node. Each node is busy until [`Memory::steps_ended`].
     pub(crate) steps: Vec<(String, Vec<Step>)>,

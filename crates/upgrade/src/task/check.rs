@@ -131,7 +131,7 @@ impl Upgrade {
         at: &AtNode,
         (stage, attempt): (&'static str, u32),
         order: &Order,
-        memo: Memo,
+        mut memo: Memo,
     ) -> NewPod {
         let drain = at.policy.and_then(Policy::drain).map(|drain| drain.timeout);
         let validity = match stage {
@@ -159,8 +159,9 @@ impl Upgrade {
             .and_then(|it| it.split_once('@'))
             .map(|(_, digest)| digest.to_owned())
             .unwrap_or_default();
-        let (boot_id, attempt) = (at.node.boot_id.clone(), at.status.attempt);
-        pod.memo = Memo { boot_id, attempt, digest, ..memo }.to_string();
+        (memo.boot_id, memo.attempt, memo.digest) =
+            (at.node.boot_id.clone(), at.status.attempt, digest);
+        pod.memo = memo.to_string();
         pod
     }
 }
