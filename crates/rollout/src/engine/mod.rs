@@ -64,7 +64,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A lost watch that comes back with no change wakes nobody.
 const WATCH_CHECK: Duration = Duration::from_secs(1);
 const WRITES_AT_ONCE: usize = 96;
-const LOADS_AT_ONCE: usize = 8;
+/// A record takes twice its memory while it is read.
+const LOADS_AT_ONCE: usize = 4;
 const LISTS_AT_ONCE: usize = 32;
 
 /// The end of a piece of background work.

@@ -84,7 +84,10 @@ pub(super) fn decode(entry: NodeEntry, items: Arc<[Item]>, stages: &[Stage]) -> 
     node.state = node_state(entry.phase);
     (node.wave, node.attempt, node.permits) = (entry.wave, entry.attempt, entry.permits);
     (node.reason, node.started, node.time) = (entry.reason, entry.started, entry.time);
-    (node.actions, node.items) = (entry.stages.into_iter().filter_map(action).collect(), items);
+    // `collect` would leave room for four, in each entry of each open record.
+    node.actions.reserve_exact(entry.stages.len());
+    node.actions.extend(entry.stages.into_iter().filter_map(action));
+    node.items = items;
     (node.historic_version, node.current_version) = (entry.historic_version, entry.current_version);
     node.installation = entry.installation;
     node.update_findings(|findings| *findings = entry.findings);

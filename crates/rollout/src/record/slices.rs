@@ -46,8 +46,8 @@ pub(crate) struct SliceWrite {
 #[derive(Default)]
 pub(super) struct Assembly {
     slices: BTreeMap<usize, Slice>,
-    /// By order, each with the number of its slice.
-    nodes: BTreeMap<usize, (usize, NodeStatus)>,
+    /// By order, each with the number of its slice. Boxed, since half of the map's places stay empty.
+    nodes: BTreeMap<usize, (usize, Box<NodeStatus>)>,
     item_lists: HashSet<Arc<[Item]>>,
 }
 
@@ -65,7 +65,8 @@ impl Assembly {
             if self.nodes.get(&entry.order).is_none_or(|(number, _)| *number < spec.number) {
                 let items = entry.results.and_then(|index| lists.get(index)).cloned();
                 let (order, items) = (entry.order, items.unwrap_or_default());
-                self.nodes.insert(order, (spec.number, entry::decode(entry, items, stages)));
+                let node = Box::new(entry::decode(entry, items, stages));
+                self.nodes.insert(order, (spec.number, node));
             }
         }
     }
@@ -83,7 +84,7 @@ impl Assembly {
             slice.positions.retain(|order| *order < count && self.nodes[order].0 == *number);
             slice.revision.take_if(|_| slice.positions.len() < listed);
         }
-        let nodes: Vec<_> = self.nodes.into_values().take(count).map(|(_, node)| node).collect();
+        let nodes: Vec<_> = self.nodes.into_values().take(count).map(|(_, node)| *node).collect();
         let names: HashSet<_> = nodes.iter().map(|node| &node.name).collect();
         match nodes.get(..began.count) {
             None => Err("lacks some of its NodeRolloutSlices"),
