@@ -38,7 +38,9 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
 
     install(json!({"platform": "kubernetes", "leaderElection": false})).await?;
     let all = json!([
+        "HostRelease",
         "ImagePrePullJob",
+        "ImageSet",
         "NodeRollout",
         "NodeRolloutSlice",
         "NodeUpgradeJob",
