@@ -145,8 +145,10 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
             "RolloutPolicy",
             "RolloutAction",
             "ImagePrePullJob",
+            "ImageSet",
             "NodeUpgradeJob",
-            "UpgradeProfile"
+            "UpgradeProfile",
+            "HostRelease"
         ])
     );
     assert_eq!(plugin.json("crds --platform kubernetes").await?["items"], json!(all));
