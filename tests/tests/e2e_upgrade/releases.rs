@@ -145,7 +145,7 @@ async fn a_revision_that_breaks_a_workload_is_rolled_back_unless_the_gate_cannot
     release.is("Reconciling", "which gives no answer").await?;
     till_is(false).await?;
     eventually("the canary has kept the revision", async || {
-        ensure!(host::steady_kubelet(canary).await? == NEW);
+        ensure!(host::steady_kubelet(canary).await? == format!("stand-in {NEW}"));
         release.is("Reconciling", "1 of 2 nodes current, 1 pending").await
     })
     .await?;
