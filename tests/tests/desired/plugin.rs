@@ -63,7 +63,8 @@ async fn a_release_is_printed_planned_and_followed(world: &World) -> Result<()> 
     );
     release.edit(json!({"paused": true})).await?;
     world.plugin.run("resume release/shops").await?.failed("has spec.paused");
-    Ok(())
+    // It is listed as Ready only once its status speaks of that edit.
+    release.is("Ready", "2 of 2").await.map(drop)
 }
 
 async fn a_set_is_printed_planned_and_followed(world: &World) -> Result<()> {
