@@ -10,6 +10,7 @@ use nodeward_core::task::{
 };
 use nodeward_core::{Node, Selection};
 
+use super::members::is_installed_anew;
 use super::unproven::handed_on;
 use super::{Memory, World, has_arrived};
 use crate::spec::MOST_NODES;
@@ -65,8 +66,7 @@ pub(crate) fn begin_open<T: Task>(
     let is_on_trial = repeats && task.disrupts() && previous.status.findings.established.is_none();
     let mut lists = HashMap::new();
     for node in &selection.nodes {
-        let is_same = |it: &&NodeStatus| [0, node.installation].contains(&it.installation);
-        let earlier = previous.nodes.node(&node.name).filter(is_same);
+        let earlier = previous.nodes.node(&node.name).filter(|it| !is_installed_anew(node, it));
         let earlier = earlier.filter(|it| it.outcome() != Some(Outcome::Absent));
         let Some(earlier) = earlier else { continue };
         let mut entry = NodeStatus::pending(&node.name);

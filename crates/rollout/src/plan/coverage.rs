@@ -7,7 +7,8 @@ use nodeward_api::{Cause, Reason};
 use nodeward_core::task::{JobStatus, NodeStatus, Outcome};
 use nodeward_core::{Excluded, Node};
 
-use super::retry::{is_tried_again, next_try};
+use super::members::is_installed_anew;
+use super::retry::{counts_as_failed, next_try};
 use super::{Memory, World};
 use crate::desired::Warmth;
 use crate::{Task, Terms};
@@ -35,7 +36,7 @@ pub(crate) fn has_arrived(node: &Node, status: &NodeStatus) -> bool {
         Some(_) => false,
         None => status.findings().was_current,
     };
-    has_it && [0, node.installation].contains(&status.installation)
+    has_it && !is_installed_anew(node, status)
 }
 
 /// For each node that is selected or has left: whether it has the revision.
@@ -76,7 +77,7 @@ pub(crate) fn census<T: Task>(
         *match () {
             () if has_arrived(node, entry) && !is_lost => &mut counts.current,
             () if memory.has_slot(&node.name) => &mut counts.updating,
-            () if keeper.is_none() && (has_failed || is_tried_again(entry)) => &mut counts.failed,
+            () if keeper.is_none() && counts_as_failed(entry) => &mut counts.failed,
             () if node.is_ready() => &mut counts.pending,
             () => &mut counts.offline,
         } += 1;

@@ -6,7 +6,7 @@ use nodeward_api::{Cause, Halt, Reason, Wait};
 use nodeward_core::task::{JobEvent, NodeEvent, NodeStatus, Outcome};
 
 use super::Pass;
-use super::retry::is_tried_again;
+use super::retry::{counts_as_failed, is_tried_again};
 use crate::Task;
 
 /// Once a revision is established, fewer failures than this concern only their own nodes.
@@ -117,10 +117,8 @@ impl<T: Task> Pass<'_, T> {
         if !std::mem::take(&mut self.memory.is_resumed) {
             return;
         }
-        let has_failed = |node: &&NodeStatus| {
-            node.outcome().is_some_and(Outcome::is_failure) || is_tried_again(node)
-        };
-        let failed = self.status.nodes().iter().filter(has_failed).map(|node| node.name.as_str());
+        let failed = self.status.nodes().iter().filter(|node| counts_as_failed(node));
+        let failed = failed.map(|node| node.name.as_str());
         let names: Vec<_> = failed.chain(self.memory.watch.dark()).map(str::to_owned).collect();
         for name in names {
             self.memory.watch.forget(&name);

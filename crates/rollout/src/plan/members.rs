@@ -43,6 +43,11 @@ impl Members {
     }
 }
 
+/// Whether the entry is known to be of an earlier installation of the node.
+pub(super) fn is_installed_anew(node: &Node, status: &NodeStatus) -> bool {
+    status.installation != 0 && status.installation != node.installation
+}
+
 /// For a node that has lost the change before it was proved.
 pub(super) fn cause_of_revert(node: &NodeStatus) -> Cause {
     match node.findings().reverts + 1 {
@@ -151,7 +156,7 @@ impl<'a, T: Task> Pass<'a, T> {
 
     fn review(&mut self, node: &'a Node) {
         let (name, status) = (node.name.as_str(), self.node_status(&node.name));
-        let is_anew = status.installation != 0 && status.installation != node.installation;
+        let is_anew = is_installed_anew(node, status);
         let is_current = self.inputs.task.is_current(node);
         let was_away = matches!(status.reason.cause, Some(Cause::NotReady { .. }));
         let has_unproven_change = !status.findings().came_from.is_empty();

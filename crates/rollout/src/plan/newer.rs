@@ -76,14 +76,7 @@ impl<T: Task> Pass<'_, T> {
     /// Parks a node that an older release selects, unless our own change is under way there.
     pub(super) fn leave_to_older(&self, node: &Node, observation: &mut Observation) {
         let Some(release) = self.inputs.terms.keeper_of(node) else { return };
-        let gives_way = match observation.progress {
-            Progress::Ended(outcome, _) => outcome == Outcome::Refused,
-            Progress::Ready | Progress::Parked(_) => true,
-            Progress::Working(_) | Progress::Untimed(_) => {
-                self.is_untouched(node, observation.impact)
-            }
-        };
-        if gives_way {
+        if self.can_give_way(node, observation) {
             (observation.progress, observation.steps) =
                 (Progress::Parked(String::new()), Vec::new());
             observation.cause = Some(Cause::KeptByOlder { release: release.to_owned() });

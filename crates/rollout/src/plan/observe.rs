@@ -121,16 +121,21 @@ impl<'a, T: Task> Pass<'a, T> {
             || impact != Impact::Changing && !self.inputs.task.is_held(node)
     }
 
-    /// Ends a node that a newer job has taken, unless our own change is under way there.
-    fn is_superseded(&mut self, node: &Node, observation: &Observation) -> bool {
-        let Some(job) = self.memory.superseded.get(&node.name).cloned() else { return false };
-        let gives_way = match observation.progress {
+    /// Whether the node can still be left to another rollout.
+    pub(super) fn can_give_way(&self, node: &Node, observation: &Observation) -> bool {
+        match observation.progress {
             Progress::Ready | Progress::Parked(_) => true,
             Progress::Working(_) | Progress::Untimed(_) => {
                 self.is_untouched(node, observation.impact)
             }
             Progress::Ended(outcome, _) => outcome == Outcome::Refused,
-        };
+        }
+    }
+
+    /// Ends a node that a newer job has taken, unless our own change is under way there.
+    fn is_superseded(&mut self, node: &Node, observation: &Observation) -> bool {
+        let Some(job) = self.memory.superseded.get(&node.name).cloned() else { return false };
+        let gives_way = self.can_give_way(node, observation);
         if gives_way {
             self.close(&node.name, Outcome::Absent, Cause::Superseded { job }.into());
         }

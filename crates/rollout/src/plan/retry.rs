@@ -55,6 +55,11 @@ pub(super) fn is_tried_again(node: &NodeStatus) -> bool {
         && (findings.retries > 0 || !findings.returns_to.is_empty())
 }
 
+/// Whether the node has failed, and has no better result since.
+pub(super) fn counts_as_failed(node: &NodeStatus) -> bool {
+    node.outcome().is_some_and(Outcome::is_failure) || is_tried_again(node)
+}
+
 /// Whether another try could mend a failed node. `is_current` is what the task says of it.
 fn is_mendable(node: &Node, status: &NodeStatus, is_current: Option<bool>) -> bool {
     match status.reason.cause {

@@ -4,10 +4,10 @@
 use jiff::SignedDuration;
 use nodeward_api::policy::Approval;
 use nodeward_api::{Halt, Wait, WaveFindings};
-use nodeward_core::task::{NodeState, NodeStatus, Outcome};
+use nodeward_core::task::{NodeState, NodeStatus};
 
 use super::memory::has_started;
-use super::retry::is_tried_again;
+use super::retry::{counts_as_failed, is_tried_again};
 use super::soak::Soak;
 use super::{Pass, first_few};
 use crate::{Policy, Task};
@@ -147,9 +147,7 @@ impl<T: Task> Pass<'_, T> {
         for node in self.status.nodes() {
             if let Some(wave) = wave_of(node, of) {
                 counts[wave - 1].0 += 1;
-                counts[wave - 1].1 += usize::from(
-                    node.outcome().is_some_and(Outcome::is_failure) || is_tried_again(node),
-                );
+                counts[wave - 1].1 += usize::from(counts_as_failed(node));
             }
         }
         counts
