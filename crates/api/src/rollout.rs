@@ -180,6 +180,13 @@ pub struct NodeRolloutStatus {
     pub conditions: Vec<Condition>,
 }
 
+impl NodeRolloutStatus {
+    /// Whether an open rollout has passed its last soak, and no node is being worked on.
+    pub fn is_at_rest(&self) -> bool {
+        self.findings.established.is_some() && self.counts.running == 0
+    }
+}
+
 /// Where a rollout is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = merge_variants)]

@@ -20,6 +20,7 @@ async fn nodes_hold_the_images() -> Result<()> {
         a_newcomer_needs_room_for_the_earlier_images_too,
         a_secret_may_come_later_and_its_copy_goes_with_the_set,
         a_policy_with_standing_refreshes_and_labels,
+        a_round_that_outlasts_the_refresh_interval_reaches_every_node,
         a_node_that_an_edit_leaves_out_loses_its_label,
         a_latecomer_with_a_moved_tag_reopens_no_settled_node,
     );
@@ -136,6 +137,23 @@ async fn a_policy_with_standing_refreshes_and_labels(world: &World) -> Result<()
         json!([status["revision"]["cause"], status["conditions"][0]["lastTransitionTime"]]),
         json!(["Refresh", since])
     );
+    set.delete().await
+}
+
+async fn a_round_that_outlasts_the_refresh_interval_reaches_every_node(
+    world: &World,
+) -> Result<()> {
+    world.add("long", "a1 b1").await?;
+    world.fleet.add([node("long", "c1").behavior(Offline)]).await?;
+    let policy = json!({"waves": [1], "soak": "5s", "standing": {"refreshInterval": "1s"}});
+    world.policy("long", policy).await?;
+    let set = world.image_set("long", json!({"policy": "long"})).await?;
+    eventually("the second wave has been refreshed", async || {
+        let rounds = ["long-a1", "long-b1"].map(|node| world.pulls(node).len());
+        ensure!(rounds.iter().all(|count| *count >= 2), "the nodes have pulled {rounds:?} times");
+        Ok(())
+    })
+    .await?;
     set.delete().await
 }
 

@@ -144,7 +144,8 @@ async fn a_job_whose_nodes_are_offline_is_not_completed(world: &World) -> Result
 
 async fn a_refresh_begins_a_record_and_the_limit_counts_those(world: &World) -> Result<()> {
     world.add("round", "a1").await?;
-    let policy = json!({"standing": {"refreshInterval": "3s", "historyLimit": 1}});
+    let policy =
+        json!({"standing": {"batchDelay": "0s", "refreshInterval": "3s", "historyLimit": 1}});
     let job = world.prepull("round", policy, json!({})).await?;
     eventually("the first records have gone", async || {
         let records =

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use nodeward_api::desired::RecordName;
 use nodeward_api::{NodeRolloutSpec, NodeRolloutStatus, Wait};
 
-use crate::plan::Census;
+use crate::plan::{Census, Plan};
 use crate::render;
 
 /// By node: whether it should have the policy's warm label.
@@ -24,15 +24,20 @@ pub(crate) struct Report {
     pub(crate) pause: Option<&'static str>,
     pub(crate) remarks: Vec<String>,
     pub(crate) is_on_trial: bool,
-    /// Whether its last soak has passed, and no node is being worked on.
     pub(crate) is_at_rest: bool,
+    /// A refresh starts again at the first node, so it must neither cut a round short nor end a pause.
     pub(crate) takes_refresh: bool,
     /// If the policy has a warm label, and the nodes' state is known.
     pub(crate) warmth: Option<Warmth>,
 }
 
 impl Report {
-    pub(crate) fn new(spec: &NodeRolloutSpec, status: &NodeRolloutStatus, census: Census) -> Self {
+    pub(crate) fn new(
+        spec: &NodeRolloutSpec,
+        status: &NodeRolloutStatus,
+        plan: &Plan,
+        census: Census,
+    ) -> Self {
         let fault = status.waits.iter().find(|wait| wait.is_fault()).map(|wait| {
             let reason = match wait {
                 Wait::Withdrawn { .. } => "RolledBack",
@@ -56,10 +61,12 @@ impl Report {
         let wave = status.wave.filter(|_| status.findings.established.is_none());
         let wave = wave.map(|wave| format!("wave {} of {}", wave.number, wave.of));
         let remarks = render::remarks(spec, status).into_iter().map(|remark| remark.text);
+        let is_round_over = spec.chosen.is_some() && census.counts.updating == 0 && !plan.has_queue;
         Self {
+            is_on_trial: plan.is_on_trial,
             remarks: wave.into_iter().chain(remarks).collect(),
-            is_at_rest: status.findings.established.is_some() && status.counts.running == 0,
-            takes_refresh: halt.is_none() && pause != Some("Paused") && spec.chosen.is_some(),
+            is_at_rest: status.is_at_rest(),
+            takes_refresh: is_round_over && halt.is_none() && pause != Some("Paused"),
             fault: halt.or(fault),
             pause,
             census,

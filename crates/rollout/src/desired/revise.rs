@@ -46,10 +46,8 @@ impl Desired {
         }
     }
 
-    /// A refresh cuts no pull short, and waits out a pause.
     pub(crate) fn refresh_at(&self, known: &Circumstances) -> Option<Timestamp> {
-        let is_free = |it: &&Report| it.census.counts.updating == 0 && it.takes_refresh;
-        known.report.filter(is_free)?;
+        known.report.filter(|it| it.takes_refresh)?;
         self.current()?.began.checked_add(known.refresh_interval?).ok()
     }
 

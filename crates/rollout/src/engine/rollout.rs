@@ -99,7 +99,13 @@ impl<K: JobKind> Rollout<K> {
     }
 
     /// For a revision. `record` is set once the API server has its nodes.
-    pub(super) fn report(&self, job: &Job, world: &World, record: Option<RecordName>) -> Report {
+    pub(super) fn report(
+        &self,
+        job: &Job,
+        world: &World,
+        plan: &Plan,
+        record: Option<RecordName>,
+    ) -> Report {
         let (task, terms) = self.reading.work.clone().unzip();
         let terms = terms.or_else(|| Terms::of(job, &K::SHAPE).ok().map(Arc::new));
         let state = (&self.nodes, &self.memory);
@@ -114,7 +120,7 @@ impl<K: JobKind> Rollout<K> {
         Report {
             record,
             warmth,
-            ..Report::new(&self.spec, &self.status, census.unwrap_or_default())
+            ..Report::new(&self.spec, &self.status, plan, census.unwrap_or_default())
         }
     }
 

@@ -368,8 +368,7 @@ impl<K: JobKind> Run<K> {
         }
         let record =
             committed.map(|it| RecordName { name: self.name.clone(), uid: it.uid.clone() });
-        let report = self.rollout.report(&self.job, &view.world, record);
-        let report = Report { is_on_trial: plan.is_on_trial, ..report };
+        let report = self.rollout.report(&self.job, &view.world, plan, record);
         self.shared.reports.publish(&self.job, hold.into_iter().fold(report, Report::held));
         None
     }

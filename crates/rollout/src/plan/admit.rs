@@ -96,6 +96,7 @@ impl<'a, T: Task> Pass<'a, T> {
             }
         }
         let is_exhausted = !walk.has_skipped && !self.budgets.expects_room;
+        self.plan.has_queue = !is_exhausted || walk.is_wave_full;
         self.note_waits(&mut walk);
         is_exhausted
     }

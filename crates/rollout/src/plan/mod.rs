@@ -199,6 +199,8 @@ pub(crate) struct Plan {
     pub(crate) awaits_permits: bool,
     /// Whether a host was changed that has yet to pass its soak or its canary's minute.
     pub(crate) is_on_trial: bool,
+    /// Whether a node that could start has yet to get its turn, and no failure keeps it from that.
+    pub(crate) has_queue: bool,
     /// What a faulty task reported.
     pub(crate) faults: Vec<IllegalTransition>,
 }
@@ -301,6 +303,7 @@ impl<'a, T: Task> Pass<'a, T> {
         }
         if self.is_running() {
             self.await_window();
+            self.plan.has_queue &= self.stop.is_none();
             let held = match self.inputs.admission {
                 Admission::Held(wait) => Some(wait.clone()),
                 _ => None,

@@ -36,9 +36,8 @@ pub(crate) fn with_text(
     let fault = status.waits.iter().find(|wait| Wait::is_fault(wait));
     let halt = render::halt_of(&status);
     let obstacle = halt.or_else(|| Some(render::wait(fault?, spec)));
-    let is_at_rest = status.findings.established.is_some() && status.counts.running == 0;
     let is_ready = obstacle.is_none()
-        && (is_at_rest || matches!(status.phase, Phase::Completed | Phase::Superseded));
+        && (status.is_at_rest() || matches!(status.phase, Phase::Completed | Phase::Superseded));
     let reason = if fault.is_some() { "Held".to_owned() } else { format!("{:?}", status.phase) };
     // kstatus takes the first of Reconciling and Stalled that is true, so never both are.
     let values = [

@@ -114,12 +114,24 @@ fn a_failed_node_that_has_the_change_after_all_must_pass_the_gates() {
 
 #[test]
 fn the_controllers_own_node_does_not_wait_for_a_veto_to_end() {
-    let mut sim = Sim::new(json!({}), &json!({"soak": "0s"}), &["a", "b", "own"]);
+    let mut sim = Sim::new(json!({}), &json!({"soak": "0s"}), &["a", "b vetoed", "own"]);
     sim = sim.disruptive().open();
     sim.own_node = Some("own");
-    let annotations = json!({"nodeward.dev/not-now": "stocktaking"});
-    let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-    let vetoed = json!({"metadata": {"name": "b", "annotations": annotations}, "status": status});
-    sim.nodes[1] = serde_json::from_value(vetoed).unwrap();
     assert_eq!([sim.settle(), sim.end("a")], ["a", "own"]);
+}
+
+#[test]
+fn only_a_node_that_will_get_a_turn_counts_as_queued() {
+    let has_queue = |policy, nodes: &[&str], ends| {
+        let mut sim = Sim::new(json!({}), &policy, nodes).open();
+        assert_eq!(sim.settle(), "a");
+        assert_eq!(sim.end(ends), "");
+        sim.last.has_queue
+    };
+    let waves = || json!({"waves": [1], "soak": "1h"});
+    assert!(has_queue(waves(), &["a", "b"], "a"));
+    assert!(has_queue(json!({"waves": [1], "approval": "Manual"}), &["a", "b"], "a"));
+    assert!(!has_queue(waves(), &["a", "b"], "!a"));
+    assert!(!has_queue(waves(), &["a", "b offline", "c vetoed"], "a"));
+    assert!(!has_queue(json!({}), &["a"], "!a"));
 }

@@ -122,7 +122,7 @@ pub(super) struct Sim {
 }
 
 impl Sim {
-    /// Each node is its name and then words: `offline`, `arm64`, `label` or `label=value`.
+    /// Each node is its name and then words: `offline`, `vetoed`, `arm64`, `label` or `label=value`.
     pub(super) fn new(mut fields: Value, policy: &Value, nodes: &[&str]) -> Self {
         let nodes: Vec<_> = nodes.iter().map(|words| node(words)).collect();
         if fields.get("nodeNames").or(fields.get("labelSelector")).is_none() {
@@ -305,7 +305,12 @@ fn node(words: &str) -> Node {
         rest.split_whitespace().map(|word| word.split_once('=').unwrap_or((word, ""))).collect();
     let ready = json!({"type": "Ready", "status": if rest.contains("offline") { "Unknown" } else { "True" }, "lastTransitionTime": START});
     let info = json!({"architecture": if rest.contains("arm64") { "arm64" } else { "amd64" }});
-    serde_json::from_value(json!({"metadata": {"name": name, "labels": labels}, "status": {"conditions": [ready], "nodeInfo": info}})).unwrap()
+    let annotations = if rest.contains("vetoed") {
+        json!({"nodeward.dev/not-now": "stocktaking"})
+    } else {
+        json!({})
+    };
+    serde_json::from_value(json!({"metadata": {"name": name, "labels": labels, "annotations": annotations}, "status": {"conditions": [ready], "nodeInfo": info}})).unwrap()
 }
 
 fn pod(node: &str, phase: &str) -> Arc<TaskPod> {
