@@ -147,8 +147,10 @@ async fn a_deleted_release_changes_no_host(world: &World) -> Result<()> {
     let release = world.release("gone", json!({}), json!({})).await?;
     release.is("Ready", "1 of 1").await?;
     world.runner.set_frozen(true);
-    world.add("gone", "b1 c1").await?;
+    world.add("gone", "b1").await?;
     world.until_installed("gone-b1", NEW).await?;
+    world.add("gone", "c1").await?;
+    release.tells("1 pending").await?;
     release.delete().await?;
     world.runner.set_frozen(false);
     world.until_unclaimed("gone-b1").await?;
