@@ -6,7 +6,7 @@ use nodeward_testkit::{Pull, free_port};
 use nodeward_tests::cases;
 use serde_json::json;
 
-use crate::world::{NEW, OLD, PAYLOAD, World};
+use crate::world::{NEW, OLD, PAYLOAD, World, crash};
 
 #[tokio::test]
 async fn nodes_go_back() -> Result<()> {
@@ -57,9 +57,7 @@ async fn a_failed_revision_is_withdrawn_also_from_nodes_that_were_away(
     let release = world.release("bad", policy, json!({})).await?;
     release.tells("waiting for the soak").await?;
     world.set("bad", "b1", Offline).await?;
-    let mut crashed = pod.get().await?["status"].take();
-    crashed["containerStatuses"][0]["restartCount"] = json!(2);
-    pod.patch_status(&json!({"status": crashed})).await?;
+    crash(&pod).await?;
     release.is("Stalled", "withdrawn, because 1/3 nodes failed").await?;
     world
         .node("bad-a1")
@@ -95,9 +93,7 @@ async fn an_edit_that_keeps_the_version_keeps_its_nodes_on_trial(world: &World) 
     release.edit(json!({"allow": ["LowDisk"]})).await?;
     release.tells("waiting for the soak").await?;
     assert_eq!(world.installs("same-b1"), "");
-    let mut crashed = pod.get().await?["status"].take();
-    crashed["containerStatuses"][0]["restartCount"] = json!(2);
-    pod.patch_status(&json!({"status": crashed})).await?;
+    crash(&pod).await?;
     release.is("Stalled", "same-a1: taken back to v1.33.4").await.map(drop)
 }
 

@@ -10,7 +10,7 @@ use nodeward_tests::Launcher;
 use serde_json::{Value, json};
 
 use crate::servers::{Prometheus, Server};
-use crate::world::{Job, World, reaches};
+use crate::world::{Job, World, crash, reaches};
 use nodeward_tests::cases;
 
 const TOKEN: &str = "the-webhooks-token";
@@ -52,9 +52,7 @@ async fn one_that_restarts_in_the_default_canarys_minute_stops_the_job(
     let pod = world.workload("crash-a1").await?;
     let job = world.named_upgrade("crash", "crash", &[], json!({"failureTolerate": "0.9"})).await?;
     job.tells("waiting for the canary crash-a1 until").await?;
-    let mut status = pod.get().await?["status"].take();
-    status["containerStatuses"][0]["restartCount"] = json!(2);
-    pod.patch_status(&json!({"status": status})).await?;
+    crash(&pod).await?;
     let reason = job.fails().await?;
     assert!(
         reason.contains("default/till has restarted 2 times") && world.swaps(&job) == "a1",

@@ -203,6 +203,13 @@ pub(crate) async fn reaches(job: &Job, node: &str, phase: &str) -> Result<()> {
     .await
 }
 
+/// Has a Pod's container restart twice.
+pub(crate) async fn crash(pod: &Object) -> Result<()> {
+    let mut status = pod.get().await?["status"].take();
+    status["containerStatuses"][0]["restartCount"] = json!(2);
+    pod.patch_status(&json!({"status": status})).await.map(drop)
+}
+
 /// A daily window that is open now, or that opens in two hours.
 pub(crate) fn window(is_open: bool) -> Value {
     let hour = jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).hour();
