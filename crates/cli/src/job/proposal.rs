@@ -54,10 +54,8 @@ impl Proposal {
         if let Some(name) =
             next.record.as_ref().or(next.previous.as_ref()).filter(|_| !kind.is_upgrade())
         {
-            previous = match Records::new(&cluster.client).named(name, &kind.shape).await {
-                Err(ReadError::Api(error)) => return Err(record_error(error)),
-                read => read.ok(),
-            };
+            let read = Records::new(&cluster.client).named(name, &kind.shape).await;
+            previous = ReadError::if_readable(read).map_err(record_error)?;
         }
         let rivals = others.into_iter().filter(|_| kind.is_upgrade());
         let rivals: Vec<_> = rivals.map(|it| Desired::new(it, own, &kind.shape)).collect();

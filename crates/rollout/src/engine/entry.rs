@@ -138,7 +138,7 @@ impl<K: JobKind> Entry<K> {
         }
         self.state = State::Loading;
         let (shared, job, name) = (self.shared.clone(), self.job.clone(), self.name.clone());
-        Some(Box::pin(async move { Box::pin(shared.load(&job, &name)).await }))
+        Some(Box::pin(async move { shared.load(&job, &name).await }))
     }
 
     pub(super) fn loaded(&mut self, result: LoadResult, now: Timestamp) {

@@ -71,7 +71,7 @@ impl<K: JobKind> Shared<K> {
             None => hold::first_findings(&job, Timestamp::now()),
         };
         let newer = self.newer_than(&record).await?;
-        let previous = self.previous_of(&job).await?;
+        let previous = Box::pin(self.previous_of(&job)).await?;
         Ok(Some(Loaded { record, held, slices: None, newer, previous }))
     }
 
@@ -95,7 +95,7 @@ impl<K: JobKind> Shared<K> {
     async fn previous_of(&self, job: &Job) -> Result<Option<Record>, ApiError> {
         let Some(revision) = &job.revision else { return Ok(None) };
         if let Some(name) = &revision.revision.previous {
-            return if_readable(self.records.named(name, &K::SHAPE).await);
+            return ReadError::if_readable(self.records.named(name, &K::SHAPE).await);
         }
         let jobs: Vec<_> = self.jobs.read().values().cloned().collect();
         let Some(standing) = jobs.iter().find(|it| it.meta.uid == revision.owner.uid) else {
@@ -107,7 +107,7 @@ impl<K: JobKind> Shared<K> {
         follow_ups.sort_by_key(|it| it.meta.creation_timestamp);
         let mut records = Vec::new();
         for job in [standing].into_iter().chain(follow_ups) {
-            records.extend(if_readable(
+            records.extend(ReadError::if_readable(
                 self.records.of_job(self.jobs.endpoint(), &K::SHAPE, job).await,
             )?);
         }
@@ -130,7 +130,7 @@ impl<K: JobKind> Shared<K> {
         for name in names {
             let stored = self.records.rollouts.get::<Stored>(&name).await?;
             let Some(Ok(rollout)) = stored.map(|stored| stored.rollout) else { continue };
-            let record = if_readable(self.records.whole(rollout, &K::SHAPE).await)?;
+            let record = ReadError::if_readable(self.records.whole(rollout, &K::SHAPE).await)?;
             newer.extend(record.map(|Record { spec, nodes, .. }| (spec.owner.name, nodes)));
         }
         Ok(newer)
@@ -152,12 +152,5 @@ impl<K: JobKind> Shared<K> {
         let nodes = record.nodes.nodes().iter().cloned().map(permit).collect();
         record.nodes = JobStatus::restore(record.nodes.state(), record.nodes.time(), nodes);
         record
-    }
-}
-
-fn if_readable(read: Result<Record, ReadError>) -> Result<Option<Record>, ApiError> {
-    match read {
-        Err(ReadError::Api(error)) => Err(error),
-        read => Ok(read.ok()),
     }
 }

@@ -23,8 +23,8 @@ impl<T: Task> Pass<'_, T> {
         }
         let has_succeeded = matches!(observation.progress, Progress::Ended(Outcome::Succeeded, _));
         // One latecomer must not send a settled fleet back to the registry.
-        let may_replace = self.is_running() && !self.is_established();
-        let architecture = &node.architecture;
+        let is_settled = self.is_established();
+        let (may_replace, architecture) = (self.is_running() && !is_settled, &node.architecture);
         let findings = &mut self.memory.findings;
         let known = findings.digests.entry(architecture.clone()).or_default();
         for digest in &observation.digests {
@@ -46,7 +46,7 @@ impl<T: Task> Pass<'_, T> {
             }
         }
         let has_replaced = findings.replaced_by.get(architecture) == Some(&node.name);
-        let replaces = has_succeeded && has_replaced && findings.established.is_none();
+        let replaces = has_succeeded && has_replaced && !is_settled;
         if replaces && self.memory.reopened.insert(architecture.clone()) {
             self.reopen_succeeded(architecture);
         }

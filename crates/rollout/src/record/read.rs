@@ -37,6 +37,16 @@ pub enum ReadError {
     Status(String),
 }
 
+impl ReadError {
+    /// For a record that the caller can do without. Only a failed request stays an error.
+    pub fn if_readable(read: Result<Record, Self>) -> Result<Option<Record>, ApiError> {
+        match read {
+            Err(Self::Api(error)) => Err(error),
+            read => Ok(read.ok()),
+        }
+    }
+}
+
 /// The records of a cluster.
 #[derive(Clone)]
 pub struct Records {
@@ -247,7 +257,8 @@ impl Records {
             }
         };
         let query = Self::slice_query().labels(format!("{ROLLOUT_LABEL}={name}"));
-        self.slices.for_each(&query, add).await?;
+        // Boxed here, or it would make the future of each caller large.
+        Box::pin(self.slices.for_each(&query, add)).await?;
         let whole = problem.map_or_else(|| Ok(assembly.finish(chosen)?), Err);
         let (nodes, slices) = whole.map_err(broken)?;
         Ok((Record::new(spec, status, nodes), slices))
