@@ -31,6 +31,12 @@ controllers:
     payloadRepositories: []
     # Refuse a job that does not pin its payload by digest.
     requireDigest: false
+    # The keys of an agent's configuration that may be set, each with all that lies under it, or "*". Many keys are root on the node.
+    allowConfigKeys: []
+    # The files and folders on the nodes that a release may write. Most paths are root on the node.
+    allowFilePaths: []
+    # Let a release reboot nodes.
+    allowReboot: false
   fuseLabel:
     # Watch the fuses of Fluid's runtimes, and their node labels.
     enabled: true

@@ -13,7 +13,7 @@ use crate::workspace::{self, cargo, cargo_test, run as step};
 const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-status"];
 const SIMULATION: &str = "plan::tests::chain::";
 /// These suites mostly wait for soaks, canaries and leases, so they run beside the others.
-const WAITING: [&str; 5] = ["desired", "fuse_label", "launcher", "offline", "upgrade"];
+const WAITING: [&str; 6] = ["changes", "desired", "fuse_label", "launcher", "offline", "upgrade"];
 
 pub(crate) fn run() -> Result<()> {
     step(&mut cargo("fmt --all --check"))?;

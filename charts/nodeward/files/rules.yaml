@@ -429,6 +429,7 @@ upgrade:
 - apiGroups:
   - operations.kubeedge.io
   resources:
+  - configupdatejobs
   - nodeupgradejobs
   scope: Cluster
   verbs:
@@ -439,6 +440,7 @@ upgrade:
 - apiGroups:
   - operations.kubeedge.io
   resources:
+  - configupdatejobs/status
   - nodeupgradejobs/status
   scope: Cluster
   verbs:

@@ -74,6 +74,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
   {{- if and .upgrade.enabled .upgrade.requireDigest }}
     {{- $_ := set $flags "require-digest" true }}
   {{- end }}
+  {{- if and .upgrade.enabled .upgrade.allowConfigKeys }}
+    {{- $_ := set $flags "allow-config-keys" (join "," .upgrade.allowConfigKeys) }}
+  {{- end }}
+  {{- if and .upgrade.enabled .upgrade.allowFilePaths }}
+    {{- $_ := set $flags "allow-file-paths" (join "," .upgrade.allowFilePaths) }}
+  {{- end }}
+  {{- if and .upgrade.enabled .upgrade.allowReboot }}
+    {{- $_ := set $flags "allow-reboot" true }}
+  {{- end }}
   {{- if .fuseLabel.enabled }}
     {{- $_ := set $flags "fuse-status" .fuseLabel.status }}
     {{- $_ = set $flags "fuse-cleanup" .fuseLabel.cleanup }}

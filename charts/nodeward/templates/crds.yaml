@@ -6,7 +6,7 @@
   {{- if .upgrade.enabled }}{{ $files = concat $files (list "hostreleases" "upgradeprofiles") }}{{ end }}
   {{- if .prepull.enabled }}{{ $files = append $files "imagesets" }}{{ end }}
   {{- if and $ownJobs .prepull.enabled }}{{ $files = append $files "imageprepulljobs" }}{{ end }}
-  {{- if and $ownJobs .upgrade.enabled }}{{ $files = append $files "nodeupgradejobs" }}{{ end }}
+  {{- if and $ownJobs .upgrade.enabled }}{{ $files = concat $files (list "nodeupgradejobs" "configupdatejobs") }}{{ end }}
 {{- end }}
 {{- range $files }}
 {{- $crd := $.Files.Get (printf "files/crds/%s.yaml" .) | fromYaml }}

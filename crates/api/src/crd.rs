@@ -69,7 +69,7 @@ pub fn rollout_action() -> CustomResourceDefinition {
 /// The CRD of `HostRelease`.
 pub fn host_release() -> CustomResourceDefinition {
     let root = with_spec::<HostReleaseSpec>(
-        "Keeps the agent of a set of nodes at one version. Whoever may write one is root on them.",
+        "Keeps a version, configuration keys and files on a set of nodes, and reboots them. Whoever may write one is root on them.",
     );
     let version = column("Version", "string", ".spec.version");
     desired_kind(("HostRelease", "hostreleases"), root, Some(version))

@@ -56,6 +56,13 @@ impl Apis {
         Self { any_of: kinds.into_iter().collect(), ..Self::default() }
     }
 
+    /// This one is enough too.
+    #[must_use]
+    pub fn or(mut self, kind: Kind) -> Self {
+        self.any_of.push(kind);
+        self
+    }
+
     /// The controller also needs each of these.
     #[must_use]
     pub fn and_all_of(mut self, kinds: impl IntoIterator<Item = Kind>) -> Self {

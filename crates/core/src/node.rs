@@ -55,6 +55,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// `status.nodeInfo.kubeletVersion`, which need not parse.
     pub kubelet_version: String,
+    /// `status.nodeInfo.containerRuntimeVersion`, such as `containerd://1.7.24`.
+    pub runtime_version: String,
     /// Such as `linux`.
     pub operating_system: String,
     /// Such as `arm64`.
@@ -191,6 +193,7 @@ impl From<wire::Node> for Node {
             pressures,
             taints,
             kubelet_version: status.node_info.kubelet_version,
+            runtime_version: status.node_info.container_runtime_version,
             operating_system: status.node_info.operating_system,
             architecture: status.node_info.architecture,
             boot_id: status.node_info.boot_id,
@@ -256,6 +259,7 @@ mod wire {
     #[serde(default, rename_all = "camelCase")]
     pub(super) struct Info {
         pub(super) kubelet_version: String,
+        pub(super) container_runtime_version: String,
         pub(super) operating_system: String,
         pub(super) architecture: String,
         #[serde(rename = "bootID")]

@@ -43,6 +43,7 @@ pub const IMAGE_SET: DesiredShape = DesiredShape {
     concurrency: 10,
     timeout_seconds: 7200,
     failure_tolerate: "1",
+    tunable: &[],
     takes_standing: true,
 };
 

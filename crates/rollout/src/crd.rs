@@ -47,6 +47,18 @@ pub fn job<Own: JsonSchema>(shape: &Shape, description: &str) -> CustomResourceD
     let mut status = schema::of::<status::Stored>();
     let (job_fields, node_fields): (&[&str], &[&str]) = match shape.layout {
         Layout::Versions => (&["status"], &["imageStatus"]),
+        Layout::Phases => (
+            &["status", "state", "event", "action", "time"],
+            &[
+                "imageStatus",
+                "state",
+                "event",
+                "action",
+                "time",
+                "historicVersion",
+                "currentVersion",
+            ],
+        ),
         Layout::Images => {
             (&[], &["state", "event", "action", "time", "historicVersion", "currentVersion"])
         }

@@ -1,11 +1,14 @@
 //! What a kind of job tells the engine about itself.
 
+use std::collections::BTreeMap;
+
 use nodeward_core::{ApiError, Node};
 
 use crate::desired::DesiredShape;
 use crate::job::Job;
 use crate::shape::Shape;
 use crate::spec::Fields;
+use crate::subjects::Subjects;
 use crate::task::Task;
 
 /// Why a job cannot go on. The text becomes its reason.
@@ -32,7 +35,7 @@ pub trait JobKind: Send + Sync + 'static {
     /// then holds the job, as a probable typo. With `None`, annotations are not checked.
     const ANNOTATIONS: Option<&'static [&'static str]> = None;
 
-    /// Whether all jobs of this kind set one thing on a node, so that the newest should have its way.
+    /// Whether the newest of the jobs with the same [`subjects`](Self::subjects) should have its way.
     /// The task's observations must then say their [`Impact`](crate::Impact).
     const NEWEST_WINS: bool = false;
 
@@ -43,6 +46,11 @@ pub trait JobKind: Send + Sync + 'static {
     /// Reads the kind's own fields, as they were when the job started: later edits are ignored.
     /// Called again whenever the job object changes.
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Self::Task, Problem>;
+
+    /// What a job with these fields and annotations sets on a node.
+    fn subjects(&self, _fields: &Fields, _annotations: &BTreeMap<String, String>) -> Subjects {
+        Subjects::everything()
+    }
 
     /// Resolves when something else that [`parse`](Self::parse) or its task reads has changed. Must be
     /// safe to cancel.

@@ -37,6 +37,7 @@ pub mod render;
 mod shape;
 mod spec;
 mod status;
+mod subjects;
 mod task;
 pub mod uninstall;
 
@@ -65,6 +66,7 @@ pub use shape::{
     ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape,
 };
 pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
+pub use subjects::Subjects;
 pub use task::{
     AtNode, Digest, Disk, Impact, Interruption, Limit, Observation, Progress, SizeHint, Step, Task,
 };

@@ -30,7 +30,7 @@ const fn admission_kind(name: &'static str, plural: &'static str) -> Kind {
     Kind { group: "admissionregistration.k8s.io", versions: &["v1"], name, plural }
 }
 
-/// Where a job keeps its per-node status. Both are KubeEdge's.
+/// Where a job keeps its per-node status. All are KubeEdge's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
     /// One list, `nodeStatus`, with each node's versions, as `NodeUpgradeJob` has it.
@@ -38,6 +38,8 @@ pub enum Layout {
     /// `nodeStatus` for v1alpha2 and `status` for v1alpha1, with a result for each image, as
     /// `ImagePrePullJob` has it.
     Images,
+    /// `nodeStatus` with only phases and actions, as `ConfigUpdateJob` has it.
+    Phases,
 }
 
 /// A kind of job as the API has it. Jobs are cluster-scoped.

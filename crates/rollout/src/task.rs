@@ -51,6 +51,17 @@ pub trait Task: NodeTask + Send + Sync + 'static {
         None
     }
 
+    /// When a node that [is current](Self::is_current) must be looked at again, if it ever must. A
+    /// revision then gives it another turn.
+    fn next_look(&self, _node: &Node) -> Option<Timestamp> {
+        None
+    }
+
+    /// Whether the work would boot the node. A change that it undoes is then not tried again.
+    fn boots(&self, _node: &Node) -> bool {
+        false
+    }
+
     /// For `onFailure: Rollback`: the version that a node which has the change should go back to, or
     /// why it cannot. `None` if it does not have it. The task then finds it in the node's findings.
     fn way_back(&self, _node: &Node, _status: &NodeStatus) -> Option<Result<String, String>> {

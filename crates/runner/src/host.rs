@@ -41,6 +41,8 @@ pub trait Disk {
     fn entry(&self, path: &Path) -> io::Result<Entry>;
     /// The path with no symbolic link in it.
     fn resolve(&self, path: &Path) -> io::Result<PathBuf>;
+    /// What a symbolic link holds. The error is for anything else.
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf>;
     /// The paths in a folder.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     /// A file's content.
@@ -88,6 +90,8 @@ pub struct Entry {
     pub size: u64,
     /// Its permission bits.
     pub mode: u32,
+    /// The numbers of its user and its group.
+    pub owner: (u32, u32),
     /// Names its file system.
     pub device: u64,
     /// Names it within that.
@@ -103,6 +107,8 @@ pub enum Attributes<'a> {
     Of(&'a Path),
     /// Root's, with this mode.
     Mode(u32),
+    /// This mode, and this user and group.
+    Owned(u32, (u32, u32)),
 }
 
 /// A program to run as root, with no shell and no environment of ours.
@@ -125,6 +131,8 @@ pub struct Sandbox {
     pub pid: u32,
     /// The files that must be readable inside, or the agent would be blamed for their absence.
     pub config: Vec<PathBuf>,
+    /// The files that are different inside, each with the file that has its content. Without one, it is absent.
+    pub changed: Vec<(PathBuf, Option<PathBuf>)>,
     /// When it is ended.
     pub limit: Duration,
 }

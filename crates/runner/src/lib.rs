@@ -1,4 +1,4 @@
-//! The upgrade of one host, and what the controller and `nodeward-runner` say to each other about it.
+//! A change to one host, and what the controller and `nodeward-runner` say to each other about it.
 //!
 //! A task Pod carries a [`Request`] as its last argument, and the runner answers with a [`Report`]
 //! in the container's termination message. The runner has no other way to reach the cluster, and
@@ -18,9 +18,11 @@
 
 #[cfg(feature = "transaction")]
 pub mod host;
+mod key;
 mod profile;
 mod report;
 mod request;
+mod settings;
 #[cfg(any(feature = "simulation", all(test, feature = "transaction")))]
 pub mod simulation;
 mod space;
@@ -28,11 +30,13 @@ mod space;
 pub mod transaction;
 mod version;
 
+pub use key::{Key, Segment};
 pub use profile::{
-    Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, MovedBy, PayloadFile, Profile,
-    Rehearsal, Restore, Trial,
+    Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, Limits, MovedBy, PayloadFile,
+    Profile, Rehearsal, Restore, Trial, VersionFrom, is_file_path, is_service_name,
 };
-pub use report::{Failure, Interruption, RECOVERY_COMMAND, Report, Step, VETO_FILE};
+pub use report::{Checked, Failure, Interruption, RECOVERY_COMMAND, Report, Step, VETO_FILE};
 pub use request::{Action, Check, Request, Resource, Verdict};
+pub use settings::{HostFile, Reboot, Setting, Settings, Wanted};
 pub use space::Space;
 pub use version::Version;

@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// How to replace one kind of node agent.
+/// How to replace and configure one daemon, such as a node's agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
@@ -15,12 +15,25 @@ pub struct Profile {
     pub unit: String,
     /// The agent's path in the payload image. It replaces the executable that the unit runs.
     pub agent: String,
+    /// Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Agent", "Runtime", "Trial"]))]
+    pub version_from: Option<VersionFrom>,
+    /// Whether the unit's program goes on to run a copy of itself, as k3s does. That program is then the file to replace.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub launcher: bool,
+    /// Symbolic links that a new agent moves. A rollback points them back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub links: Vec<String>,
     /// Other files to install from the payload.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<PayloadFile>,
-    /// The files that the agent reads as it starts. A rollback always puts them back. Absent for a kubelet or edgecore, those of the built-in profile.
+    /// The files that the agent reads as it starts. Keys are set in the first. A rollback always puts them back. Absent for a kubelet or edgecore, those of the built-in profile.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub config: Vec<ConfigFile>,
+    /// The arguments with which the agent prints its default configuration. A key that this lacks is reported.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub default_config_args: Vec<String>,
     /// Other files on the node that a rollback puts back as they were. They are copied while the agent is stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub backup: Vec<Backup>,
@@ -39,6 +52,37 @@ pub struct Profile {
     #[serde(default = "seconds::<900>")]
     #[schemars(with = "String")]
     pub commit_within: SignedDuration,
+    /// Narrows what the controller's flags allow, for the changes that use this profile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Limits>,
+}
+
+/// Where a daemon's version shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum VersionFrom {
+    /// In the Node's `kubeletVersion`.
+    #[default]
+    Agent,
+    /// In its `containerRuntimeVersion`.
+    Runtime,
+    /// Only on the host, in the output of the trial run.
+    Trial,
+}
+
+/// A field that is absent narrows nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The keys that may be set, each with all that lies under it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_keys: Option<Vec<String>>,
+    /// The files and folders that may be written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file_paths: Option<Vec<String>>,
+    /// Whether a node may be rebooted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<bool>,
 }
 
 /// A file to install beside the agent.
@@ -47,7 +91,7 @@ pub struct Profile {
 pub struct PayloadFile {
     /// Its path in the payload image.
     pub from: String,
-    /// Its path on the node.
+    /// Its path on the node. A bare name puts it in the agent's folder.
     pub to: String,
     /// Whether a payload may lack it.
     #[serde(default)]
@@ -92,13 +136,16 @@ pub enum Restore {
 
 /// What the agent prints when it is started with no container runtime and no network.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Rehearsal {
     /// Texts that show that it has got past its configuration.
     pub accepted: Vec<String>,
     /// Texts with which it rejects its configuration and exits. With none, there is no rehearsal.
     pub rejected: Vec<String>,
+    /// Texts with which it complains of a key that it does not know. Such a line that names a new key fails the check.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unknown_key: Vec<String>,
     /// How long it may run. Default `20s`.
     #[schemars(with = "String")]
     pub within: SignedDuration,
@@ -106,7 +153,8 @@ pub struct Rehearsal {
 
 impl Default for Rehearsal {
     fn default() -> Self {
-        Self { accepted: Vec::new(), rejected: Vec::new(), within: seconds::<20>() }
+        let (accepted, rejected, unknown_key) = Default::default();
+        Self { accepted, rejected, unknown_key, within: seconds::<20>() }
     }
 }
 
@@ -142,7 +190,7 @@ pub struct Trial {
     pub prints_version: bool,
 }
 
-/// Lists of commands, each a program and its arguments. One may run again after a crash.
+/// Lists of commands for a change of version, each a program and its arguments. One may run again after a crash.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -205,7 +253,25 @@ fn seconds<const N: i64>() -> SignedDuration {
 #[error("{0}")]
 pub struct InvalidProfile(String);
 
+/// A unit or an executable with one of these in its name runs a node's Pods.
+const AGENTS: [&str; 6] = ["kubelet", "edgecore", "hyperkube", "k0s", "k3s", "rke2"];
+
 impl Profile {
+    /// The file name of the agent.
+    pub fn program(&self) -> &str {
+        self.agent.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// Where its version shows.
+    pub fn version_source(&self) -> VersionFrom {
+        let is_named = |name: &&str| self.program().contains(name) || self.unit.contains(name);
+        self.version_from.unwrap_or_else(|| match self.program() {
+            "containerd" | "crio" => VersionFrom::Runtime,
+            _ if AGENTS.iter().any(is_named) => VersionFrom::Agent,
+            _ => VersionFrom::Trial,
+        })
+    }
+
     /// The paths to read from the payload image, the agent's first.
     pub fn payload_paths(&self) -> Vec<String> {
         iter::once(&self.agent).chain(self.files.iter().map(|file| &file.from)).cloned().collect()
@@ -221,7 +287,9 @@ impl Profile {
         if !is_service_name(unit) {
             return Some(format!("unit {unit:?} is not a service name such as kubelet.service"));
         }
-        let installed = self.files.iter().flat_map(|file| [&file.from, &file.to]);
+        let is_bare = |name: &&String| !name.contains('/') && is_file_path(&format!("/{name}"));
+        let placed = self.files.iter().map(|file| &file.to).filter(|to| !is_bare(to));
+        let installed = self.files.iter().map(|file| &file.from).chain(placed).chain(&self.links);
         let config = self.config.iter().map(|file| (&file.path, &file.moved_by));
         let backup = self.backup.iter().map(|file| (&file.path, &file.moved_by));
         let entries: Vec<_> = config.chain(backup).collect();
@@ -240,8 +308,9 @@ impl Profile {
                 return Some(format!("movedBy.default {default:?} is not the start of {path:?}"));
             }
         }
-        if let Some(Rehearsal { accepted, rejected, within }) = &self.rehearsal {
-            if accepted.iter().chain(rejected).any(|text| text.trim().is_empty()) {
+        if let Some(Rehearsal { accepted, rejected, unknown_key, within }) = &self.rehearsal {
+            if accepted.iter().chain(rejected).chain(unknown_key).any(|text| text.trim().is_empty())
+            {
                 return Some("a text of the rehearsal is empty, so any output would match".into());
             }
             if !within.is_positive() || *within > seconds::<300>() {
@@ -271,14 +340,16 @@ impl Profile {
     }
 }
 
-fn is_service_name(unit: &str) -> bool {
+/// Whether this is a name such as `kubelet.service`, which is safe as an argument and in a unit file.
+pub fn is_service_name(unit: &str) -> bool {
     unit.strip_suffix(".service").is_some_and(|name| {
         name.starts_with(|c: char| c.is_ascii_alphanumeric())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c))
     })
 }
 
-fn is_file_path(path: &str) -> bool {
+/// Whether this is an absolute path with no `.`, `..` or control character in it.
+pub fn is_file_path(path: &str) -> bool {
     path.strip_prefix('/').is_some_and(|rest| {
         rest.split('/').all(|part| !matches!(part, "" | "." | ".."))
             && !rest.contains(char::is_control)

@@ -18,12 +18,8 @@ pub const VETO_FILE: &str = "/etc/nodeward/not-now";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "result", rename_all = "camelCase")]
 pub enum Report {
-    /// The payload runs on this machine. Nothing is installed.
-    Checked {
-        /// What the check could not show, for the operator.
-        #[serde(default, skip_serializing_if = "String::is_empty")]
-        note: String,
-    },
+    /// Nothing speaks against the change. Nothing is installed.
+    Checked(Checked),
     /// The new agent is healthy, and is rolled back unless it is confirmed in time.
     Provisional,
     /// The new agent stays.
@@ -34,6 +30,25 @@ pub enum Report {
     RolledBack(Failure),
     /// The node could not get back to where it was. The reason says what to run there.
     NeedsAttention(Failure),
+}
+
+/// What a check has found.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Checked {
+    /// What the operator should know.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub note: String,
+    /// Whether the host has it all, so that no Apply follows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_current: bool,
+    /// Whether Apply will boot the host.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reboots: bool,
+    /// The daemon's version, if only the host knows it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub running: String,
 }
 
 impl Report {
@@ -126,6 +141,8 @@ pub enum Step {
     Backup,
     /// Swapping the files and starting the agent.
     Install,
+    /// Booting the host.
+    Reboot,
     /// Probing the new agent.
     Health,
     /// Waiting for the control plane to confirm the new agent.
@@ -140,6 +157,7 @@ impl fmt::Display for Step {
             Self::Stage => "stage",
             Self::Backup => "backup",
             Self::Install => "install",
+            Self::Reboot => "reboot",
             Self::Health => "health",
             Self::Confirm => "confirm",
         })

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Profile;
+use crate::{Profile, Settings};
 
 /// One stage of one upgrade. Repeating a request is harmless.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum Action {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Check {
-    /// The version that the payload should hold, such as `v1.34.3`.
+    /// The version that the payload should hold, such as `v1.34.3`. Empty if the executable stays.
     pub version: String,
     /// What to replace, and how.
     pub profile: Profile,
@@ -54,6 +54,9 @@ pub struct Check {
     /// Whether to take the files from the host's own backup of that version, and not from a payload.
     #[serde(default)]
     pub from_backup: bool,
+    /// What the host should have beside the version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings: Option<Settings>,
 }
 
 impl Check {
@@ -73,6 +76,7 @@ impl Check {
             allow_unproven_config: false,
             allow_low_disk: false,
             from_backup: false,
+            settings: None,
         }
     }
 }
@@ -105,7 +109,7 @@ impl Request {
     /// The files of the payload image that it reads.
     pub fn payload_paths(&self) -> Vec<String> {
         match &self.action {
-            Action::Check(check) if check.from_backup => Vec::new(),
+            Action::Check(check) if check.from_backup || check.version.is_empty() => Vec::new(),
             Action::Check(check) => check.profile.payload_paths(),
             Action::Apply { payload } => payload.clone(),
             Action::Settle(_) => Vec::new(),

@@ -1,5 +1,5 @@
-//! `HostRelease` and `NodeUpgradeJob`: replace each node's agent, and keep the new one only once it
-//! has proved itself.
+//! `HostRelease`, `NodeUpgradeJob` and `ConfigUpdateJob`: change each node's agent, runtime,
+//! configuration or files, and keep the change only once it has proved itself.
 //!
 //! A job checks the payload on a node and then claims the Node. From there the claim alone drives
 //! the node through drain, Apply and Settle, so an upgrade ends cleanly even if its job is deleted.
@@ -17,6 +17,7 @@
 //! # Ok::<(), nodeward_core::RegistryError>(())
 //! ```
 
+mod applied;
 mod claim;
 mod confirm;
 mod controller;
@@ -25,6 +26,8 @@ mod payload;
 mod pods;
 mod preconditions;
 mod profile;
+mod rules;
+mod settings;
 mod spec;
 mod task;
 mod version;
@@ -37,8 +40,9 @@ pub use payload::PayloadRules;
 pub use preconditions::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
 };
-pub use profile::PROFILE_ANNOTATION;
-pub use spec::{HOST_RELEASE, SHAPE, crds};
+pub use profile::{CustomProfiles, PROFILE_ANNOTATION};
+pub use rules::ChangeRules;
+pub use spec::{CONFIG_UPDATE, HOST_RELEASE, SHAPE, crds};
 pub use task::Upgrade;
 pub use version::Agent;
 pub use workloads::Workload;

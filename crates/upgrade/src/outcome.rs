@@ -5,7 +5,8 @@ use nodeward_core::task::Outcome;
 use nodeward_rollout::{Impact, Interruption, Observation, Progress};
 use nodeward_runner::{self as runner, Report, Step};
 
-use crate::spec::{BACKUP, CHECK, ROLLBACK, UPGRADE};
+use crate::spec::{BACKUP, CHECK, CONFIG_UPDATE, ROLLBACK, UPDATE, UPGRADE};
+use crate::version::State;
 
 /// The result that the host has reported.
 pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
@@ -49,6 +50,13 @@ pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
     observation
 }
 
+/// For a node that has `current`, which is as good as `wanted`.
+pub(crate) fn unchanged(wanted: &State, current: &State) -> Observation {
+    Observation::from(Progress::Ended(Outcome::Unchanged, String::new()))
+        .because(Cause::AlreadyAtVersion { version: wanted.to_string() })
+        .versions(current.to_string(), current.to_string())
+}
+
 /// For a node whose claim is to be given up with nothing changed, and that then queues again.
 pub(crate) fn interrupted(reason: &str) -> Observation {
     let mut observation = preparing(Progress::Ended(Outcome::Failed, reason.to_owned()));
@@ -59,6 +67,13 @@ pub(crate) fn interrupted(reason: &str) -> Observation {
 /// For a node on which nothing has been changed.
 pub(crate) fn preparing(progress: Progress) -> Observation {
     Observation::from(progress).impact(Impact::Preparing)
+}
+
+/// With the names that a job of this kind has for its stages.
+pub(crate) fn for_kind(mut observation: Observation, kind: &str) -> Observation {
+    let swaps = observation.stages.iter_mut().filter(|(stage, _)| *stage == UPGRADE);
+    swaps.filter(|_| kind == CONFIG_UPDATE.kind.name).for_each(|(stage, _)| *stage = UPDATE);
+    observation
 }
 
 /// Adds these to its reason.

@@ -178,7 +178,7 @@ pub(crate) mod samples {
     }
 
     pub(crate) fn checked() -> Value {
-        reported(&Report::Checked { note: String::new() })
+        reported(&Report::Checked(nodeward_runner::Checked::default()))
     }
 
     pub(crate) fn killed() -> Value {

@@ -2,7 +2,7 @@
 
 use nodeward_core::Node;
 
-use crate::version::{Agent, Minor, Version};
+use crate::version::{self, Agent, Minor, Version, VersionFrom};
 
 /// The job annotation that, set to `true`, lets a job install an older version.
 pub const ALLOW_DOWNGRADE_ANNOTATION: &str = "nodeward.dev/allow-downgrade";
@@ -27,28 +27,26 @@ pub(crate) fn why_never(node: &Node) -> Option<String> {
         .then(|| "control-plane nodes are not upgraded; use the cluster's installer".into())
 }
 
-/// Why `node` must not be taken to `target`, if anything speaks against it.
+/// Why the daemon must not be taken from one version to the other, if anything speaks against it.
 pub(crate) fn objection(
-    node: &Node,
-    target: &Version,
+    (node, source): (&Node, VersionFrom),
+    (from, target): (&str, &Version),
     allow_downgrade: bool,
     api_server: Minor,
 ) -> Option<String> {
-    let agent = Agent::of(node);
-    let from = agent.version;
     let remedy = format!(
         "a job annotated {ALLOW_DOWNGRADE_ANNOTATION}=true (in a release, allow: [Downgrade])"
     );
-    if let Some(reason) = why_never(node) {
-        return Some(reason);
-    }
-    if agent.name == Agent::KUBELET
+    if source == VersionFrom::Agent
+        && Agent::of(node).name == Agent::KUBELET
         && let Some(skew) = skew(Minor::of(target), api_server)
     {
         return Some(format!("kubelet {target} would be {skew}"));
     }
-    match agent.release() {
+    match version::release(from) {
         _ if allow_downgrade => None,
+        // The check asks the host.
+        None if source == VersionFrom::Trial => None,
         Some(current) if !target.is_older_than(&current) => None,
         Some(_) => Some(format!("{from} to {target} is a downgrade, which takes {remedy}")),
         None => Some(format!(
@@ -69,20 +67,26 @@ fn skew(kubelet: Minor, api_server: Minor) -> Option<String> {
 }
 
 /// Whether the change harms running Pods. [`why_drain`] says how.
-pub(crate) fn needs_drain(node: &Node, target: &Version) -> bool {
-    let agent = Agent::of(node);
-    if agent.name == Agent::KUBELET {
-        return Minor::parse(agent.version) != Some(Minor::of(target));
+pub(crate) fn needs_drain(node: &Node, source: VersionFrom, target: &Version) -> bool {
+    let Some(shown) = version::shown(node, source) else { return false };
+    let differs = |by: fn(Minor) -> u64| {
+        version::release(&shown)
+            .is_some_and(|current| by(Minor::of(&current)) != by(Minor::of(target)))
+    };
+    match (source, Agent::of(node).name) {
+        (VersionFrom::Runtime, _) => differs(|Minor(major, _)| major),
+        (_, Agent::KUBELET) => Minor::parse(&shown) != Some(Minor::of(target)),
+        _ => differs(|minor| (minor >= EDGECORE_WITH_NEW_HASH).into()),
     }
-    let has_new_hash = |version: &Version| Minor::of(version) >= EDGECORE_WITH_NEW_HASH;
-    agent.release().is_some_and(|current| has_new_hash(&current) != has_new_hash(target))
 }
 
-pub(crate) fn why_drain(node: &Node) -> &'static str {
-    if Agent::of(node).name == Agent::KUBELET {
-        "a kubelet may change its minor version only on a drained node"
-    } else {
-        "edgecore restarts every container of its node when its version crosses v1.22"
+pub(crate) fn why_drain(node: &Node, source: VersionFrom) -> &'static str {
+    match (source, Agent::of(node).name) {
+        (VersionFrom::Runtime, _) => {
+            "a runtime may lose track of running containers when its major version changes"
+        }
+        (_, Agent::KUBELET) => "a kubelet may change its minor version only on a drained node",
+        _ => "edgecore restarts every container of its node when its version crosses v1.22",
     }
 }
 
@@ -93,8 +97,12 @@ mod tests {
     fn check(reported: &str, target: &str, allow_downgrade: bool, expected: Option<&str>) {
         let mut node = Node::default();
         (node.kubelet_version, node.operating_system) = (reported.into(), "linux".into());
-        let found =
-            objection(&node, &Version::parse(target).unwrap(), allow_downgrade, Minor(1, 34));
+        let found = objection(
+            (&node, VersionFrom::Agent),
+            (Agent::of(&node).version, &Version::parse(target).unwrap()),
+            allow_downgrade,
+            Minor(1, 34),
+        );
         let agrees = match (&found, expected) {
             (Some(found), Some(expected)) => found.contains(expected),
             (found, expected) => found.is_none() && expected.is_none(),
@@ -130,10 +138,18 @@ mod tests {
         let needs = |from: &str, to| {
             let mut node = Node::default();
             node.kubelet_version = format!("v1.30.7-kubeedge-{from}");
-            needs_drain(&node, &Version::parse(to).unwrap())
+            needs_drain(&node, VersionFrom::Agent, &Version::parse(to).unwrap())
         };
         assert!(needs("v1.21.0", "v1.22.0") && needs("v1.23.1", "v1.20.0"));
         assert!(!needs("v1.20.0", "v1.21.0") && !needs("v1.22.0", "v1.23.0"));
+    }
+
+    #[test]
+    fn a_runtime_needs_a_drain_only_across_a_major_version() {
+        let mut node = Node::default();
+        node.runtime_version = "containerd://1.6.20~ds1".into();
+        let needs = |to| needs_drain(&node, VersionFrom::Runtime, &Version::parse(to).unwrap());
+        assert!(needs("2.0.5") && !needs("1.7.24"));
     }
 
     #[test]

@@ -1,10 +1,15 @@
-//! `UpgradeProfile`, and the two profiles that need none.
+//! `UpgradeProfile`, and the profiles that need none.
 
-use nodeward_core::{Kind, Lenient, Objects, text};
-use nodeward_runner::Profile;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use nodeward_core::{Key, Kind, Lenient, Meta, Objects, Query, text};
+use nodeward_rollout::{Fields, Subjects};
+use nodeward_runner::{Profile, VersionFrom};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use crate::spec::Spec;
 use crate::version::Agent;
 
 /// The job annotation that names an `UpgradeProfile`, or a built-in one.
@@ -23,7 +28,31 @@ pub(crate) const KIND: Kind = Kind {
 /// An `UpgradeProfile` as the cache keeps it.
 #[derive(Deserialize)]
 pub(crate) struct Custom {
+    metadata: Meta,
     spec: Lenient<Profile>,
+}
+
+/// A cluster's `UpgradeProfile`s.
+#[derive(Clone, Default)]
+pub struct CustomProfiles(pub(crate) Arc<Objects<Custom>>);
+
+impl CustomProfiles {
+    /// None if they cannot be listed.
+    pub async fn list(client: &kube::Client) -> Self {
+        let Ok(Some(endpoint)) = KIND.discover(client).await else { return Self::default() };
+        let all: Vec<Custom> = endpoint.list(&Query::default()).await.unwrap_or_default();
+        let key = |it: &Custom| Key { name: it.metadata.name.clone(), ..Key::default() };
+        Self(Arc::new(all.into_iter().map(|it| (key(&it), it)).collect()))
+    }
+
+    /// What an upgrade, a release or a `ConfigUpdateJob` with these fields and annotations sets on a node.
+    pub fn subjects(&self, fields: &Fields, annotations: &BTreeMap<String, String>) -> Subjects {
+        let name = annotations.get(PROFILE_ANNOTATION).map(|name| name.trim());
+        let profile = name.and_then(|name| find(name, &self.0).ok());
+        let daemon =
+            profile.filter(|it| it.version_source() != VersionFrom::Agent).map(|it| it.unit);
+        Spec::subjects(fields, daemon.as_deref().unwrap_or("agent"))
+    }
 }
 
 /// The profiles of one job.
@@ -56,7 +85,7 @@ impl Profiles {
 }
 
 fn find(name: &str, custom: &Objects<Custom>) -> Result<Profile, String> {
-    let Some(Custom { spec: Lenient(spec) }) = custom.get(name).map(AsRef::as_ref) else {
+    let Some(Custom { spec: Lenient(spec), .. }) = custom.get(name).map(AsRef::as_ref) else {
         return built_in(name).ok_or_else(|| {
             let name = text::clip(name, 253);
             format!("the UpgradeProfile {name:?} does not exist: create it, or change {PROFILE_ANNOTATION}")
@@ -71,7 +100,10 @@ fn find(name: &str, custom: &Objects<Custom>) -> Result<Profile, String> {
 
 /// A profile for an agent that we know gets what it leaves out of the checks before a stop.
 fn inherit(mut profile: Profile) -> Profile {
-    if let Some(built_in) = profile.agent.rsplit('/').next().and_then(built_in) {
+    if let Some(built_in) = built_in(profile.program()) {
+        if profile.default_config_args.is_empty() {
+            profile.default_config_args = built_in.default_config_args;
+        }
         if profile.config.is_empty() {
             profile.config = built_in.config;
         }
@@ -80,6 +112,8 @@ fn inherit(mut profile: Profile) -> Profile {
             profile.rehearsal = built_in.rehearsal;
         }
     }
+    // The copy that it unpacks has the same name, and would pass for the file to replace.
+    profile.launcher |= profile.program() == "k3s";
     profile
 }
 
@@ -87,6 +121,7 @@ fn built_in(name: &str) -> Option<Profile> {
     let profile = match name {
         Agent::KUBELET => kubelet(),
         Agent::EDGECORE => edgecore(),
+        "containerd" => containerd(),
         _ => return None,
     };
     Some(serde_json::from_value(profile).expect("a built-in profile has the form of a profile"))
@@ -124,6 +159,7 @@ fn kubelet() -> Value {
                 "failed to validate kubelet",
                 "unknown flag",
             ],
+            "unknownKey": ["unknown field"],
         },
         "health": {"httpGet": {"port": 10248, "path": "/healthz"}},
     })
@@ -155,6 +191,7 @@ fn edgecore() -> Value {
             checkpoints("/var/lib/kubelet", "modules.edged.rootDirectory"),
             checkpoints("/var/lib/edged", "modules.edged.rootDirectory"),
         ],
+        "defaultConfigArgs": ["--defaultconfig"],
         // `edgecore --version` goes on to start the agent.
         "trial": {"args": ["--minconfig"]},
         "rehearsal": {
@@ -171,13 +208,32 @@ fn edgecore() -> Value {
     })
 }
 
+/// Its unit counts as started only once it serves. That it can run a container is shown by the Pod
+/// that brings the commit.
+fn containerd() -> Value {
+    let config = "/etc/containerd/config.toml";
+    let beside = |name: &str, optional: bool| json!({"from": format!("/usr/local/bin/{name}"), "to": name, "optional": optional});
+    json!({
+        "unit": "containerd.service",
+        "agent": "/usr/local/bin/containerd",
+        "files": [beside("containerd-shim-runc-v2", false), beside("ctr", true)],
+        "config": [{"path": config, "movedBy": moved_by("--config", config)}],
+        "trial": {"args": ["--version"], "printsVersion": true},
+        "rehearsal": {
+            "accepted": ["starting containerd"],
+            "rejected": ["failed to load TOML", "invalid disabled plugin", "invalid plugin key", "config version"],
+            "within": "3s",
+        },
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn built_in_profiles_are_valid() {
-        for name in [Agent::KUBELET, Agent::EDGECORE] {
+        for name in [Agent::KUBELET, Agent::EDGECORE, "containerd"] {
             built_in(name).unwrap().validate().unwrap();
         }
     }

@@ -1,13 +1,16 @@
-//! `NodeUpgradeJob` and `HostRelease` as the API has them.
+//! `NodeUpgradeJob`, `ConfigUpdateJob` and `HostRelease` as the API has them.
 
+use std::collections::BTreeMap;
+
+use jiff::SignedDuration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::task::Stage;
 use nodeward_core::{Kind, text};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, CheckItem, DesiredShape, Fields, HOST_RELEASE_KIND, Layout, Shape,
-    crd, parse_fields,
+    Subjects, crd, parse_duration, parse_fields,
 };
-use nodeward_runner::{Profile, Resource};
+use nodeward_runner::{Profile, Resource, Settings};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,7 +18,7 @@ use crate::payload::{Digests, Payload, PayloadRules};
 use crate::version::Version;
 use crate::{
     ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
-    PROFILE_ANNOTATION, profile,
+    PROFILE_ANNOTATION, profile, settings,
 };
 
 pub(crate) const CHECK: Stage = Stage { action: "Check", event: "Check", state: "Checking" };
@@ -24,6 +27,8 @@ pub(crate) const WAITING: Stage =
     Stage { action: "WaitingConfirmation", event: "Check", state: "BackingUp" };
 pub(crate) const BACKUP: Stage = Stage { action: "BackUp", event: "Backup", state: "BackingUp" };
 pub(crate) const UPGRADE: Stage = Stage { action: "Upgrade", event: "Upgrade", state: "Upgrading" };
+/// A `ConfigUpdateJob`'s name for [`UPGRADE`].
+pub(crate) const UPDATE: Stage = Stage { action: "Update", ..UPGRADE };
 pub(crate) const ROLLBACK: Stage =
     Stage { action: "RollBack", event: "Rollback", state: "RollingBack" };
 
@@ -41,10 +46,25 @@ pub const SHAPE: Shape = Shape {
     stages: &[CHECK, WAITING, BACKUP, UPGRADE, ROLLBACK],
 };
 
+/// `ConfigUpdateJob`.
+pub const CONFIG_UPDATE: Shape = Shape {
+    name: "config-update",
+    kind: Kind {
+        group: "operations.kubeedge.io",
+        versions: &["v1alpha2"],
+        name: "ConfigUpdateJob",
+        plural: "configupdatejobs",
+    },
+    template: None,
+    layout: Layout::Phases,
+    stages: &[CHECK, BACKUP, UPDATE, ROLLBACK],
+};
+
 /// `HostRelease`.
 pub const HOST_RELEASE: DesiredShape = DesiredShape {
     kind: HOST_RELEASE_KIND,
-    fields: &["version", "image"],
+    fields: &["version", "image", "config", "files", "reboot"],
+    tunable: &["verifyInterval"],
     annotations: &[("profile", PROFILE_ANNOTATION)],
     allow: &[
         ("Downgrade", ALLOW_DOWNGRADE_ANNOTATION),
@@ -58,14 +78,21 @@ pub const HOST_RELEASE: DesiredShape = DesiredShape {
     takes_standing: false,
 };
 
-/// The CRDs of `NodeUpgradeJob`, for clusters without KubeEdge's, of `UpgradeProfile` and of `HostRelease`.
+/// The CRDs of the two jobs, for clusters without KubeEdge's, of `UpgradeProfile` and of `HostRelease`.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
         crd::job::<Wire>(
             &SHAPE,
             "Upgrades the agent of a set of nodes. Whoever may create one is root on them.",
         ),
-        crd::settings::<Profile>(profile::KIND, "How an upgrade replaces one kind of node agent."),
+        crd::job::<UpdateWire>(
+            &CONFIG_UPDATE,
+            "Sets keys in the configuration of the agent of a set of nodes. Whoever may create one is root on them, within --allow-config-keys.",
+        ),
+        crd::settings::<Profile>(
+            profile::KIND,
+            "How one daemon, such as a node's agent, is replaced and configured.",
+        ),
         nodeward_api::crd::host_release(),
     ]
 }
@@ -88,30 +115,99 @@ struct Wire {
     require_confirmation: bool,
 }
 
-/// The fields that only an upgrade has, checked.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct UpdateWire {
+    /// Dotted keys, such as modules.edgeStream.enable, and their values as text. The controller's --allow-config-keys must cover each.
+    #[serde(default)]
+    update_fields: BTreeMap<String, String>,
+}
+
+/// A shorter one would keep a node at work.
+const SHORTEST_VERIFY_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
+
+/// Which kind of object some fields are from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    UpgradeJob,
+    ConfigUpdateJob,
+    Release,
+}
+
+/// The fields that only a change to hosts has, checked.
 #[derive(Clone, Debug)]
 pub(crate) struct Spec {
-    pub version: Version,
+    /// `None` if the version stays.
+    pub version: Option<Version>,
     pub payload: Payload,
+    pub settings: Settings,
+    pub verify_interval: Option<SignedDuration>,
     pub resources: Vec<Resource>,
     pub require_confirmation: bool,
 }
 
 impl Spec {
     /// The error names each field that is wrong.
-    pub(crate) fn parse(fields: &Fields, rules: &PayloadRules) -> Result<Self, String> {
+    pub(crate) fn parse(
+        origin: Origin,
+        fields: &Fields,
+        rules: &PayloadRules,
+    ) -> Result<Self, String> {
         let wire: Wire = parse_fields(fields)?;
+        let has_version = origin == Origin::UpgradeJob || !wire.version.is_empty();
+        let version = has_version.then(|| version(wire.version.trim())).transpose();
+        let no_rules = PayloadRules::default();
+        let rules = if has_version { rules } else { &no_rules };
         let payload = Payload::parse(&wire.image, wire.image_digest_gatter.as_ref(), rules);
-        match (version(wire.version.trim()), payload, resources(&wire.check_items)) {
-            (Ok(version), Ok(payload), Ok(resources)) => {
-                let require_confirmation = wire.require_confirmation;
-                Ok(Self { version, payload, resources, require_confirmation })
-            }
-            (version, payload, resources) => {
-                let errors = [version.err(), payload.err(), resources.err()];
+        match (version, payload, resources(&wire.check_items), settings(origin, fields)) {
+            (Ok(version), Ok(payload), Ok(resources), Ok(settings)) => Ok(Self {
+                version,
+                payload,
+                settings,
+                verify_interval: verify_interval(fields)?,
+                resources,
+                require_confirmation: wire.require_confirmation,
+            }),
+            (version, payload, resources, settings) => {
+                let errors = [version.err(), payload.err(), resources.err(), settings.err()];
                 Err(errors.into_iter().flatten().collect::<Vec<_>>().join("; "))
             }
         }
+    }
+
+    /// For the fields of any of the three kinds. A reboot has no rival.
+    pub(crate) fn subjects(fields: &Fields, daemon: &str) -> Subjects {
+        let is_update = fields.contains_key("updateFields");
+        let origin = if is_update { Origin::ConfigUpdateJob } else { Origin::Release };
+        let Settings { config, files, .. } = settings(origin, fields).unwrap_or_default();
+        let version = fields.contains_key("version").then(|| format!("version/{daemon}/"));
+        let keys = config
+            .iter()
+            .map(|it| format!("config/{daemon}/{}.", it.key).to_lowercase().replace('[', ".["));
+        let files = files.iter().map(|file| format!("file{}/", file.path));
+        Subjects(version.into_iter().chain(keys).chain(files).collect())
+    }
+}
+
+fn settings(origin: Origin, fields: &Fields) -> Result<Settings, String> {
+    match origin {
+        Origin::UpgradeJob => Ok(Settings::default()),
+        Origin::ConfigUpdateJob => {
+            settings::of_job(parse_fields::<UpdateWire>(fields)?.update_fields)
+        }
+        Origin::Release => settings::of_release(fields),
+    }
+}
+
+fn verify_interval(fields: &Fields) -> Result<Option<SignedDuration>, String> {
+    let Some(text) = fields.get("verifyInterval").and_then(|it| it.as_str()) else {
+        return Ok(None);
+    };
+    match parse_duration(text).map_err(|error| format!("verifyInterval: {error}"))? {
+        interval if interval < SHORTEST_VERIFY_INTERVAL => {
+            Err(format!("verifyInterval must be at least {SHORTEST_VERIFY_INTERVAL:#}"))
+        }
+        interval => Ok(Some(interval)),
     }
 }
 
@@ -137,7 +233,7 @@ mod tests {
     use super::*;
 
     fn parse(fields: &Value) -> Result<Spec, String> {
-        Spec::parse(fields.as_object().unwrap(), &PayloadRules::default())
+        Spec::parse(Origin::UpgradeJob, fields.as_object().unwrap(), &PayloadRules::default())
     }
 
     #[test]
@@ -145,8 +241,11 @@ mod tests {
         let spec =
             parse(&json!({"version": " v1.21.0-rc.1\n", "checkItems": ["Memory", "CPU", "disk"]}));
         let spec = spec.unwrap();
-        assert_eq!(spec.version.to_string(), "v1.21.0-rc.1");
-        assert_eq!(parse(&json!({"version": "1.22.0"})).unwrap().version.as_str(), "v1.22.0");
+        assert_eq!(spec.version.unwrap().to_string(), "v1.21.0-rc.1");
+        assert_eq!(
+            parse(&json!({"version": "1.22.0"})).unwrap().version.unwrap().as_str(),
+            "v1.22.0"
+        );
         assert_eq!(spec.resources, [Resource::Cpu, Resource::Mem, Resource::Disk]);
     }
 

@@ -1,9 +1,9 @@
-//! Which agent a node runs, and at what version.
+//! Which agent a node runs, and at what version its daemons are.
 
 use std::fmt;
 
 use nodeward_core::Node;
-pub(crate) use nodeward_runner::Version;
+pub(crate) use nodeward_runner::{Version, VersionFrom};
 
 /// The program that runs a node's Pods, as its Node describes it.
 ///
@@ -33,16 +33,54 @@ impl<'a> Agent<'a> {
             None => Self { name: Self::KUBELET, version: &node.kubelet_version },
         }
     }
+}
 
-    /// Whether it runs `version`.
-    pub(crate) fn is_at(self, version: &str) -> bool {
-        self.version == version
-            || Version::parse(version).is_some_and(|it| it.is_met_by(self.version))
+/// The version that the Node shows for a daemon, which need not parse.
+pub(crate) fn shown(node: &Node, source: VersionFrom) -> Option<String> {
+    match source {
+        VersionFrom::Agent => Some(Agent::of(node).version.to_owned()),
+        VersionFrom::Runtime => {
+            let version = node.runtime_version.rsplit("://").next().unwrap_or_default();
+            // Debian's builds are named as in `1.7.24~ds1`.
+            Some(format!("v{}", version.trim_start_matches('v').replace('~', "-")))
+        }
+        VersionFrom::Trial => None,
     }
+}
 
-    /// `None` also for `v0.0.0`, which is what an agent built without a version reports.
-    pub(crate) fn release(self) -> Option<Version> {
-        Version::parse(self.version).filter(|version| version.numbers() != [0; 3])
+/// Whether a daemon that reports `shown` runs `wanted`.
+pub(crate) fn is_at(shown: &str, wanted: &str) -> bool {
+    shown == wanted || Version::parse(wanted).is_some_and(|it| it.is_met_by(shown))
+}
+
+/// `None` also for `v0.0.0`, which is what an agent built without a version reports.
+pub(crate) fn release(shown: &str) -> Option<Version> {
+    Version::parse(shown).filter(|version| version.numbers() != [0; 3])
+}
+
+/// What a node has, as records and claims write it: a version, and after a `#` the digest of any settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct State {
+    pub version: String,
+    pub settings: String,
+}
+
+impl State {
+    pub(crate) fn parse(text: &str) -> Self {
+        let (version, settings) = text.split_once('#').unwrap_or((text, ""));
+        Self { version: version.to_owned(), settings: settings.to_owned() }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}{}{}",
+            self.version,
+            if self.settings.is_empty() { "" } else { "#" },
+            self.settings
+        )
     }
 }
 

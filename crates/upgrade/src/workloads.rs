@@ -7,6 +7,7 @@ use nodeward_rollout::Drain;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::version::VersionFrom;
 use crate::{ALLOW_UNDRAINED_ANNOTATION, preconditions};
 
 /// What an upgrade reads of a Pod. It decodes from the API's JSON.
@@ -57,6 +58,19 @@ impl From<&Drain> for DrainRules {
     }
 }
 
+/// For a reboot whose policy has none.
+impl Default for DrainRules {
+    fn default() -> Self {
+        Self {
+            timeout: Drain::DEFAULT_TIMEOUT,
+            force: false,
+            delete_empty_dir_data: false,
+            spare: None,
+            skip_terminating_after: None,
+        }
+    }
+}
+
 impl DrainRules {
     /// For a digest that a record stores, so it must stay the same from release to release.
     pub(crate) fn terms(&self) -> serde_json::Value {
@@ -103,7 +117,7 @@ impl Workload {
 
 /// Why a node with these Pods, which must all leave, is not upgraded. With no `drain`, any stops it.
 pub(crate) fn objection(
-    node: &Node,
+    (node, source): (&Node, VersionFrom),
     pods: &[Workload],
     drain: Option<&DrainRules>,
 ) -> Option<String> {
@@ -118,7 +132,7 @@ pub(crate) fn objection(
             format!(
                 "{}, and this one runs {names}: name a RolloutPolicy that has drain, or annotate the \
                  job with {ALLOW_UNDRAINED_ANNOTATION}=true (in a release, allow: [Undrained])",
-                preconditions::why_drain(node)
+                preconditions::why_drain(node, source)
             )
         });
     };

@@ -5,7 +5,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::Path;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs, thread};
@@ -24,6 +26,8 @@ struct Orders {
     reject: Vec<(String, String)>,
     /// Files to write at start, as a migration would.
     write: Vec<(String, String)>,
+    /// A folder into which it unpacks itself, to run from there as k3s does.
+    unpack_into: Option<PathBuf>,
     /// A real kubelet to run, and arguments to add to the agent's own.
     delegate: Vec<String>,
     /// A loopback port on which every request is answered with 200.
@@ -41,6 +45,11 @@ fn main() -> Result<()> {
         return Ok(());
     }
 
+    if let Some(data) = &orders.unpack_into
+        && !env::current_exe()?.starts_with(data)
+    {
+        return Err(Command::new(unpack(data, &orders.version)?).args(&args).exec().into());
+    }
     if !orders.attempt.is_empty() {
         let works = |line: &&String| {
             Command::new("sh").args(["-c", line]).output().is_ok_and(|ended| ended.status.success())
@@ -76,6 +85,18 @@ fn main() -> Result<()> {
             bail!("the stand-in gives up")
         }
     }
+}
+
+/// Only a version that is not there yet moves the links.
+fn unpack(data: &Path, version: &str) -> Result<PathBuf> {
+    let (folder, program) = (data.join(version), data.join(version).join("bin/k3s"));
+    if !program.exists() {
+        fs::create_dir_all(folder.join("bin"))?;
+        fs::copy("/proc/self/exe", &program)?;
+        fs::rename(data.join("current"), data.join("previous")).ok();
+        symlink(folder, data.join("current"))?;
+    }
+    Ok(program)
 }
 
 fn answer_probes(listener: &TcpListener) {

@@ -4,10 +4,11 @@
 mod install;
 
 use std::fs;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nodeward_testkit::real::{Machine, RealNode, busybox};
-use nodeward_testkit::{Image, Object};
+use nodeward_testkit::{Image, Object, upstream_dir};
 use nodeward_tests::{Launcher, UpgradeJob};
 use serde_json::{Value, json};
 
@@ -21,7 +22,9 @@ async fn edgecore_is_pre_pulled_to_rolled_back_and_upgraded() -> Result<()> {
     let site = Site::without_controller("upgrade-kubeedge", &[Machine::default()]).await?;
     let node = &site.nodes()[0];
     let kubeedge = KubeEdge::install(&site, node).await?;
-    site.launch(Launcher::command()?, "nodeward:e2e", "prepull,upgrade")?;
+    let mut launcher = Launcher::command()?;
+    launcher.arg("--allow-config-keys=modules.edgeStream,modules.edgeHub,modules.edged");
+    site.launch(launcher, "nodeward:e2e", "prepull,upgrade")?;
     let [old, new] = &kubeedge.edgecores;
     let payload = Image::new().file("/usr/local/bin/edgecore", fs::read(&new.path)?, 0o755);
     site.registry().push(&format!("installation-package:{}", new.version), &payload).await?;
@@ -91,8 +94,44 @@ async fn edgecore_is_pre_pulled_to_rolled_back_and_upgraded() -> Result<()> {
     job.node(node.name()).await?.assert(&upgraded, &[]);
     host::is_left_at(&job, node, &new.is_reported_by(node).await?).await?;
     runs_what_the_api_lists(&site, node).await?;
+    Box::pin(its_configuration_is_updated(&site, node)).await?;
     assert_eq!(sleeps(node).await?.first(), kept.as_ref());
     Ok(())
+}
+
+async fn its_configuration_is_updated(site: &Site, node: &RealNode) -> Result<()> {
+    let sample = upstream_dir().context("it needs upstream's sample")?;
+    let sample =
+        fs::read_to_string(sample.join("kubeedge/manifests/changelog-v1.21-configupdatejob.yaml"))?;
+    let mut manifest: Value = serde_saphyr::from_str(&sample)?;
+    let config =
+        || anyhow::Ok(serde_saphyr::from_str::<Value>(&fs::read_to_string(node.path(CONFIG)?)?)?);
+    let run = async |manifest: &Value| {
+        let job = UpgradeJob::apply(site, manifest).await?;
+        let has_ended =
+            |job: &Value| matches!(job["status"]["phase"].as_str(), Some("Completed" | "Failure"));
+        job.wait_within(Duration::from_secs(420), "it has ended", has_ended).await?;
+        job.node(node.name()).await
+    };
+    let mut expected = config()?;
+    expected["modules"]["edgeStream"]["enable"] = json!(true);
+    let result = run(&manifest).await?;
+    result.assert("Successful Check BackUp Update", &[]);
+    assert_eq!((config()?, result.reason()), (expected, ""));
+
+    manifest["metadata"] =
+        json!({"name": "clashing", "annotations": {"nodeward.dev/policy": "no-canary"}});
+    manifest["spec"]["updateFields"] = json!({"Modules.EdgeHub.Quic.Enable": "true"});
+    run(&manifest).await?.assert("Failure !Check", &["rejects the new configuration"]);
+    manifest["metadata"]["name"] = json!("go-names");
+    manifest["spec"]["updateFields"] = json!({"Modules.Edged.TailoredKubeletConfig.MaxPods": "77", "modules.edgeHub.heartbeet": "9"});
+    run(&manifest)
+        .await?
+        .assert("Successful Check BackUp Update", &["heartbeet is not among edgecore's defaults"]);
+    node.object()
+        .wait_until("it takes 77 Pods", |it| it["status"]["capacity"]["pods"] == "77")
+        .await
+        .map(drop)
 }
 
 async fn an_image_is_pre_pulled(site: &Site, node: &RealNode) -> Result<()> {

@@ -7,6 +7,7 @@ mod arm64;
 mod attempt;
 mod bad_disks;
 mod by_helm;
+mod changes;
 mod defaults;
 mod edgecore;
 mod host;

@@ -47,8 +47,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Keeps the agent of a set of nodes at one version. Whoever may write one is root
-          on them.
+          Keeps a version, configuration keys and files on a set of nodes, and reboots
+          them. Whoever may write one is root on them.
         properties:
           spec:
             properties:
@@ -71,6 +71,15 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              config:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: >-
+                  Keys to set in the agent's configuration file, such as maxPods or
+                  evictionHard.memory\.available. One that is removed gets its earlier value back. The
+                  controller's --allow-config-keys must cover each.
+                maxProperties: 256
+                type: object
               failureTolerate:
                 description: >-
                   The share of nodes that may fail before the others wait; "10%" for a release
@@ -81,6 +90,65 @@ spec:
                 x-kubernetes-validations:
                 - message: give a share such as "0.1" or "10%"
                   rule: self.matches('^(0?[.][0-9]+|0|1([.]0+)?|([0-9]{1,2}([.][0-9]+)?|100)%)$')
+              files:
+                description: >-
+                  Whole files. One that is removed is put back as it was. The controller's
+                  --allow-file-paths must cover each.
+                items:
+                  description: One file on the nodes.
+                  properties:
+                    content:
+                      description: >-
+                        Its text. Whoever may read the release or its records sees it, so it is no
+                        place for a secret.
+                      maxLength: 65536
+                      type: string
+                    mode:
+                      description: >-
+                        Its permission bits in octal, in quotes. If absent, a file keeps its own, and a
+                        new one gets "0644".
+                      maxLength: 4
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: give three octal digits, such as "0644"
+                        rule: self.matches('^(0?[0-7]{3})$')
+                    owner:
+                      description: >-
+                        A user, or user:group, by name or number. If absent, a file keeps its own, and
+                        a new one is root's.
+                      maxLength: 65
+                      nullable: true
+                      type: string
+                      x-kubernetes-validations:
+                      - message: give a user, or user:group
+                        rule: self.matches('^([a-zA-Z0-9_.-]+(:[a-zA-Z0-9_.-]+)?)$')
+                    path:
+                      description: An absolute path. Folders that are missing are made.
+                      maxLength: 512
+                      type: string
+                      x-kubernetes-validations:
+                      - message: give the absolute path of a file
+                        rule: self.matches('^((/[^/]+)+)$')
+                    restart:
+                      description: >-
+                        The services to restart when it changes, such as containerd. Each must be
+                        active.
+                      items:
+                        type: string
+                      maxItems: 16
+                      nullable: true
+                      type: array
+                  required:
+                  - path
+                  - content
+                  type: object
+                maxItems: 64
+                nullable: true
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
               image:
                 description: >-
                   The payload's repository, perhaps with a digest; kubeedge/installation-package
@@ -148,14 +216,22 @@ spec:
                   rule: self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
               profile:
                 description: >-
-                  The name of an `UpgradeProfile`; the built-in one for each node's agent if
-                  absent.
+                  The name of an `UpgradeProfile`, or containerd; the built-in one for each
+                  node's agent if absent.
                 maxLength: 253
                 nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: give the name of an UpgradeProfile, or leave the field out
                   rule: self.matches('^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+              reboot:
+                description: >-
+                  Any text. Each node is drained and boots once for each new value. The
+                  controller needs --allow-reboot.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               revisionHistoryLimit:
                 description: How many records of earlier revisions are kept; 10 if absent.
                 maximum: 100.0
@@ -168,11 +244,23 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              verifyInterval:
+                description: >-
+                  How often a node's config and files are looked at again, such as 24h; only
+                  after each boot if absent.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: give a duration such as 30m, 24h or 7d
+                  rule: self.matches('^(([0-9]+[dhms])+)$')
               version:
                 description: >-
                   The version that the nodes' agent should have, such as v1.34.3 or v1.33.4+k3s2.
-                  It is also the payload's tag, with a dash for a plus.
+                  It is also the payload's tag, with a dash for a plus. If absent, the agent stays
+                  as it is.
                 maxLength: 127
+                nullable: true
                 type: string
                 x-kubernetes-validations:
                 - message: give a whole version, such as v1.34.3 or v1.33.4+k3s2
@@ -180,8 +268,10 @@ spec:
                     self.matches('^(v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}(-[0-9A-Za-z.-]+)?([+][0-9A-Za-z.-]+)?)$')
             required:
             - labelSelector
-            - version
             type: object
+            x-kubernetes-validations:
+            - message: give the version that the image holds
+              rule: has(self.version) || !has(self.image)
           status:
             default:
               observedGeneration: -1
@@ -334,6 +424,18 @@ spec:
                     - name
                     - uid
                     type: object
+                  rebootSince:
+                    description: >-
+                      When reboot got its present value, unless it has had that before. A node that
+                      joined later does not boot.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  reboots:
+                    description: Digests of the values that reboot has had, the latest last.
+                    items:
+                      type: string
+                    type: array
                   record:
                     description: Its `NodeRollout`, once that has its nodes. No other is trusted.
                     nullable: true

@@ -328,6 +328,18 @@ spec:
                     - name
                     - uid
                     type: object
+                  rebootSince:
+                    description: >-
+                      When reboot got its present value, unless it has had that before. A node that
+                      joined later does not boot.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  reboots:
+                    description: Digests of the values that reboot has had, the latest last.
+                    items:
+                      type: string
+                    type: array
                   record:
                     description: Its `NodeRollout`, once that has its nodes. No other is trusted.
                     nullable: true

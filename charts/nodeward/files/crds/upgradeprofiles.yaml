@@ -16,16 +16,39 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: How an upgrade replaces one kind of node agent.
+        description: How one daemon, such as a node's agent, is replaced and configured.
         properties:
           spec:
-            description: How to replace one kind of node agent.
+            description: How to replace and configure one daemon, such as a node's agent.
             properties:
               agent:
                 description: >-
                   The agent's path in the payload image. It replaces the executable that the unit
                   runs.
                 type: string
+              allow:
+                description: >-
+                  Narrows what the controller's flags allow, for the changes that use this
+                  profile.
+                nullable: true
+                properties:
+                  configKeys:
+                    description: The keys that may be set, each with all that lies under it.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  filePaths:
+                    description: The files and folders that may be written.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  reboot:
+                    description: Whether a node may be rebooted.
+                    nullable: true
+                    type: boolean
+                type: object
               backup:
                 description: >-
                   Other files on the node that a rollback puts back as they were. They are copied
@@ -77,8 +100,9 @@ spec:
                 type: string
               config:
                 description: >-
-                  The files that the agent reads as it starts. A rollback always puts them back.
-                  Absent for a kubelet or edgecore, those of the built-in profile.
+                  The files that the agent reads as it starts. Keys are set in the first. A
+                  rollback always puts them back. Absent for a kubelet or edgecore, those of the
+                  built-in profile.
                 items:
                   description: Files that the agent reads as it starts. A node may lack them.
                   properties:
@@ -109,6 +133,13 @@ spec:
                   - path
                   type: object
                 type: array
+              defaultConfigArgs:
+                description: >-
+                  The arguments with which the agent prints its default configuration. A key that
+                  this lacks is reported.
+                items:
+                  type: string
+                type: array
               files:
                 description: Other files to install from the payload.
                 items:
@@ -122,7 +153,7 @@ spec:
                       description: Whether a payload may lack it.
                       type: boolean
                     to:
-                      description: Its path on the node.
+                      description: Its path on the node. A bare name puts it in the agent's folder.
                       type: string
                   required:
                   - from
@@ -202,6 +233,16 @@ spec:
                       type: array
                     type: array
                 type: object
+              launcher:
+                description: >-
+                  Whether the unit's program goes on to run a copy of itself, as k3s does. That
+                  program is then the file to replace.
+                type: boolean
+              links:
+                description: Symbolic links that a new agent moves. A rollback points them back.
+                items:
+                  type: string
+                type: array
               rehearsal:
                 description: >-
                   How to read a start of the new agent in a sandbox. Absent for a kubelet or
@@ -219,6 +260,13 @@ spec:
                     description: >-
                       Texts with which it rejects its configuration and exits. With none, there is no
                       rehearsal.
+                    items:
+                      type: string
+                    type: array
+                  unknownKey:
+                    description: >-
+                      Texts with which it complains of a key that it does not know. Such a line that
+                      names a new key fails the check.
                     items:
                       type: string
                     type: array
@@ -245,6 +293,14 @@ spec:
                 type: object
               unit:
                 description: The systemd service that runs the agent, such as `kubelet.service`.
+                type: string
+              versionFrom:
+                description: "Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent."
+                enum:
+                - Agent
+                - Runtime
+                - Trial
+                nullable: true
                 type: string
             required:
             - unit

@@ -3,5 +3,5 @@
 mod spec;
 mod status;
 
-pub use spec::{Common, HostReleaseSpec, HostRisk, ImageRisk, ImageSetSpec, PullPolicy};
+pub use spec::{Common, HostFile, HostReleaseSpec, HostRisk, ImageRisk, ImageSetSpec, PullPolicy};
 pub use status::{Coverage, NamedVersion, RecordName, Revision, RevisionCause, Status};

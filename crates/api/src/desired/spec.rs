@@ -59,22 +59,60 @@ fn selector(generator: &mut SchemaGenerator) -> Schema {
 /// The spec of a `HostRelease`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(description = "")]
+#[schemars(description = "", extend("x-kubernetes-validations" = [{"rule": "has(self.version) || !has(self.image)", "message": "give the version that the image holds"}]))]
 pub struct HostReleaseSpec {
     /// Its nodes, and their pace.
     #[serde(flatten)]
     pub common: Common,
-    /// The version that the nodes' agent should have, such as v1.34.3 or v1.33.4+k3s2. It is also the payload's tag, with a dash for a plus.
+    /// The version that the nodes' agent should have, such as v1.34.3 or v1.33.4+k3s2. It is also the payload's tag, with a dash for a plus. If absent, the agent stays as it is.
     #[schemars(length(max = 127), extend("x-kubernetes-validations" = matching("v?(0|[1-9][0-9]*)([.](0|[1-9][0-9]*)){2}(-[0-9A-Za-z.-]+)?([+][0-9A-Za-z.-]+)?", "give a whole version, such as v1.34.3 or v1.33.4+k3s2")))]
-    pub version: String,
+    pub version: Option<String>,
     /// The payload's repository, perhaps with a digest; kubeedge/installation-package if absent.
     #[schemars(length(max = 512), extend("x-kubernetes-validations" = matching(&format!("{REPOSITORY}(({TAG})?{DIGEST})?"), "give a repository such as example.com/kubelet, with no tag, since the version is the tag. It may end in @sha256: and 64 digits")))]
     pub image: Option<String>,
-    /// The name of an `UpgradeProfile`; the built-in one for each node's agent if absent.
+    /// Keys to set in the agent's configuration file, such as maxPods or evictionHard.memory\.available. One that is removed gets its earlier value back. The controller's --allow-config-keys must cover each.
+    #[serde(default)]
+    #[schemars(schema_with = "config")]
+    pub config: Option<serde_json::Map<String, Value>>,
+    /// Whole files. One that is removed is put back as it was. The controller's --allow-file-paths must cover each.
+    #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"], "nullable" = false))]
+    pub files: Option<Vec<HostFile>>,
+    /// Any text. Each node is drained and boots once for each new value. The controller needs --allow-reboot.
+    #[schemars(length(min = 1, max = 253))]
+    pub reboot: Option<String>,
+    /// How often a node's config and files are looked at again, such as 24h; only after each boot if absent.
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = matching("([0-9]+[dhms])+", "give a duration such as 30m, 24h or 7d")))]
+    pub verify_interval: Option<String>,
+    /// The name of an `UpgradeProfile`, or containerd; the built-in one for each node's agent if absent.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = matching(NAME, "give the name of an UpgradeProfile, or leave the field out")))]
     pub profile: Option<String>,
     /// The safeguards to lift.
     pub allow: Option<Vec<HostRisk>>,
+}
+
+fn config(_: &mut SchemaGenerator) -> Schema {
+    let any = json!({"x-kubernetes-preserve-unknown-fields": true});
+    schemars::json_schema!({"type": "object", "maxProperties": 256, "additionalProperties": any})
+}
+
+/// One file on the nodes.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct HostFile {
+    /// An absolute path. Folders that are missing are made.
+    #[schemars(length(max = 512), extend("x-kubernetes-validations" = matching("(/[^/]+)+", "give the absolute path of a file")))]
+    pub path: String,
+    /// Its text. Whoever may read the release or its records sees it, so it is no place for a secret.
+    #[schemars(length(max = 65_536))]
+    pub content: String,
+    /// Its permission bits in octal, in quotes. If absent, a file keeps its own, and a new one gets "0644".
+    #[schemars(length(max = 4), extend("x-kubernetes-validations" = matching("0?[0-7]{3}", "give three octal digits, such as \"0644\"")))]
+    pub mode: Option<String>,
+    /// A user, or user:group, by name or number. If absent, a file keeps its own, and a new one is root's.
+    #[schemars(length(max = 65), extend("x-kubernetes-validations" = matching("[a-zA-Z0-9_.-]+(:[a-zA-Z0-9_.-]+)?", "give a user, or user:group")))]
+    pub owner: Option<String>,
+    /// The services to restart when it changes, such as containerd. Each must be active.
+    #[schemars(length(max = 16))]
+    pub restart: Option<Vec<String>>,
 }
 
 /// What a release refuses unless it is allowed.

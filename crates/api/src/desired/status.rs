@@ -82,6 +82,12 @@ pub struct Revision {
     /// The versions that it named before, the latest last. A return to one is no downgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: Vec<NamedVersion>,
+    /// Digests of the values that reboot has had, the latest last.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboots: Vec<String>,
+    /// When reboot got its present value, unless it has had that before. A node that joined later does not boot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboot_since: Option<Timestamp>,
 }
 
 /// Why a revision began.

@@ -95,7 +95,7 @@ impl Forecaster {
         let policy =
             policy_of(cluster, found.as_job()).await.ok().filter(|_| !found.has_ended())?;
         let fleet = if policy.reads_labels() { Some(cluster.fleet().await.ok()?) } else { None };
-        let controller = cluster.announced(found.kind.shape.name, None).await.ok()?;
+        let controller = cluster.announced(found.kind.controller(), None).await.ok()?;
         Some(Self { policy, disrupts: found.kind.is_upgrade(), fleet, controller })
     }
 

@@ -1,4 +1,4 @@
-//! The four kinds that the plugin steers, and how the user names an object of one.
+//! The kinds that the plugin steers, and how the user names an object of one.
 
 use std::str::FromStr;
 
@@ -27,7 +27,10 @@ impl WorkKind {
         Self { short: "set", shape: PREPULL, desired: Some(&nodeward_prepull::IMAGE_SET) };
     pub(crate) const RELEASE: Self =
         Self { short: "release", shape: UPGRADE, desired: Some(&nodeward_upgrade::HOST_RELEASE) };
-    pub(crate) const ALL: [Self; 4] = [Self::PREPULL, Self::UPGRADE, Self::SET, Self::RELEASE];
+    pub(crate) const CONFIG: Self =
+        Self { short: "config", shape: nodeward_upgrade::CONFIG_UPDATE, desired: None };
+    pub(crate) const ALL: [Self; 5] =
+        [Self::PREPULL, Self::UPGRADE, Self::SET, Self::RELEASE, Self::CONFIG];
 
     /// By an object's `kind`.
     pub(crate) fn named(name: &str) -> Option<Self> {
@@ -38,8 +41,14 @@ impl WorkKind {
         self.desired.map_or(self.shape.kind, |desired| desired.kind)
     }
 
+    /// Whether it changes hosts.
     pub(crate) fn is_upgrade(self) -> bool {
-        self.shape.name == UPGRADE.name
+        self.shape.name != PREPULL.name
+    }
+
+    /// The name of the controller that serves it.
+    pub(crate) fn controller(self) -> &'static str {
+        if self.is_upgrade() { UPGRADE.name } else { PREPULL.name }
     }
 
     /// As kubectl prints an object's name.
@@ -71,7 +80,8 @@ impl FromStr for JobName {
         kinds.retain(|kind| word.is_none_or(|word| names_kind(word, kind.api(), kind.short)));
         if kinds.is_empty() {
             return Err(
-                "expected NAME, release/NAME, set/NAME, prepull/NAME or upgrade/NAME".to_owned()
+                "expected NAME, release/NAME, set/NAME, prepull/NAME, upgrade/NAME or config/NAME"
+                    .to_owned(),
             );
         }
         Ok(Self { kinds, name: object_name(name)? })

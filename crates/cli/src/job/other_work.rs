@@ -6,9 +6,10 @@ use nodeward_api::{NodeRollout, Pace};
 use nodeward_core::task::{NodeStatus, Outcome};
 use nodeward_core::{Lenient, Query, text};
 use nodeward_rollout::{Job, Records, Shape, pauses_of_all};
+use nodeward_upgrade::CustomProfiles;
 
 use super::preview::Facts;
-use super::{Actions, UPGRADE, WorkKind, describe_work};
+use super::{Actions, PREPULL, WorkKind, describe_work};
 use crate::cluster::Cluster;
 
 #[derive(Default)]
@@ -57,9 +58,18 @@ impl OtherWork {
                 "unknown, since the NodeRollouts cannot be listed".to_owned(),
             ));
         }
+        let profiles = if open.is_empty() {
+            CustomProfiles::default()
+        } else {
+            CustomProfiles::list(&cluster.client).await
+        };
+        let subjects = profiles.subjects(&job.fields(&shape), &job.annotations);
         for rollout in open {
             let Some(kind) = WorkKind::named(&rollout.spec.owner.kind) else { continue };
-            let (other, is_rival) = (kind.shape, kind.is_upgrade() && shape.name == UPGRADE.name);
+            let other = kind.shape;
+            let is_rival = other.name == shape.name
+                && subjects
+                    .overlaps(&profiles.subjects(&rollout.spec.fields, &rollout.spec.annotations));
             // The plan itself shows which nodes an older release keeps.
             if is_rival && kind.desired.is_some() && job.revision.is_some() {
                 continue;
@@ -75,7 +85,9 @@ impl OtherWork {
                 (&record.spec.owner, describe_work(other.kind.name, &record.spec.fields));
             let outcome = if is_rival {
                 "this job takes them over, once any swap under way has ended"
-            } else if shape.name == UPGRADE.name {
+            } else if shape.name != PREPULL.name && kind.is_upgrade() {
+                "a node takes one change at a time"
+            } else if shape.name != PREPULL.name {
                 "this job does not wait for it"
             } else {
                 "its nodes at work count against this job's topology budgets"

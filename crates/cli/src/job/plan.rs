@@ -74,7 +74,7 @@ impl Plan {
         let shape = kind.shape;
         let terms = Terms::of(job, &shape).map_err(Error::msg)?;
         let (fleet, is_upgrade) = (cluster.fleet().await?, kind.is_upgrade());
-        let controller = cluster.announced(shape.name, flag.eligible_nodes.as_ref()).await?;
+        let controller = cluster.announced(kind.controller(), flag.eligible_nodes.as_ref()).await?;
         let fence = controller.fence.clone().unwrap_or_default();
         let selected = terms.targets.select(&fleet, &fence).nodes;
         let names = selected.iter().map(|node| node.name.as_str()).collect();
@@ -83,7 +83,7 @@ impl Plan {
         (situation.pace, situation.previous) = (other_work.pace, previous.as_ref());
         let planner = Planner { cluster, job, terms: &terms, policy, situation };
         let (preview, own_safeguards) =
-            if is_upgrade { planner.upgrade().await? } else { planner.prepull().await? };
+            if is_upgrade { planner.upgrade(shape).await? } else { planner.prepull().await? };
         let safeguards =
             [holds(job, is_upgrade, policy, &fleet), own_safeguards, other_work.facts].concat();
 

@@ -8,11 +8,11 @@ use nodeward_core::{Kind, Meta, text};
 use nodeward_prepull::Prepull;
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, Copies, IMAGES_SIZE_ANNOTATION, Job, Policy, Preview, ROLLOUT_KIND,
-    Situation, SizeHint, Task, Terms, first_hold, record_name, render,
+    Shape, Situation, SizeHint, Task, Terms, first_hold, record_name, render,
 };
-use nodeward_upgrade::{Upgrade, Workload};
+use nodeward_upgrade::{CustomProfiles, Upgrade, Workload};
 
-use super::{PREPULL, UPGRADE, refusal};
+use super::{PREPULL, refusal};
 use crate::cluster::Cluster;
 
 /// Labelled lines for the top of a plan.
@@ -28,15 +28,18 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     /// Also gives the safeguards that the job would meet.
-    pub(super) async fn upgrade(&self) -> Result<(Preview, Facts)> {
+    pub(super) async fn upgrade(&self, shape: Shape) -> Result<(Preview, Facts)> {
         let server = self.cluster.client.apiserver_version().await.map_err(refusal)?;
-        let mut upgrade = Upgrade::for_preview(self.job, &server.git_version)?;
-        let (kind, name) = (UPGRADE.kind.name.to_owned(), self.job.meta.name.clone());
+        let profiles = CustomProfiles::list(&self.cluster.client).await;
+        let mut upgrade =
+            Upgrade::for_preview_with((self.job, shape), &server.git_version, &profiles)?;
+        let (kind, name) = (shape.kind.name.to_owned(), self.job.meta.name.clone());
         let spec = NodeRolloutSpec {
             owner: Owner { kind, name, ..Owner::default() },
             ..NodeRolloutSpec::default()
         };
-        let hold = self.recorded_hold().await.or_else(|| first_hold(self.job, Timestamp::now()));
+        let hold =
+            self.recorded_hold(shape).await.or_else(|| first_hold(self.job, Timestamp::now()));
         let mut facts = Vec::from_iter(hold.map(|wait| ("Held:", render::wait(&wait, &spec))));
         let selected = self.terms.targets.select(self.situation.fleet, self.situation.fence).nodes;
         if selected.iter().any(|node| upgrade.depends_on_workloads(node, self.policy)) {
@@ -50,6 +53,24 @@ impl Planner<'_> {
             }
         }
         let preview = self.run(&upgrade);
+        let fields = self.job.fields(&shape);
+        let flags = [
+            ("config", "--allow-config-keys"),
+            ("updateFields", "--allow-config-keys"),
+            ("files", "--allow-file-paths"),
+            ("reboot", "--allow-reboot"),
+        ];
+        let flags: Vec<_> = flags
+            .iter()
+            .filter(|(field, _)| fields.contains_key(*field))
+            .map(|(_, flag)| *flag)
+            .collect();
+        facts.extend((!flags.is_empty()).then(|| {
+            let flags = flags.join(" and ");
+            ("Hosts:", format!("the controller must allow it by {flags}. A node whose host turns out to have it all is left alone"))
+        }));
+        let boots = selected.iter().filter(|node| upgrade.boots(node)).count();
+        facts.extend((boots > 0).then(|| ("Reboot:", text::count(boots, "node"))));
         facts.extend(preview.has_canary.then(|| {
             let rule = "one node at a time until one of each architecture and profile has stayed Ready \
                         for a minute, and three that fail before that halt the job. A policy with waves \
@@ -88,10 +109,10 @@ impl Planner<'_> {
     }
 
     /// For a job that was saved from this cluster.
-    async fn recorded_hold(&self) -> Option<Wait> {
+    async fn recorded_hold(&self, shape: Shape) -> Option<Wait> {
         let Meta { name, uid, .. } = &self.job.meta;
         let name =
-            Some(record_name(UPGRADE.name, name, uid)).filter(|it| text::is_object_name(it))?;
+            Some(record_name(shape.name, name, uid)).filter(|it| text::is_object_name(it))?;
         let record: NodeRollout = self.cluster.endpoint(ROLLOUT_KIND).get(&name).await.ok()??;
         record
             .status?

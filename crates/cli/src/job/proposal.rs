@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use nodeward_api::desired::{Revision, RevisionCause};
 use nodeward_core::Query;
 use nodeward_rollout::{Desired, DesiredObject, Job, ReadError, Record, Records};
+use nodeward_upgrade::CustomProfiles;
 use serde_json::{Value, json};
 
 use super::preview::Facts;
@@ -58,7 +59,14 @@ impl Proposal {
             previous = ReadError::if_readable(read).map_err(record_error)?;
         }
         let rivals = others.into_iter().filter(|_| kind.is_upgrade());
-        let rivals: Vec<_> = rivals.map(|it| Desired::new(it, own, &kind.shape)).collect();
+        let mut rivals: Vec<_> = rivals.map(|it| Desired::new(it, own, &kind.shape)).collect();
+        if !rivals.is_empty() {
+            let profiles = CustomProfiles::list(&cluster.client).await;
+            let subjects = |it: &Desired| {
+                profiles.subjects(&it.as_job().fields(&kind.shape), &it.as_job().annotations)
+            };
+            rivals.retain(|other| subjects(other).overlaps(&subjects(&desired)));
+        }
         let job =
             desired.job_of(&Revision { cause: RevisionCause::Edit, record: None, ..next }, &rivals);
         Ok(Self { kind, job, previous, facts: vec![("Revision:", fact)] })

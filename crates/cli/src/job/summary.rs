@@ -291,7 +291,21 @@ pub(crate) fn describe_work(kind: &str, fields: &Fields) -> String {
     };
     if known.is_upgrade() {
         let from = text("image").map(|image| format!(" from {image}")).unwrap_or_default();
-        return format!("upgrade to {}{from}", text("version").unwrap_or("<none>"));
+        let daemon = text("version").map(|version| format!("upgrade to {version}{from}"));
+        let keys =
+            ["config", "updateFields"].iter().filter_map(|field| fields.get(*field)?.as_object());
+        let files = fields.get("files").and_then(|files| files.as_array()).into_iter().flatten();
+        let lists = [
+            ("set", text::some_of(keys.flat_map(Fields::keys), 3)),
+            ("write", text::some_of(files.filter_map(|file| file["path"].as_str()), 3)),
+        ];
+        let lists = lists
+            .into_iter()
+            .filter(|(_, list)| !list.is_empty())
+            .map(|(verb, list)| format!("{verb} {list}"));
+        let reboot = text("reboot").map(|value| format!("reboot for {value}"));
+        let parts: Vec<_> = daemon.into_iter().chain(lists).chain(reboot).collect();
+        return if parts.is_empty() { "keep nothing".to_owned() } else { parts.join("; ") };
     }
     let images = fields.get("images").and_then(|images| images.as_array()).into_iter().flatten();
     format!("pull {}", text::some_of(images.filter_map(|image| image.as_str()), 3))

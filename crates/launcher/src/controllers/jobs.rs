@@ -57,6 +57,25 @@ pub(crate) struct Flags {
         hide_possible_values = true,
     )]
     require_digest: bool,
+
+    /// Keys of an agent's configuration that may be set, each with all that lies under it, or `*`; none without it
+    #[cfg(feature = "upgrade")]
+    #[arg(long, env = "NODEWARD_ALLOW_CONFIG_KEYS", value_delimiter = ',', value_parser = nodeward_upgrade::ChangeRules::parse_key, value_name = "LIST")]
+    allow_config_keys: Vec<String>,
+
+    /// Files and folders on the nodes that a release may write; none without it
+    #[cfg(feature = "upgrade")]
+    #[arg(long, env = "NODEWARD_ALLOW_FILE_PATHS", value_delimiter = ',', value_parser = nodeward_upgrade::ChangeRules::parse_path, value_name = "LIST")]
+    allow_file_paths: Vec<String>,
+
+    /// Let a release reboot nodes
+    #[cfg(feature = "upgrade")]
+    #[arg(
+        long, env = "NODEWARD_ALLOW_REBOOT", value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1,
+        default_value = "false", default_missing_value = "true", value_parser = clap::builder::BoolishValueParser::new(),
+        hide_possible_values = true,
+    )]
+    allow_reboot: bool,
 }
 
 impl Flags {
@@ -81,8 +100,13 @@ impl Flags {
         let mut rules = nodeward_upgrade::PayloadRules::default();
         rules.repositories = nodeward_rollout::tidy_list(&self.payload_repositories);
         rules.require_digest = self.require_digest;
+        let mut changes = nodeward_upgrade::ChangeRules::default();
+        changes.config_keys = nodeward_rollout::tidy_list(&self.allow_config_keys);
+        changes.file_paths = nodeward_rollout::tidy_list(&self.allow_file_paths);
+        changes.reboot = self.allow_reboot;
         nodeward_upgrade::UpgradeController::new(options.clone(), &self.runner_image)
             .payloads(rules)
+            .changes(changes)
     }
 }
 

@@ -184,10 +184,13 @@ impl Desired {
         Terms::parse(&self.fields).ok().map(|terms| terms.targets)
     }
 
-    /// Whether the two releases name different versions.
+    /// Whether the two releases want different things.
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|it| it.fields.get("version")?.as_str());
         ours.map(|it| it.trim_start_matches('v')) != theirs.map(|it| it.trim_start_matches('v'))
+            || ["config", "files"]
+                .iter()
+                .any(|name| self.fields.get(*name) != other.fields.get(*name))
     }
 
     /// Orders owners from the oldest to the newest.

@@ -2,9 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::desired::{NamedVersion, Revision, RevisionCause};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Desired, Report};
+use crate::accepted::digest;
 
 /// A return to a version older than so many is a downgrade again.
 const MOST_EARLIER: usize = 50;
@@ -72,7 +73,20 @@ impl Desired {
             earlier.push(NamedVersion { withdrawn: known.is_withdrawn, ..old });
             earlier.drain(..earlier.len().saturating_sub(MOST_EARLIER));
         }
+        let (mut reboots, mut reboot_since) = (last.reboots, None);
+        if let Some(value) = text("reboot").map(|it| digest(&json!(it.trim()))) {
+            reboot_since = match reboots.iter().position(|it| *it == value) {
+                None => Some(known.now),
+                Some(place) if place + 1 == reboots.len() => last.reboot_since,
+                Some(_) => None,
+            };
+            reboots.retain(|it| *it != value);
+            reboots.push(value);
+            reboots.drain(..reboots.len().saturating_sub(MOST_EARLIER));
+        }
         Revision {
+            reboots,
+            reboot_since,
             number: last.number.max(known.highest).saturating_add(1),
             digest: self.digest.clone(),
             cause,

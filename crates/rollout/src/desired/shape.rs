@@ -15,6 +15,8 @@ pub struct DesiredShape {
     pub kind: Kind,
     /// Its own fields that a job has under the same name.
     pub fields: &'static [&'static str],
+    /// Likewise, those whose edit begins no revision.
+    pub tunable: &'static [&'static str],
     /// Its own fields that a job has as annotations, each with the annotation.
     pub annotations: &'static [(&'static str, &'static str)],
     /// The values of `allow`, each with the job's annotation.
@@ -57,7 +59,8 @@ impl DesiredShape {
             ("timeoutSeconds", json!(self.timeout_seconds)),
             ("failureTolerate", json!(self.failure_tolerate)),
         ];
-        let mut fields = pick(spec, self.fields.iter().chain(&["labelSelector"]));
+        let mut fields =
+            pick(spec, self.fields.iter().chain(self.tunable).chain(&["labelSelector"]));
         for (name, default) in defaults {
             fields.insert(name.to_owned(), spec.get(name).cloned().unwrap_or(default));
         }

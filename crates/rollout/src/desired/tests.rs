@@ -16,6 +16,7 @@ const RELEASES: DesiredShape = DesiredShape {
     concurrency: 1,
     timeout_seconds: 1,
     failure_tolerate: "0",
+    tunable: &[],
     takes_standing: false,
 };
 const REVISION: &str = r#"{"number":2,"digest":"277cc3bd1c3d","cause":"Retry","began":"2030-01-07T08:00:00Z","retry":"r",

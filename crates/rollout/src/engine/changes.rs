@@ -158,7 +158,7 @@ fn is_same_but_for_heartbeat(old: &Node, new: &Node) -> bool {
         (readiness, node.departing, node.unschedulable, node.has_disk_pressure())
     };
     (&old.uid, &old.kubelet_version, &old.boot_id) == (&new.uid, &new.kubelet_version, &new.boot_id)
-        && old.installation == new.installation
+        && (old.installation, &old.runtime_version) == (new.installation, &new.runtime_version)
         && switches(old) == switches(new)
         && old.labels == new.labels
         && old.annotations == new.annotations

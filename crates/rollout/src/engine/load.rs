@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use nodeward_api::NodeRolloutSpec;
 use nodeward_api::{NodeRollout, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus};
 
@@ -130,6 +131,11 @@ impl<K: JobKind> Shared<K> {
         for name in names {
             let stored = self.records.rollouts.get::<Stored>(&name).await?;
             let Some(Ok(rollout)) = stored.map(|stored| stored.rollout) else { continue };
+            let subjects =
+                |spec: &NodeRolloutSpec| self.kind.subjects(&spec.fields, &spec.annotations);
+            if !subjects(&rollout.spec).overlaps(&subjects(&record.spec)) {
+                continue;
+            }
             let record = ReadError::if_readable(self.records.whole(rollout, &K::SHAPE).await)?;
             newer.extend(record.map(|Record { spec, nodes, .. }| (spec.owner.name, nodes)));
         }

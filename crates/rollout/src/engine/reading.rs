@@ -8,11 +8,12 @@ use super::shared::Shared;
 use crate::accepted::Accepted;
 use crate::plan::Admission;
 use crate::{
-    Job, JobKind, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policies, Policy, Problem, Terms,
+    Job, JobKind, PAUSED_ANNOTATION, POLICY_ANNOTATION, Policies, Policy, Problem, Subjects, Terms,
     misspelt_annotation,
 };
 
 pub(super) struct Reading<K: JobKind> {
+    pub(super) subjects: Subjects,
     is_current: bool,
     /// `None` until the job has begun: any edit takes effect before that.
     pub(super) accepted: Option<Accepted>,
@@ -26,6 +27,7 @@ pub(super) struct Reading<K: JobKind> {
 impl<K: JobKind> Reading<K> {
     pub(super) fn new(accepted: Option<Accepted>) -> Self {
         Self {
+            subjects: Subjects::everything(),
             is_current: false,
             accepted,
             ignored_edits: Vec::new(),
@@ -51,6 +53,7 @@ impl<K: JobKind> Reading<K> {
             return;
         }
         let kind = &shared.kind;
+        self.subjects = shared.subjects_of(job);
         let current = job.fields(&K::SHAPE);
         let (terms, task) = match &mut self.accepted {
             None => {

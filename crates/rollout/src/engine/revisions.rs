@@ -48,7 +48,9 @@ impl<K: JobKind> Engine<K> {
         let owners = &self.shared.owners;
         let desired = owners.get(sort, name);
         let job = desired.as_ref().and_then(|desired| {
-            let rivals = if K::NEWEST_WINS { owners.all(sort) } else { Vec::new() };
+            let mut rivals = if K::NEWEST_WINS { owners.all(sort) } else { Vec::new() };
+            let subjects = self.shared.subjects_of(desired.as_job());
+            rivals.retain(|other| subjects.overlaps(&self.shared.subjects_of(other.as_job())));
             Some(Arc::new(desired.job_of(desired.current()?, &rivals)))
         });
         let mut is_known = desired.is_some();

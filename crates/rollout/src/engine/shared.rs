@@ -14,7 +14,7 @@ use super::options::Options;
 use super::owners::{Owners, Sort};
 use super::reporter::Reports;
 use crate::record::Records;
-use crate::{Job, JobKind, TaskPod};
+use crate::{Job, JobKind, Subjects, TaskPod};
 
 pub(super) struct Shared<K> {
     pub(super) kind: K,
@@ -44,6 +44,14 @@ impl<K: JobKind> Shared<K> {
     pub(super) fn subject_of(&self, owner: &Owner) -> Subject {
         let endpoint = self.owners.endpoint(self.owners.sort_of(owner).unwrap_or(Sort::Job));
         Subject::new(endpoint, Key { name: owner.name.clone(), ..Key::default() }, &owner.uid)
+    }
+
+    pub(super) fn subjects_of(&self, job: &Job) -> Subjects {
+        if K::NEWEST_WINS {
+            self.kind.subjects(&job.fields(&K::SHAPE), &job.annotations)
+        } else {
+            Subjects::default()
+        }
     }
 
     pub(super) fn note_failure(&self, job: &str, error: &ApiError) {

@@ -16,6 +16,8 @@ const MOST_REVERTS: u8 = 3;
 /// A node that has kept the change for this long begins a new count.
 const REVERTS_COUNT_FOR: SignedDuration = SignedDuration::from_hours(7 * 24);
 
+const LOOK_PUT_OFF_FOR: SignedDuration = SignedDuration::from_secs(15);
+
 #[derive(Debug, Default)]
 pub(crate) struct Members {
     has_seen_all: bool,
@@ -189,10 +191,30 @@ impl<'a, T: Task> Pass<'a, T> {
             NodeState::Ended(Outcome::Succeeded | Outcome::Unchanged) => {
                 if is_current == Some(false) && node.is_ready() {
                     self.restore(node);
+                } else if let Some(due) =
+                    self.inputs.task.next_look(node).filter(|_| node.is_ready())
+                {
+                    self.look_again(node, due);
                 }
             }
             NodeState::Ended(_) => self.retry_when_due(node),
         }
+    }
+
+    /// It counts as current meanwhile.
+    fn look_again(&mut self, node: &'a Node, due: Timestamp) {
+        // A new attempt would forget what the node goes back to, and that it is watched.
+        let is_on_trial =
+            self.memory.findings.established.is_none() || self.memory.watch.has(&node.name);
+        if self.now() < due || is_on_trial {
+            let due = due.max(self.now() + LOOK_PUT_OFF_FOR * i32::from(is_on_trial));
+            return self.memory.failures.review_at(&node.name, due);
+        }
+        let reverts = self.node_status(&node.name).findings().reverts;
+        self.enter_again(
+            node,
+            NodeFindings { was_current: true, reverts, ..NodeFindings::default() },
+        );
     }
 
     /// For a node that has lost the change.

@@ -21,7 +21,7 @@ const TIME_TO_REPORT: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub(super) struct Failures {
-    /// When each failed node that has a try left is looked at again.
+    /// When each node that has a try left, or a look to come, is reviewed.
     due: BTreeMap<String, Timestamp>,
     /// The nodes that are [tried again](is_tried_again).
     pub(super) tried_again: BTreeSet<String>,
@@ -39,6 +39,10 @@ impl Failures {
 
     pub(super) fn next_due(&self) -> Option<Timestamp> {
         self.due.values().min().copied()
+    }
+
+    pub(super) fn review_at(&mut self, name: &str, time: Timestamp) {
+        self.due.insert(name.to_owned(), time);
     }
 
     pub(super) fn cancel(&mut self, name: &str) {
@@ -89,6 +93,9 @@ pub(super) fn next_try(task: &impl Task, node: &Node, status: &NodeStatus) -> Op
     if is_current == Some(true) && status.findings().returns_to.is_empty() {
         return Some(failed + TIME_TO_REPORT);
     }
+    if matches!(status.reason.cause, Some(Cause::RolledBack { .. })) && task.boots(node) {
+        return None;
+    }
     let retries = usize::from(status.findings().retries);
     let has_swapped = task.disrupts() && !status.permits.is_empty();
     let delay = DELAYS.get(retries).filter(|_| !has_swapped || retries < MOST_SWAP_RETRIES)?;
@@ -104,7 +111,7 @@ impl<T: Task> Pass<'_, T> {
             return;
         };
         if self.now() < due {
-            self.memory.failures.due.insert(name.to_owned(), due);
+            self.memory.failures.review_at(name, due);
             return;
         }
         // It keeps its cause while it is away. Its return, or the end of its claim, is a change.

@@ -80,6 +80,10 @@ impl Watch {
         }
     }
 
+    pub(super) fn has(&self, node: &str) -> bool {
+        self.nodes.contains_key(node)
+    }
+
     pub(super) fn forget(&mut self, node: &str) {
         self.nodes.remove(node);
         self.holding.remove(node);

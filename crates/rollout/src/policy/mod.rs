@@ -263,6 +263,11 @@ impl TryFrom<Spec> for Policy {
     }
 }
 
+impl Drain {
+    /// The `timeout` unless one is given.
+    pub const DEFAULT_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+}
+
 impl TryFrom<spec::Drain> for Drain {
     type Error = String;
 
@@ -273,8 +278,7 @@ impl TryFrom<spec::Drain> for Drain {
             return Err("drain.spare names no label, and so would spare every Pod".to_owned());
         }
         Ok(Self {
-            timeout: duration("drain.timeout", spec.timeout)?
-                .unwrap_or(SignedDuration::from_mins(10)),
+            timeout: duration("drain.timeout", spec.timeout)?.unwrap_or(Self::DEFAULT_TIMEOUT),
             force: spec.force.unwrap_or_default(),
             delete_empty_dir_data: spec.delete_empty_dir_data.unwrap_or_default(),
             spare,

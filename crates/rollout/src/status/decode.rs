@@ -29,7 +29,8 @@ pub(crate) fn summarize(status: Option<&RawValue>, is_ours: bool) -> Result<Summ
     let mut stored = parse(status)?;
     let tally: Tally = take_nodes(&mut stored).iter().map(node_state).collect();
     // The status of a very large job may list none of its nodes.
-    let has_nodes = tally != Tally::default() || is_ours && !stored.action.is_empty();
+    let has_nodes = tally != Tally::default()
+        || is_ours && (!stored.action.is_empty() || stored.phase == "InProgress");
     Ok(Summary {
         state: state(&stored, has_nodes),
         counts: tally.counts(),

@@ -145,6 +145,9 @@ fn size(entries: &[Option<Box<RawValue>>; 2]) -> usize {
 
 fn job_fields(status: &JobStatus, room: &Room) -> Stored {
     let (shape, nodes) = (&room.shape, status.nodes());
+    if shape.layout == Layout::Phases {
+        return Stored { phase: status.state().phase().to_owned(), ..Stored::default() };
+    }
     let event_of = |wanted: fn(Outcome) -> bool| {
         nodes
             .iter()
@@ -212,6 +215,7 @@ fn entries(node: &NodeStatus, detail: Detail, room: &Room) -> [Option<Box<RawVal
             }
             [raw(&NodeEntry { state: older.state, event: older.event, ..newer }), None]
         }
+        (Layout::Phases, _) => [raw(&newer), None],
         (Layout::Versions, false) => [raw(&older), None],
         (Layout::Images, has_newer_shape) => {
             newer.image_status = items.iter().map(newer_image).collect();

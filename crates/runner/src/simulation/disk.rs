@@ -13,8 +13,10 @@ use crate::host::{Attributes, Disk, Entry, Host};
 
 /// Only the ballast is longer, and nobody reads that.
 const LONGEST_CONTENT: u64 = 256 << 10;
+/// What the content of a symbolic link starts with.
+const LINK: &str = "-> ";
 
-/// A machine's files. It has no symbolic link but the guard's, which is a file here.
+/// A machine's files. A symbolic link is a file here, which nothing follows.
 pub struct Files {
     names: BTreeMap<PathBuf, u64>,
     inodes: BTreeMap<u64, Inode>,
@@ -34,6 +36,8 @@ struct Inode {
     content: String,
     changed: Timestamp,
     is_synced: bool,
+    mode: u32,
+    owner: (u32, u32),
 }
 
 impl Default for Files {
@@ -74,7 +78,10 @@ impl Files {
     pub(super) fn write(&mut self, path: &Path, content: &str, changed: Timestamp) {
         self.add_folders_of(path);
         let number = self.inodes.last_key_value().map_or(1, |(last, _)| last + 1);
-        self.inodes.insert(number, Inode { content: content.into(), changed, is_synced: true });
+        self.inodes.insert(
+            number,
+            Inode { content: content.into(), changed, is_synced: true, mode: 0o644, owner: (0, 0) },
+        );
         self.names.insert(path.into(), number);
         self.forget_unnamed();
     }
@@ -138,18 +145,25 @@ impl Disk for Machine {
             return Ok(Entry::default());
         }
         let inode = files.inode(path)?;
-        let Inode { content, changed, .. } = &files.inodes[&inode];
+        let Inode { content, changed, mode, owner, .. } = &files.inodes[&inode];
         Ok(Entry {
             is_file: true,
             size: content.len() as u64,
             inode,
             changed: *changed,
+            mode: *mode,
+            owner: *owner,
             ..Entry::default()
         })
     }
 
     fn resolve(&self, path: &Path) -> io::Result<PathBuf> {
         self.entry(path).map(|_| path.to_owned())
+    }
+
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        let link = self.read(path).and_then(|text| Some(text.strip_prefix(LINK)?.into()));
+        link.ok_or(ErrorKind::InvalidInput.into())
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -164,11 +178,20 @@ impl Disk for Machine {
         Ok(Box::new(Cursor::new(content.ok_or(ErrorKind::NotFound)?)))
     }
 
-    fn create(&self, path: &Path, content: &mut dyn Read, _: Attributes) -> io::Result<()> {
+    fn create(&self, path: &Path, content: &mut dyn Read, like: Attributes) -> io::Result<()> {
         self.entry(path.parent().unwrap_or(path))?;
         let content = io::read_to_string(content.take(LONGEST_CONTENT))?;
+        let (mode, owner) = match like {
+            Attributes::Of(model) => self.entry(model).map(|it| (it.mode, it.owner))?,
+            Attributes::Mode(mode) => (mode, (0, 0)),
+            Attributes::Owned(mode, owner) => (mode, owner),
+        };
         self.change(path, true, |files| {
             files.write(path, &content, self.wall_clock());
+            files
+                .inodes
+                .entry(files.names[path])
+                .and_modify(|it| (it.mode, it.owner) = (mode, owner));
             Ok(())
         })
     }
@@ -190,8 +213,12 @@ impl Disk for Machine {
         })
     }
 
-    fn symlink(&self, _: &Path, path: &Path) -> io::Result<()> {
-        self.create(path, &mut io::empty(), Attributes::Mode(0))
+    fn symlink(&self, source: &Path, path: &Path) -> io::Result<()> {
+        self.create(
+            path,
+            &mut format!("{LINK}{}", source.display()).as_bytes(),
+            Attributes::Mode(0),
+        )
     }
 
     fn rename(&self, source: &Path, path: &Path) -> io::Result<()> {

@@ -13,6 +13,7 @@
 //! | `migrates` | writes data that only it can read |
 //!
 //! Any agent rejects a configuration that says `spoiled`, and exits later on one that says `subtle`.
+//! It complains of the key `unknown`. Another unit does not start while a file says `breaks` and its name.
 
 mod disk;
 mod systemd;
@@ -79,7 +80,7 @@ impl Machine {
             }
         }
         for file in &profile.files {
-            self.files.borrow_mut().add_folders_of(Path::new(&file.to));
+            self.files.borrow_mut().add_folders_of(&Path::new("/usr/bin").join(&file.to));
         }
         let data = data.into_iter().map(|(path, _)| path).collect();
         self.systemd.borrow_mut().define(&profile.unit, program, config, data);
@@ -142,6 +143,15 @@ impl Machine {
         self.boot_units();
     }
 
+    /// Boots, if systemd has been told to since the last time. Says whether it has.
+    pub fn reboot_if_asked(&self) -> bool {
+        let is_asked = self.systemd.borrow().is_stopping;
+        if is_asked {
+            self.reboot();
+        }
+        is_asked
+    }
+
     fn tick(&self) {
         match self.countdown.take() {
             Some((0, Mishap::Kill)) => std::panic::resume_unwind(Box::new(Mishap::Kill)),
@@ -185,6 +195,7 @@ impl Host for Machine {
             (_, Some(executable)) if has_word(&executable, "foreign") => {
                 return Err(io::Error::other("Exec format error"));
             }
+            _ if *args == ["--defaultconfig"] => "modules: {edgeStream: {enable: false}}".into(),
             (_, executable) => executable.unwrap_or_default(),
         };
         Ok(Output { exit: Exit::Success, text })
@@ -193,8 +204,14 @@ impl Host for Machine {
     fn rehearse(&self, sandbox: &Sandbox) -> Result<Output> {
         ensure!(!self.systemd.borrow().lacks_sandbox, "Operation not permitted");
         let executable = self.read(&sandbox.program).context("there is no such program")?;
-        Ok(failure(if self.rejects_config(&executable) {
+        let changed = sandbox.changed.iter().filter_map(|(_, content)| content.as_ref());
+        let kept =
+            sandbox.config.iter().filter(|path| sandbox.changed.iter().all(|(it, _)| it != *path));
+        let config: Vec<_> = changed.chain(kept).cloned().collect();
+        Ok(failure(if self.rejects(&executable, &config) {
             "invalid configuration: a simulated key"
+        } else if self.any_has(&config, |text| text.contains("unknown:")) {
+            "strict decoding error: unknown field \"unknown\"\nvalidate service connection: there is no runtime"
         } else {
             "validate service connection: there is no runtime"
         }))

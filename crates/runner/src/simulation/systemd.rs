@@ -1,5 +1,6 @@
-//! The units of a simulated machine: the agent, the guard, and one that requires the agent.
+//! The units of a simulated machine: the agent, the guard, one that requires the agent, and any others.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ pub struct Systemd {
     data: Vec<PathBuf>,
     agent: Option<Agent>,
     pub(super) is_guard_running: bool,
+    pub(super) is_stopping: bool,
+    /// The other units, each with how often it was started and whether it is active.
+    pub others: BTreeMap<String, (u32, bool)>,
     /// The agent's arguments.
     pub args: Vec<String>,
     /// Each executable that was started as the agent.
@@ -78,14 +82,14 @@ impl Machine {
         (!has_word(executable, "crashes") || age.as_secs() <= 10).then(|| executable.clone())
     }
 
-    fn any_has(&self, paths: &[PathBuf], is_bad: impl Fn(&str) -> bool) -> bool {
+    pub(super) fn any_has(&self, paths: &[PathBuf], is_bad: impl Fn(&str) -> bool) -> bool {
         paths.iter().filter_map(|path| self.read(path)).any(|content| is_bad(&content))
     }
 
-    pub(super) fn rejects_config(&self, executable: &str) -> bool {
+    pub(super) fn rejects(&self, executable: &str, config: &[PathBuf]) -> bool {
         let is_foreign = |text: &str| has_word(text, "rewrites") && text != executable;
-        let is_bad = |text: &str| matches!(text, "spoiled" | "emptied") || is_foreign(text);
-        has_word(executable, "strict") || self.any_has(&self.systemd.borrow().config, is_bad)
+        let is_bad = |text: &str| text.contains("spoiled") || text == "emptied" || is_foreign(text);
+        has_word(executable, "strict") || self.any_has(config, is_bad)
     }
 
     /// Starts the agent's unit, unless it runs.
@@ -101,8 +105,8 @@ impl Machine {
         };
         let is_unreadable =
             |text: &str| text == "emptied" || has_word(text, "migrates") && text != executable;
-        let can_start = !self.rejects_config(&executable)
-            && !self.any_has(&config, |text| text == "subtle")
+        let can_start = !self.rejects(&executable, &config)
+            && !self.any_has(&config, |text| text.contains("subtle"))
             && !self.any_has(&data, is_unreadable)
             && self.files.borrow().admit(Path::new(STATE_FOLDER), false).is_ok();
         let mut systemd = self.systemd.borrow_mut();
@@ -126,16 +130,39 @@ impl Machine {
         {
             let mut systemd = self.systemd.borrow_mut();
             (systemd.agent, systemd.is_guard_running) = (None, is_enabled);
-            systemd.is_dependent_stopped = false;
+            (systemd.is_dependent_stopped, systemd.is_stopping) = (false, false);
+        }
+        let others: Vec<_> = self.systemd.borrow().others.keys().cloned().collect();
+        for unit in others {
+            self.start_other(&unit);
         }
         self.run_guard();
         self.start_agent();
+    }
+
+    fn start_other(&self, unit: &str) -> bool {
+        let files = self.files.borrow();
+        let mut visible = files.paths().filter(|path| !path.to_string_lossy().contains("nodeward"));
+        let is_active = !visible.any(|path| {
+            self.read(path).is_some_and(|text| text.contains(&format!("breaks {unit}")))
+        });
+        self.systemd
+            .borrow_mut()
+            .others
+            .entry(unit.into())
+            .and_modify(|it| *it = (it.0 + 1, is_active));
+        is_active
     }
 
     fn show(&self, property: &str, unit: &str) -> String {
         let systemd = self.systemd.borrow();
         let is_agent = unit == systemd.unit;
         match property {
+            "ActiveState" if !is_agent && unit != DEPENDENT => {
+                let is_active = systemd.others.get(unit).is_some_and(|(_, is_active)| *is_active);
+                format!("ActiveState={}", if is_active { "active" } else { "inactive" })
+            }
+            "KillMode" => "KillMode=process".into(),
             "MainPID" if is_agent && self.agent().is_some() => {
                 format!("MainPID={}", systemd.starts.len())
             }
@@ -159,7 +186,17 @@ impl Machine {
         match *args {
             ["reset-failed", ..] => {}
             ["daemon-reload"] => systemd.reloads += 1,
-            ["reboot"] => systemd.reboots += 1,
+            ["reboot"] => {
+                systemd.reboots += u32::from(!systemd.is_stopping);
+                systemd.is_stopping = true;
+            }
+            [verb, .., unit] if systemd.others.contains_key(unit) => {
+                let is_left = verb == "start" && systemd.others[unit].1;
+                drop(systemd);
+                if !is_left && !self.start_other(unit) {
+                    return failure("the unit failed");
+                }
+            }
             ["stop", ..] if systemd.does_stop_fail => return failure("timed out"),
             [verb, .., GUARD_UNIT] => {
                 if verb == "restart" {

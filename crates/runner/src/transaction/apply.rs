@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 
 use super::backup::Backup;
+use super::change::{self, Daemon, Draft};
 use super::commands::log_failure;
 use super::journal::{Journal, Phase, Rollback, Transaction, WHY_A_RESTART};
 use super::lock::Locked;
 use super::plan::{self, Plan};
-use super::{config, files, guard_unit, systemd, veto};
+use super::{config, files, guard_unit, links, systemd, veto};
 use crate::host::{Host, Payload};
 use crate::{Failure, Interruption, Report, Step};
 
@@ -30,8 +31,9 @@ pub(super) fn advance(
 }
 
 fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload) -> Result<()> {
-    let plan = admit(host, journal, id)?;
-    let dependents = systemd::dependents(host, &plan.profile.unit)?;
+    let (plan, draft) = admit(host, journal, id)?;
+    let dependents =
+        if plan.keeps_agent { Vec::new() } else { systemd::dependents(host, &plan.profile.unit)? };
     if let Some(stuck) = journal.open.clone()
         && let Some(report) = stuck.attention()
     {
@@ -42,7 +44,8 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
     guard_unit::clean_up(host, journal)?;
     plan.litter().try_for_each(|path| files::remove(host, &path))?;
     journal.begun += 1;
-    journal.guard = Some(guard_unit::runner_path(&plan.agent.target)?);
+    journal.guard = Some(guard_unit::runner_path(plan.executable())?);
+    journal.folders.extend(draft.folders.iter().cloned());
     journal.open = Some(Transaction {
         plan: plan.clone(),
         number: journal.begun,
@@ -50,6 +53,9 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
         phase: Phase::Staging,
         dependents,
         rollback: Rollback::default(),
+        links: links::read(host, &plan.profile),
+        ledger: Some(draft.ledger.clone()),
+        has_booted: false,
     });
     journal.enter(Phase::Staging)?;
 
@@ -57,15 +63,20 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
     journal.set_ballast_aside()?;
     let copies = plan.backup.as_ref().map(|id| {
         let backup = Backup::of_transaction(host, id).context("the checked backup is gone")?;
-        backup.as_payload(host, plan.files().map(|it| (it.source.clone(), it.target.clone())))
+        backup.as_payload(host, plan.payload().map(|it| (it.source.clone(), it.target.clone())))
     });
     let copies = copies.transpose()?;
     let payload = copies.as_ref().map_or(payload, |copies| copies);
-    for file in plan.files() {
+    for file in plan.payload() {
         host.log(&format!("staging {}", file.target.display()));
         let sha256 = plan::extract(host, payload, &file.source, &file.staged(), &file.target)?;
         ensure!(sha256 == file.sha256, "{} is not the file that was checked", file.source);
     }
+    for (write, file) in draft.writes.iter().zip(&plan.edits) {
+        host.log(&format!("staging {}", file.target.display()));
+        write.stage(host, &file.staged())?;
+    }
+    draft.ledger.keep_originals(host, &journal.ledger)?;
     // The guard stops the agent next.
     if let Some(veto) = veto::find(host, Step::Stage) {
         bail!(veto);
@@ -73,7 +84,7 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
     journal.enter(Phase::Staged)
 }
 
-fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<Plan> {
+fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<(Plan, Draft)> {
     if let Some(other) = &journal.open
         && (other.attention().is_none() || !other.rollback.pending.is_empty())
     {
@@ -88,12 +99,17 @@ fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<Plan> {
         stale(&format!("the node has restarted since the check, {WHY_A_RESTART}"))
     );
     ensure!(plan.is_live(&now), stale("the check has expired"));
-    // A drain or another upgrade may have come between the check and now.
-    if !plan.allow_unproven_config {
-        config::ensure_proven(host, &plan.profile, &config::running_agent(host, &plan.profile)?.1)?;
+    // A drain or another change may have come between the check and now.
+    let (profile, settings) = (&plan.profile.clone(), plan.settings.as_ref());
+    let (_, process) = &config::running_agent(host, profile)?;
+    let daemon = Daemon { host, profile, process, executable: plan.executable() };
+    let draft = Draft::make(&daemon, &journal.ledger, &change::of_settings(settings), settings)?;
+    plan.adopt(host, &draft);
+    if !plan.allow_unproven_config && (plan.reboots || !plan.keeps_agent) {
+        config::ensure_proven(host, profile, process)?;
     }
     for file in &mut plan.others {
         file.existed = files::exists(host, &file.target);
     }
-    Ok(plan)
+    Ok((plan, draft))
 }

@@ -153,8 +153,8 @@ impl Backup {
     }
 }
 
-/// Keeps the latest finished backup, and that of the transaction `last_change`.
-pub(super) fn prune(host: &dyn Host, last_change: Option<&str>) -> Result<()> {
+/// Keeps the latest finished backup, and those of these transactions.
+pub(super) fn prune(host: &dyn Host, last_changes: &[&String]) -> Result<()> {
     let number = |folder: &Path| folder.file_name()?.to_str()?.parse::<u64>().ok();
     let mut folders = host.list(&root()).unwrap_or_default();
     folders.retain(|folder| number(folder).is_some());
@@ -164,7 +164,7 @@ pub(super) fn prune(host: &dyn Host, last_change: Option<&str>) -> Result<()> {
         // One that cannot be read now may be the one to keep.
         let may_be_last_change = is_finished(&folder)
             && Backup::open(host, folder.clone())
-                .map_or(true, |backup| Some(backup.manifest.transaction.as_str()) == last_change);
+                .map_or(true, |backup| last_changes.contains(&&backup.manifest.transaction));
         if Some(folder) != latest && !may_be_last_change {
             files::remove(host, folder)?;
         }

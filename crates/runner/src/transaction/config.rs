@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::{files, systemd};
@@ -25,6 +25,25 @@ pub(super) fn running_agent(
         format!("{unit} is not running; name the agent's unit in an UpgradeProfile")
     })?;
     Ok((pid, host.process(pid).with_context(|| format!("finding the process of {unit}"))?))
+}
+
+/// The executable that the unit really runs, wherever it was installed.
+pub(super) fn executable(host: &dyn Host, profile: &Profile, process: &Process) -> Result<PathBuf> {
+    let (unit, started) = (&profile.unit, systemd::started_program(host, &profile.unit)?);
+    let launcher = started.as_ref().filter(|_| profile.launcher).map(|path| host.resolve(path));
+    let running = &launcher.transpose()?.unwrap_or_else(|| process.executable.clone());
+    ensure!(
+        files::exists(host, running),
+        "{unit} runs {}, which is no longer on the disk to go back to; restart the unit first",
+        running.display()
+    );
+    // A unit may start the agent through a link to a file of another name, or through a wrapper.
+    let link = started.filter(|path| host.resolve(path).is_ok_and(|path| path == *running));
+    let name = profile.program();
+    if !running.ends_with(name) && !link.is_some_and(|link| link.ends_with(name)) {
+        bail!("the main process of {unit} is {}, which is not {name}", running.display());
+    }
+    Ok(running.clone())
 }
 
 /// The profile, with each path where the agent's own settings put it.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::host::{Attributes, Host};
@@ -36,6 +36,48 @@ pub(super) fn read(host: &dyn Host, path: &Path) -> Result<Option<String>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         text => text.map(Some).with_context(|| format!("reading {}", path.display())),
     }
+}
+
+pub(super) fn has_content(host: &dyn Host, path: &Path, content: &str) -> bool {
+    host.entry(path).is_ok_and(|entry| entry.size == content.len() as u64)
+        && read(host, path).is_ok_and(|text| text.as_deref() == Some(content))
+}
+
+/// The path itself, or the nearest folder above it that exists.
+pub(super) fn nearest<'a>(host: &dyn Host, path: &'a Path) -> &'a Path {
+    path.ancestors().find(|path| exists(host, path)).unwrap_or(path)
+}
+
+pub(super) fn missing_folders(host: &dyn Host, file: &Path) -> Vec<PathBuf> {
+    file.ancestors().skip(1).take_while(|folder| !exists(host, folder)).map(Into::into).collect()
+}
+
+/// Where a file is or would be, through any symbolic links. Writing there leaves the links as they are.
+pub(super) fn resolve(host: &dyn Host, file: &Path) -> Result<PathBuf> {
+    ensure!(
+        host.entry(file).map_or(true, |it| it.is_file),
+        "{} is not a regular file",
+        file.display()
+    );
+    resolve_folder(host, file)
+}
+
+/// Likewise for a path that need not be a file's.
+pub(super) fn resolve_folder(host: &dyn Host, path: &Path) -> Result<PathBuf> {
+    let existing = nearest(host, path);
+    for missing in path.ancestors().take_while(|it| *it != existing) {
+        ensure!(
+            host.read_link(missing).is_err(),
+            "{} is a link that leads nowhere",
+            missing.display()
+        );
+    }
+    let is_in_file = existing != path && host.entry(existing)?.is_file;
+    ensure!(!is_in_file, "{} is not a folder", existing.display());
+    let mut resolved =
+        host.resolve(existing).with_context(|| format!("finding {}", path.display()))?;
+    resolved.extend(path.strip_prefix(existing)?);
+    Ok(resolved)
 }
 
 /// Writes a new file at `path`. A failure leaves none.
@@ -126,7 +168,7 @@ pub(super) fn matching(host: &dyn Host, pattern: &str) -> Result<Vec<PathBuf>> {
 
 /// Whether [`matching`] would give `path`, if that existed.
 pub(super) fn fits(host: &dyn Host, pattern: &str, path: &Path) -> bool {
-    let folder = host.resolve(folder_of(Path::new(pattern)));
+    let folder = resolve_folder(host, folder_of(Path::new(pattern)));
     has_name_of(pattern, path) && folder.is_ok_and(|folder| folder == folder_of(path))
 }
 

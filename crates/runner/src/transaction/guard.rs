@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 use super::health::{self, Revival, Watch};
 use super::journal::{Journal, Phase, Transaction};
 use super::lock::{Locked, Place};
-use super::{STATE_FOLDER, backup, commands, files, guard_unit, rollback, systemd};
-use crate::Report;
+use super::{STATE_FOLDER, backup, commands, files, guard_unit, rollback, systemd, units};
 use crate::host::Host;
+use crate::{Report, VersionFrom};
 
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 const LONGEST_WAIT_FOR_DISK: Duration = Duration::from_secs(300);
@@ -34,7 +34,11 @@ const NOW: Next = Next::After(Duration::ZERO);
 pub struct Guard {
     has_begun: bool,
     watch: Option<Watch>,
-    revival: Option<Revival>,
+    /// For an agent that a boot or another unit restarts, and that may need more than one start.
+    arrival: Revival,
+    units: units::Watch,
+    has_asked_for_reboot: bool,
+    revival: Option<rollback::Attempt>,
     /// The journal, while no file system takes it. A Settle cannot commit meanwhile, since the
     /// process that was healthy is gone.
     unrecorded: Option<Journal>,
@@ -61,7 +65,7 @@ impl Guard {
 
     fn work(&mut self, host: &dyn Host, journal: &mut Locked, open: Transaction) -> Next {
         if let Some(reason) = open.lapse(&host.now()) {
-            rollback::give_up(host, journal, &reason);
+            rollback::lapse(host, journal, &reason);
             return NOW;
         }
         // At boot, the agent waits until its old files are back.
@@ -72,6 +76,7 @@ impl Guard {
             Phase::Staging | Phase::Staged => Ok(Phase::BackingUp),
             Phase::BackingUp => back_up(host, &open),
             Phase::Installing => install(host, &open),
+            Phase::Rebooting => self.reboot(host, journal, &open),
             Phase::Probing | Phase::Healthy { .. } => self.probe(host, &open),
             Phase::Restoring { failure } => {
                 rollback::restore(host, journal, open, failure);
@@ -114,19 +119,48 @@ impl Guard {
         Next::Never
     }
 
+    fn reboot(
+        &mut self,
+        host: &dyn Host,
+        journal: &mut Locked,
+        open: &Transaction,
+    ) -> Result<Phase> {
+        let now = host.now();
+        if now.since(&open.began).is_none() {
+            journal.open = Some(Transaction { began: now, has_booted: true, ..open.clone() });
+            return units::start(host, &open.plan).map(|()| Phase::Probing);
+        }
+        if !std::mem::replace(&mut self.has_asked_for_reboot, true) {
+            host.log("rebooting");
+            systemd::reboot(host)?;
+        }
+        Ok(Phase::Rebooting)
+    }
+
     fn probe(&mut self, host: &dyn Host, open: &Transaction) -> Result<Phase> {
-        let profile = &open.plan.profile;
+        let (plan, profile) = (&open.plan, &open.plan.profile);
+        self.units.ensure_alive(host, plan)?;
+        if self.watch.is_none()
+            && open.phase == Phase::Probing
+            && (plan.reboots || plan.keeps_agent)
+        {
+            if !self.arrival.has_held(host, plan.subject(), profile)? {
+                return Ok(Phase::Probing);
+            }
+            self.watch = std::mem::take(&mut self.arrival).into_watch();
+        }
         let watch = match &mut self.watch {
             Some(watch) => watch,
             none => {
                 let pid = match open.phase {
                     Phase::Healthy { pid } => pid,
-                    _ => systemd::main_pid(host, &profile.unit)?.context("the new agent exited")?,
+                    _ => systemd::main_pid(host, &profile.unit)?
+                        .with_context(|| format!("{} exited", plan.subject()))?,
                 };
-                none.insert(Watch::new(host, "the new agent", pid))
+                none.insert(Watch::new(host, plan.subject(), pid))
             }
         };
-        health::ensure_alive(host, &profile.unit, watch.pid)?;
+        health::ensure_alive(host, plan, watch.pid)?;
         let has_held = watch.has_held(host, &profile.health)?;
         Ok(if has_held { Phase::Healthy { pid: watch.pid } } else { open.phase.clone() })
     }
@@ -140,7 +174,9 @@ fn back_up(host: &dyn Host, open: &Transaction) -> Result<Phase> {
     for folder in targets.chain([Path::new(STATE_FOLDER)]) {
         files::try_writing(host, folder)?;
     }
-    systemd::systemctl(host, &["stop", "--", &profile.unit])?;
+    if !open.plan.keeps_agent {
+        systemd::systemctl(host, &["stop", "--", &profile.unit])?;
+    }
     backup::take(host, open.number, &open.plan)?;
     Ok(Phase::Installing)
 }
@@ -152,8 +188,23 @@ fn install(host: &dyn Host, open: &Transaction) -> Result<Phase> {
         file.swap(host)?;
     }
     commands::run_hooks(host, "beforeStart", &profile.hooks.before_start)?;
+    if open.plan.reboots {
+        files::sync(host, &open.plan.folders(host))?;
+        return Ok(Phase::Rebooting);
+    }
     systemd::reload_if_needed(host, &open.plan)?;
-    systemd::restart_agent(host, profile).context("starting the new agent")?;
+    // A node's agent needs the other units, and they may need any other daemon.
+    let is_last = profile.version_source() == VersionFrom::Agent;
+    if is_last {
+        units::restart(host, &open.plan)?;
+    }
+    if !open.plan.keeps_agent {
+        systemd::restart_agent(host, profile)
+            .with_context(|| format!("starting {}", open.plan.subject()))?;
+    }
+    if !is_last {
+        units::restart(host, &open.plan)?;
+    }
     systemd::start_all(host, &open.dependents);
     Ok(Phase::Probing)
 }

@@ -33,7 +33,7 @@ pub(super) fn unit_folder(host: &dyn Host, agent: &Path) -> Result<&'static Path
         "{STATE_FOLDER} does not outlast a boot, so nothing could roll back after a power cut"
     );
     let fitness = |folder: &Path| {
-        let existing = folder.ancestors().find(|path| files::exists(host, path)).unwrap_or(folder);
+        let existing = files::nearest(host, folder);
         ensure!(!(must_last && host.is_volatile(existing)), "{} is volatile", folder.display());
         files::try_writing(host, existing)
     };
@@ -112,8 +112,7 @@ pub(super) fn mount_unit(folder: &Path) -> String {
 
 pub(super) fn arm(host: &dyn Host, plan: &Plan) -> Result<()> {
     host.log("arming the guard");
-    let (runner, folder) =
-        (runner_path(&plan.agent.target)?, unit_folder(host, &plan.agent.target)?);
+    let (runner, folder) = (runner_path(plan.executable())?, unit_folder(host, plan.executable())?);
     let (unit, link) = (folder.join(GUARD_UNIT), boot_link(folder));
     files::replace(host, &runner, host.runner()?, Attributes::Mode(0o700))?;
     files::create_folder(host, files::folder_of(&link), 0o755)?;
@@ -154,7 +153,8 @@ pub(super) fn clean_up(host: &dyn Host, journal: &mut Locked) -> Result<()> {
     };
     host.log("removing the guard");
     journal.free_ballast();
-    log_failure(host, backup::prune(host, journal.last_change.as_deref()));
+    log_failure(host, backup::prune(host, &journal.last_changes()));
+    log_failure(host, journal.ledger.drop_spent_originals(host));
     let folders = UNIT_FOLDERS.map(Path::new);
     let guard = folders.iter().flat_map(|folder| [boot_link(folder), folder.join(GUARD_UNIT)]);
     for path in journal.litter.iter().cloned().chain(guard).chain([runner]) {
@@ -163,7 +163,13 @@ pub(super) fn clean_up(host: &dyn Host, journal: &mut Locked) -> Result<()> {
         files::remove(host, &files::probe_in(files::folder_of(&path)))?;
     }
     files::remove(host, &files::probe_in(Path::new(STATE_FOLDER)))?;
-    (journal.guard, journal.litter) = Default::default();
+    for folder in journal.folders.iter().rev() {
+        if host.read_link(folder).is_err() && host.list(folder).is_ok_and(|paths| paths.is_empty())
+        {
+            files::remove(host, folder)?;
+        }
+    }
+    (journal.guard, journal.litter, journal.folders) = Default::default();
     journal.save()
 }
 

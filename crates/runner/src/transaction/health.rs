@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::plan::Plan;
 use super::{commands, systemd};
 use crate::host::Host;
 use crate::{Health, Profile};
@@ -25,8 +26,8 @@ pub(super) fn probe(host: &dyn Host, health: &Health) -> Result<()> {
 }
 
 /// A restart by systemd counts as an exit: an agent that crashes now and then is not healthy.
-pub(super) fn ensure_alive(host: &dyn Host, unit: &str, pid: u32) -> Result<()> {
-    ensure!(systemd::main_pid(host, unit)? == Some(pid), "the new agent exited");
+pub(super) fn ensure_alive(host: &dyn Host, plan: &Plan, pid: u32) -> Result<()> {
+    ensure!(systemd::main_pid(host, &plan.profile.unit)? == Some(pid), "{} exited", plan.subject());
     Ok(())
 }
 
@@ -76,7 +77,7 @@ impl Watch {
     }
 }
 
-/// One try at getting the old agent well: a few starts, further and further apart.
+/// One try at getting an agent well: a few starts, further and further apart.
 #[derive(Default)]
 pub(super) struct Revival {
     watch: Option<Watch>,
@@ -85,8 +86,18 @@ pub(super) struct Revival {
 }
 
 impl Revival {
+    /// The process that it has seen stay healthy, or is watching.
+    pub(super) fn into_watch(self) -> Option<Watch> {
+        self.watch
+    }
+
     /// As [`Watch::has_held`].
-    pub(super) fn has_held(&mut self, host: &dyn Host, profile: &Profile) -> Result<bool> {
+    pub(super) fn has_held(
+        &mut self,
+        host: &dyn Host,
+        name: &'static str,
+        profile: &Profile,
+    ) -> Result<bool> {
         let running = || systemd::main_pid(host, &profile.unit).unwrap_or_default();
         let now = host.now().uptime;
         let pid = match (&mut self.watch, running()) {
@@ -102,10 +113,10 @@ impl Revival {
                 running()
             }
         };
-        self.watch = pid.map(|pid| Watch::new(host, "the old agent", pid));
+        self.watch = pid.map(|pid| Watch::new(host, name, pid));
         if pid.is_none() {
             self.exits += 1;
-            ensure!(self.exits < STARTS, "the old agent exited {STARTS} times");
+            ensure!(self.exits < STARTS, "{name} exited {STARTS} times");
             self.next_start = now + Duration::from_secs(1 << self.exits);
         }
         Ok(false)

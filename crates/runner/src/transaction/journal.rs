@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::ledger::Ledger;
+use super::links::Links;
 use super::plan::Plan;
 use crate::host::Moment;
-use crate::{Failure, Report, Step};
+use crate::{Failure, Profile, Report, Step, VersionFrom};
 
 /// Format 1 is read as well. It has no phase `needsAttention`, and lacks the fields that have a default.
 pub(super) const FORMAT: u32 = 2;
@@ -31,19 +33,29 @@ pub(super) struct Journal {
     ended: Vec<Ending>,
     /// The host's copy of the runner, from before it is made until after it is removed.
     pub guard: Option<PathBuf>,
-    /// The last transaction that was committed. Its backup is never pruned.
+    /// The last transaction that gave the node's agent another version. Its backup is never pruned.
     #[serde(default)]
-    pub last_change: Option<String>,
+    last_change: Option<String>,
+    /// Likewise for other daemons, by unit.
+    #[serde(default)]
+    last_changes: BTreeMap<String, String>,
+    #[serde(default)]
+    pub ledger: Ledger,
+    /// Folders that were made for a file, and are yet to be removed if they are empty.
+    #[serde(default)]
+    pub folders: BTreeSet<PathBuf>,
     /// Files of ours that are yet to be removed.
     #[serde(default)]
     pub litter: BTreeSet<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Transaction {
     pub plan: Plan,
     /// Names its backup.
     pub number: u64,
+    /// After a planned boot, when that had ended.
     pub began: Moment,
     pub phase: Phase,
     /// The units that stop with the agent, and ran before.
@@ -51,6 +63,15 @@ pub(super) struct Transaction {
     pub dependents: Vec<String>,
     #[serde(default)]
     pub rollback: Rollback,
+    /// The profile's, as they were.
+    #[serde(default)]
+    pub links: Links,
+    /// What the commit makes of the journal's.
+    #[serde(default)]
+    pub ledger: Option<Ledger>,
+    /// Whether its planned boot has come.
+    #[serde(default)]
+    pub has_booted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +83,8 @@ pub(super) enum Phase {
     Staged,
     BackingUp,
     Installing,
+    /// The next boot is the planned one.
+    Rebooting,
     Probing,
     Healthy {
         pid: u32,
@@ -102,6 +125,8 @@ pub(super) struct Rollback {
     pub data_note: String,
     /// Whether it has needed attention before.
     pub is_resumed: bool,
+    /// When the boot was asked for that undoes a planned one.
+    pub reboot: Option<Moment>,
 }
 
 /// What the old agent is tried on, in this order. Each adds to those before it.
@@ -138,6 +163,7 @@ impl Transaction {
             Phase::Staging | Phase::Staged => Some(Step::Stage),
             Phase::BackingUp => Some(Step::Backup),
             Phase::Installing => Some(Step::Install),
+            Phase::Rebooting => Some(Step::Reboot),
             Phase::Probing => Some(Step::Health),
             Phase::Healthy { .. } => Some(Step::Confirm),
             Phase::Committed
@@ -152,11 +178,16 @@ impl Transaction {
         let limit = self.plan.profile.commit_within;
         match now.since(&self.began) {
             _ if self.is_decided() => None,
+            None if self.phase == Phase::Rebooting => None,
+            Some(age) if age > limit.unsigned_abs() && self.phase == Phase::Rebooting => {
+                Some(format!("the node did not reboot within {limit:#} (commitWithin)"))
+            }
             None => Some(format!(
                 "the node restarted before the upgrade was confirmed, {WHY_A_RESTART}"
             )),
             Some(age) if age > limit.unsigned_abs() => Some(format!(
-                "the control plane did not confirm the new agent within {limit:#} (commitWithin)"
+                "the control plane did not confirm {} within {limit:#} (commitWithin)",
+                if self.plan.agent.is_some() { "the new agent" } else { "the change" }
             )),
             Some(_) => None,
         }
@@ -167,6 +198,11 @@ impl Transaction {
         let limit = self.plan.profile.commit_within.unsigned_abs();
         matches!(self.phase, Phase::Healthy { .. })
             && now.since(&self.began).is_some_and(|age| age > limit)
+    }
+
+    /// Whether a boot was all that it had to do, and is done. Nothing can undo that.
+    pub(super) fn has_only_booted(&self) -> bool {
+        self.has_booted && self.plan.files().next().is_none()
     }
 
     /// The report of a transaction that waits for a person.
@@ -214,6 +250,19 @@ impl Journal {
         self.open.as_ref().filter(|open| open.attention().is_none())
     }
 
+    /// The last transaction that gave this daemon another version.
+    pub(super) fn last_change_of(&self, profile: &Profile) -> Option<&String> {
+        match profile.version_source() {
+            VersionFrom::Agent => self.last_change.as_ref(),
+            _ => self.last_changes.get(&profile.unit),
+        }
+    }
+
+    /// Those of all daemons.
+    pub(super) fn last_changes(&self) -> Vec<&String> {
+        self.last_change.iter().chain(self.last_changes.values()).collect()
+    }
+
     pub(super) fn note_ending(&mut self, id: &str, report: Report) {
         if let Some(open) = self.open.take_if(|open| open.plan.id == id) {
             self.litter.extend(open.plan.litter());
@@ -221,9 +270,18 @@ impl Journal {
                 // A read-only disk may have kept them.
                 self.litter.extend(open.plan.added().map(Path::to_owned));
             }
-        }
-        if report == Report::Committed {
-            self.last_change = Some(id.to_owned());
+            if report == Report::Committed {
+                match (&open.plan.agent, open.plan.profile.version_source()) {
+                    (None, _) => {}
+                    (_, VersionFrom::Agent) => self.last_change = Some(id.to_owned()),
+                    _ => drop(
+                        self.last_changes.insert(open.plan.profile.unit.clone(), id.to_owned()),
+                    ),
+                }
+            }
+            if report == Report::Committed || open.has_only_booted() {
+                self.ledger = open.ledger.unwrap_or_else(|| self.ledger.clone());
+            }
         }
         self.checked.retain(|plan| plan.id != id);
         self.ended.push(Ending { id: id.to_owned(), report });

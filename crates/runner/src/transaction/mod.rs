@@ -1,4 +1,4 @@
-//! The upgrade of one host.
+//! A change to one host.
 //!
 //! A task Pod runs one [`Stage`]: it checks, applies or settles. It never touches the agent. That is
 //! the work of the [`Guard`], a systemd service that outlives the Pod, the agent and a reboot. They
@@ -8,6 +8,7 @@
 
 mod apply;
 mod backup;
+mod change;
 mod check;
 mod commands;
 mod config;
@@ -16,6 +17,8 @@ mod guard;
 mod guard_unit;
 mod health;
 mod journal;
+mod ledger;
+mod links;
 mod lock;
 mod output;
 mod plan;
@@ -27,7 +30,10 @@ mod space;
 mod systemd;
 #[cfg(test)]
 mod tests;
+mod units;
+mod untyped;
 mod veto;
+mod yaml;
 
 use anyhow::Result;
 

@@ -1,16 +1,16 @@
 //! What a check found and Apply may install, and the way of each file into place.
 
 use std::collections::BTreeSet;
-use std::iter;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::change::{Content, Draft};
 use super::files;
 use crate::host::{Attributes, Host, Moment, Payload};
-use crate::{Profile, Restore};
+use crate::{Hooks, Profile, Restore, Settings};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +18,12 @@ pub(super) struct Plan {
     pub id: String,
     /// With its paths where this node has them.
     pub profile: Profile,
-    pub agent: Replacement,
+    /// Of the profile's daemon. Empty in format 1, which always has `agent`.
+    #[serde(default)]
+    pub executable: PathBuf,
+    /// `None` if the version stays.
+    pub agent: Option<Replacement>,
+    /// The payload's other files.
     pub others: Vec<Replacement>,
     pub checked_at: Moment,
     pub valid_for: Duration,
@@ -30,11 +35,62 @@ pub(super) struct Plan {
     /// The transaction whose backup has the new files, if no payload does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<String>,
+    #[serde(default)]
+    pub settings: Option<Settings>,
+    /// Whether a boot takes the place of all restarts.
+    #[serde(default)]
+    pub reboots: bool,
+    // Apply works out the rest, since the host may have changed since the check.
+    /// Whether the profile's daemon is left running.
+    #[serde(default)]
+    pub keeps_agent: bool,
+    /// The files of the settings.
+    #[serde(default)]
+    pub edits: Vec<Replacement>,
+    /// The other units to restart.
+    #[serde(default)]
+    pub units: Vec<String>,
 }
 
 impl Plan {
     pub(super) fn files(&self) -> impl Iterator<Item = &Replacement> {
-        iter::once(&self.agent).chain(&self.others)
+        self.payload().chain(&self.edits)
+    }
+
+    pub(super) fn payload(&self) -> impl Iterator<Item = &Replacement> {
+        self.agent.iter().chain(&self.others)
+    }
+
+    /// The guard lies beside it.
+    pub(super) fn executable(&self) -> &Path {
+        self.agent.as_ref().map_or(&self.executable, |agent| &agent.target)
+    }
+
+    /// What reasons call the daemon once it has the change.
+    pub(super) fn subject(&self) -> &'static str {
+        if self.agent.is_some() { "the new agent" } else { "the agent" }
+    }
+
+    /// Takes the edits and restarts of the settings.
+    pub(super) fn adopt(&mut self, host: &dyn Host, draft: &Draft) {
+        let edits = draft.writes.iter().map(|write| Replacement {
+            source: String::new(),
+            target: write.target.clone(),
+            sha256: String::new(),
+            existed: files::exists(host, &write.target),
+            is_removal: matches!(write.content, Content::Absent),
+        });
+        self.edits = edits.collect();
+        self.units =
+            draft.restarts.iter().filter(|unit| **unit != self.profile.unit).cloned().collect();
+        if self.agent.is_none() {
+            self.profile.hooks = Hooks::default();
+            self.keeps_agent = !draft.restarts.contains(&self.profile.unit);
+        }
+        // The files of a running daemon can be neither copied nor put back.
+        if self.keeps_agent {
+            (self.profile.config, self.profile.backup, self.profile.links) = Default::default();
+        }
     }
 
     pub(super) fn is_live(&self, now: &Moment) -> bool {
@@ -79,13 +135,16 @@ impl Profile {
 /// One file that an upgrade installs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Replacement {
-    /// Its path in the payload.
+    /// Its path in the payload, if it comes from there.
     pub source: String,
     /// Its path on the host, with no symbolic link in it.
     pub target: PathBuf,
     pub sha256: String,
     /// Whether the host had such a file.
     pub existed: bool,
+    /// Whether nothing takes its place.
+    #[serde(default, rename = "isRemoval")]
+    pub is_removal: bool,
 }
 
 impl Replacement {
@@ -99,14 +158,19 @@ impl Replacement {
     }
 
     pub(super) fn swap(&self, host: &dyn Host) -> Result<()> {
-        if !files::exists(host, &self.staged()) {
+        let awaited = if self.is_removal { self.target.clone() } else { self.staged() };
+        if !files::exists(host, &awaited) {
             return Ok(());
         }
         if self.existed && !files::exists(host, &self.retired()) {
             host.hard_link(&self.target, &self.retired())
                 .with_context(|| format!("keeping the old {}", self.target.display()))?;
         }
-        files::rename(host, &self.staged(), &self.target)
+        if self.is_removal {
+            files::remove(host, &self.target)
+        } else {
+            files::rename(host, &self.staged(), &self.target)
+        }
     }
 }
 

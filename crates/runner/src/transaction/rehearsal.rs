@@ -1,14 +1,15 @@
 //! Trying an agent on the node's real configuration, before the running one is stopped.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 
+use super::change::Daemon;
 use super::config::WAY_OUT;
 use super::files;
 use super::output::last_lines;
-use crate::host::{Exit, Host, Output, Sandbox};
-use crate::{Profile, Rehearsal};
+use crate::Rehearsal;
+use crate::host::{Exit, Output, Sandbox};
 
 #[derive(Debug, PartialEq, Eq)]
 enum Finding {
@@ -19,49 +20,62 @@ enum Finding {
     Inconclusive(String),
 }
 
-/// The two executables, and the process whose arguments they get.
-pub(super) struct Agents<'a> {
-    pub new: &'a Path,
-    pub running: &'a Path,
-    pub pid: u32,
+/// The agent as the change leaves it.
+pub(super) struct Start<'a> {
+    pub program: &'a Path,
+    /// As in [`Sandbox`].
+    pub changed: Vec<(PathBuf, Option<PathBuf>)>,
 }
 
-/// Fails if an agent rejects the configuration. Otherwise gives a note on what it did not show.
+/// Fails if an agent rejects the configuration. Otherwise gives a note on what it did not show, and
+/// what the new one has printed.
 pub(super) fn run(
-    host: &dyn Host,
-    profile: &Profile,
-    agents: &Agents,
+    (daemon, pid): (&Daemon, u32),
+    new: &Start,
     allow_unproven_config: bool,
-) -> Result<String> {
+) -> Result<(Option<String>, String)> {
+    let &Daemon { host, profile, executable, .. } = daemon;
     let Some(rehearsal) = profile.rehearsal.as_ref().filter(|it| !it.rejected.is_empty()) else {
-        return Ok(String::new());
+        return Ok(Default::default());
     };
-    let config = Vec::from_iter(files::all_matching(host, profile.config_paths())?);
-    let rehearse = |program: &Path| {
-        let limit = rehearsal.within.unsigned_abs();
-        let sandbox =
-            Sandbox { program: program.into(), pid: agents.pid, config: config.clone(), limit };
-        let finding = match host.rehearse(&sandbox) {
-            Ok(output) => judge(rehearsal, &output),
-            Err(error) => Finding::Inconclusive(format!("the node has no sandbox: {error:#}")),
+    let config = files::all_matching(host, profile.config_paths())?;
+    let rehearse = |Start { program, changed }: &Start| {
+        let is_kept = |path: &&PathBuf| !changed.contains(&((*path).clone(), None));
+        let sandbox = Sandbox {
+            program: program.into(),
+            pid,
+            config: config.iter().filter(is_kept).cloned().collect(),
+            changed: changed.clone(),
+            limit: rehearsal.within.unsigned_abs(),
+        };
+        let (finding, text) = match host.rehearse(&sandbox) {
+            Ok(output) => (judge(rehearsal, &output), output.text),
+            Err(error) => (
+                Finding::Inconclusive(format!("the node has no sandbox: {error:#}")),
+                String::new(),
+            ),
         };
         host.log(&format!("rehearsed {}: {finding:?}", program.display()));
-        finding
+        (finding, text)
     };
-    match (rehearse(agents.new), rehearse(agents.running)) {
+    let (finding, output) = rehearse(new);
+    let who = if new.program == executable { "the agent" } else { "the new agent" };
+    let what =
+        if new.changed.is_empty() { "the node's configuration" } else { "the new configuration" };
+    match (finding, rehearse(&Start { program: executable, changed: Vec::new() }).0) {
         (Finding::Rejected(message), Finding::Rejected(_)) => bail!(
-            "the new agent rejects the node's configuration, and the running agent could not start \
-             again either, so do not restart it before that is mended:\n{message}"
+            "{who} rejects {what}, and the running agent could not start again either, so do not \
+             restart it before that is mended:\n{message}"
         ),
-        (Finding::Rejected(message), _) => {
-            bail!("the new agent rejects the node's configuration:\n{message}")
-        }
+        (Finding::Rejected(message), _) => bail!("{who} rejects {what}:\n{message}"),
         (_, Finding::Rejected(message)) if !allow_unproven_config => bail!(
             "the running agent could not start again, so there would be no way back: mend its \
              configuration, or {WAY_OUT}:\n{message}"
         ),
-        (Finding::Inconclusive(reason), _) => Ok(format!("the rehearsal showed nothing: {reason}")),
-        (Finding::Accepted, _) => Ok(String::new()),
+        (Finding::Inconclusive(reason), _) => {
+            Ok((Some(format!("the rehearsal showed nothing: {reason}")), output))
+        }
+        (Finding::Accepted, _) => Ok((None, output)),
     }
 }
 

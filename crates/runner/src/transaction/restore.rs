@@ -95,7 +95,7 @@ fn add_fallback(
 }
 
 pub(super) fn executables(host: &dyn Host, plan: &Plan, backup: &Backup) -> Result<Copies> {
-    copies(host, backup, plan.files().map(|Replacement { target, .. }| target.clone()))
+    copies(host, backup, plan.payload().map(|Replacement { target, .. }| target.clone()))
 }
 
 pub(super) fn config(host: &dyn Host, plan: &Plan, backup: &Backup) -> Result<Copies> {
@@ -130,9 +130,10 @@ fn saved_under<'a>(
     Ok(paths)
 }
 
-pub(super) fn has_same_content(host: &dyn Host, copy: &Path, path: &Path) -> bool {
-    let size = |path| host.entry(path).ok().map(|entry| entry.size);
-    size(copy) == size(path)
+/// In content, mode and owner.
+pub(super) fn is_same(host: &dyn Host, copy: &Path, path: &Path) -> bool {
+    let outline = |path| host.entry(path).ok().map(|entry| (entry.size, entry.mode, entry.owner));
+    outline(copy) == outline(path)
         && files::sha256(host, copy).is_ok_and(|sum| files::sha256(host, path).ok() == Some(sum))
 }
 
@@ -145,7 +146,7 @@ fn unmount_ours(host: &dyn Host, copy: &Path, path: &Path) {
 fn put(host: &dyn Host, copy: &Path, path: &Path) -> Result<()> {
     unmount_ours(host, copy, path);
     let is_retired = copy == files::beside(path, "old");
-    if has_same_content(host, copy, path) || is_retired && !files::exists(host, copy) {
+    if is_same(host, copy, path) || is_retired && !files::exists(host, copy) {
         Ok(())
     } else if is_retired {
         files::rename(host, copy, path)
@@ -183,7 +184,7 @@ fn folder(host: &dyn Host, backup: &Backup, paths: &[&Path]) -> Result<()> {
         let (mut drafts, mut extras) = (Vec::new(), Vec::new());
         for path in paths {
             match backup.copy_of(host, path)? {
-                Some(copy) if has_same_content(host, &copy, path) => {}
+                Some(copy) if is_same(host, &copy, path) => {}
                 Some(copy) => drafts.push((draft(host, &copy, path)?, path)),
                 None => extras.push(path),
             }

@@ -3,14 +3,26 @@
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+use anyhow::Result;
+
 use super::backup::{self, Backup};
 use super::commands::{self, log_failure};
 use super::health::Revival;
 use super::journal::{Fallback, Phase, Rollback, Transaction};
-use super::lock::Locked;
-use super::{STATE_FOLDER, files, restore, space, systemd};
+use super::lock::{Locked, Place};
+use super::{STATE_FOLDER, files, links, restore, space, systemd, units};
 use crate::host::Host;
 use crate::{Failure, Interruption, Profile, RECOVERY_COMMAND, Report, Restore, Step};
+
+/// For a transaction whose time is over, or that a boot has cut short.
+pub(super) fn lapse(host: &dyn Host, journal: &mut Locked, reason: &str) {
+    // The Pod that fetches this result shows that the node is back.
+    if !journal.open.as_ref().is_some_and(Transaction::has_only_booted)
+        || journal.enter(Phase::Committed).is_err()
+    {
+        give_up(host, journal, reason);
+    }
+}
 
 /// Decides for the old agent, unless a decision has been made.
 pub(super) fn give_up(host: &dyn Host, journal: &mut Locked, reason: &str) {
@@ -42,7 +54,8 @@ fn with_disk_fault(host: &dyn Host, profile: &Profile, reason: &str) -> String {
 
 /// What came before the backup is from before the upgrade.
 fn log(host: &dyn Host, open: &Transaction) -> String {
-    systemd::last_words(host, &open.plan.profile.unit, backup::taken_at(host, open.number))
+    let unit = units::failed(host, &open.plan).unwrap_or(&open.plan.profile.unit);
+    systemd::last_words(host, unit, backup::taken_at(host, open.number))
 }
 
 /// Has another look at a node that needs attention: someone may have mended the cause, and a boot
@@ -73,20 +86,80 @@ pub(super) fn restore(
     failure: Failure,
 ) {
     let unit = open.plan.profile.unit.clone();
-    let stopped = systemd::systemctl(host, &["stop", "--", &unit]);
-    restore::run(host, &mut open, earlier(host, journal).as_ref());
+    let stopped = if open.plan.keeps_agent {
+        Ok(())
+    } else {
+        systemd::systemctl(host, &["stop", "--", &unit])
+    };
+    let earlier = earlier(host, journal, &open);
+    restore::run(host, &mut open, earlier.as_ref());
+    log_failure(host, links::put_back(host, &open.links));
     log_failure(host, systemd::reload_if_needed(host, &open.plan));
     if stopped.is_err() {
         log_failure(host, stopped);
         // Or the new agent would be taken for the old.
         log_failure(host, systemd::revive(host, "restart", &unit));
     }
+    // A boot would undo the mounts that stand in for pending files.
+    let reboots = open.has_booted
+        && !open.has_only_booted()
+        && open.rollback.reboot.is_none()
+        && open.rollback.pending.is_empty();
+    if reboots {
+        log_failure(host, files::sync(host, &open.plan.folders(host)));
+        open.rollback.reboot = Some(host.now());
+    }
     journal.open = Some(open);
     journal.retreat(Phase::Reviving { report: Report::RolledBack(failure) });
 }
 
-fn earlier(host: &dyn Host, journal: &Locked) -> Option<Backup> {
-    Backup::of_transaction(host, journal.last_change.as_deref()?)
+fn earlier(host: &dyn Host, journal: &Locked, open: &Transaction) -> Option<Backup> {
+    Backup::of_transaction(host, journal.last_change_of(&open.plan.profile)?)
+}
+
+/// One try at getting the old agent and the other units well, by one process of the guard.
+#[derive(Default)]
+pub(super) struct Attempt {
+    /// Whether it has asked for the boot that undoes a planned one, and whether that was granted.
+    reboot: Option<bool>,
+    agent: Option<Revival>,
+}
+
+impl Attempt {
+    /// Only with the journal on the disk, or every boot would end in another.
+    fn awaits_boot(&mut self, host: &dyn Host, journal: &Locked, open: &Transaction) -> bool {
+        let age = open.rollback.reboot.as_ref().and_then(|asked| host.now().since(asked));
+        let is_due = age.is_some_and(|age| age < open.plan.profile.commit_within.unsigned_abs());
+        is_due
+            && journal.place == Place::Disk
+            && *self.reboot.get_or_insert_with(|| {
+                host.log("rebooting again, to undo the change");
+                systemd::reboot(host).inspect_err(|error| host.log(&format!("{error:#}"))).is_ok()
+            })
+    }
+
+    fn has_held(&mut self, host: &dyn Host, open: &Transaction, report: &Report) -> Result<bool> {
+        let (plan, Rollback { illness, is_resumed, reboot, .. }) = (&open.plan, &open.rollback);
+        if self.agent.is_none() && illness.is_empty() && !is_resumed {
+            log_failure(
+                host,
+                commands::run_hooks(host, "afterRollback", &plan.profile.hooks.after_rollback),
+            );
+            let has_booted = reboot.as_ref().is_some_and(|asked| host.now().since(asked).is_none());
+            if has_booted {
+                log_failure(host, units::start(host, plan));
+            } else if matches!(report, Report::RolledBack(_)) {
+                units::restart_each(host, plan);
+            }
+        }
+        let has_held =
+            self.agent.get_or_insert_default().has_held(host, "the old agent", &plan.profile)?;
+        // Only at the end, since a unit may need the agent, and so be started again by systemd.
+        if has_held {
+            units::Watch::default().ensure_alive(host, plan)?;
+        }
+        Ok(has_held)
+    }
 }
 
 /// Watches the old agent. Once that has shown how it is, goes on to whatever follows, and says so.
@@ -95,24 +168,17 @@ pub(super) fn revive(
     journal: &mut Locked,
     mut open: Transaction,
     report: Report,
-    revival: &mut Option<Revival>,
+    attempt: &mut Option<Attempt>,
 ) -> bool {
-    let profile = &open.plan.profile;
     let is_untouched = matches!(&report, Report::Unchanged(failure) if failure.step == Step::Stage);
-    if revival.is_none()
-        && !is_untouched
-        && open.rollback.illness.is_empty()
-        && !open.rollback.is_resumed
-    {
-        log_failure(
-            host,
-            commands::run_hooks(host, "afterRollback", &profile.hooks.after_rollback),
-        );
-    }
-    let health = if is_untouched {
-        Ok(true)
-    } else {
-        revival.get_or_insert_default().has_held(host, profile)
+    let health = match attempt.get_or_insert_default() {
+        _ if is_untouched => Ok(true),
+        attempt => {
+            if attempt.awaits_boot(host, journal, &open) {
+                return false;
+            }
+            attempt.has_held(host, &open, &report)
+        }
     };
     let is_well = match health {
         Ok(false) => return false,
@@ -124,8 +190,8 @@ pub(super) fn revive(
             false
         }
     };
-    *revival = None;
-    let earlier = earlier(host, journal);
+    *attempt = None;
+    let earlier = earlier(host, journal, &open);
     if let (false, Report::RolledBack(failure)) = (is_well, &report)
         && let Some(fallback) = next_fallback(host, &open, earlier.as_ref())
     {
@@ -191,7 +257,7 @@ fn next_fallback(
             _ => return false,
         };
         let copies = copies.unwrap_or_default();
-        copies.iter().any(|(path, copy)| !restore::has_same_content(host, copy, path))
+        copies.iter().any(|(path, copy)| !restore::is_same(host, copy, path))
     };
     let untried = [Data, EarlierConfig, EarlierAgent, AsFound].into_iter();
     untried.filter(|fallback| fallback > tried && !is_resumed).find(is_of_use)

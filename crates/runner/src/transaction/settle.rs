@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use super::commands::log_failure;
 use super::journal::{Phase, Transaction};
 use super::lock::Locked;
-use super::{files, guard_unit, health, rollback, systemd};
+use super::{files, guard_unit, health, rollback, systemd, units};
 use crate::host::Host;
 use crate::{Failure, Report, Step, Verdict};
 
@@ -35,7 +35,13 @@ pub(super) fn advance(
 
 fn decide(host: &dyn Host, journal: &mut Locked, open: &Transaction, verdict: &Verdict) {
     match (open.lapse(&host.now()), verdict, &open.phase) {
-        (Some(reason), ..) => rollback::give_up(host, journal, &reason),
+        (Some(reason), ..) => rollback::lapse(host, journal, &reason),
+        (None, Verdict::Revert(_), Phase::Healthy { pid }) if open.has_only_booted() => {
+            log_failure(host, commit(host, journal, open, *pid));
+        }
+        // The guard has yet to notice the planned boot, which must be undone too.
+        (None, _, Phase::Rebooting) if host.now().since(&open.began).is_none() => {}
+        (None, Verdict::Revert(_), _) if open.has_only_booted() => {}
         (None, Verdict::Revert(reason), _) => rollback::give_up(host, journal, reason),
         (None, Verdict::Commit, Phase::Healthy { pid }) => {
             if let Err(error) = commit(host, journal, open, *pid) {
@@ -48,13 +54,18 @@ fn decide(host: &dyn Host, journal: &mut Locked, open: &Transaction, verdict: &V
 
 fn commit(host: &dyn Host, journal: &mut Locked, open: &Transaction, pid: u32) -> Result<()> {
     let (plan, unit) = (&open.plan, &open.plan.profile.unit);
-    health::ensure_alive(host, unit, pid)?;
+    health::ensure_alive(host, plan, pid)?;
+    units::Watch::default().ensure_alive(host, plan)?;
     // The guard decides whether a failing probe is a lapse or the end.
     if health::probe(host, &plan.profile.health).is_err() {
         return Ok(());
     }
-    let running = files::sha256(host, &systemd::executable_of(pid))?;
-    ensure!(running == plan.agent.sha256, "{unit} does not run the executable that was installed");
+    if let Some(agent) = &plan.agent {
+        let running =
+            if plan.profile.launcher { agent.target.clone() } else { systemd::executable_of(pid) };
+        let is_installed = files::sha256(host, &running)? == agent.sha256;
+        ensure!(is_installed, "{unit} does not run the executable that was installed");
+    }
     // After the commit, nothing restores a file that the agent or a hook wrote and a power cut emptied.
     files::sync(host, &plan.folders(host))?;
     journal.enter(Phase::Committed)

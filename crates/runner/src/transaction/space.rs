@@ -26,7 +26,10 @@ pub(super) fn ensure_room(
     let (state, saved) = (Path::new(STATE_FOLDER), files::all_matching(host, profile.saved())?);
     let mut writes = Vec::new();
     for (target, new_size) in installs {
-        writes.extend([(files::folder_of(target), *new_size), (state, size(target))]);
+        writes.extend([
+            (files::nearest(host, files::folder_of(target)), *new_size),
+            (state, size(target)),
+        ]);
     }
     for path in &saved {
         // Once for the backup, and once for the copy that a rollback renames into place.

@@ -41,6 +41,14 @@ pub(super) fn main_pid(host: &dyn Host, unit: &str) -> Result<Option<u32>> {
     Ok(words.first().and_then(|pid| pid.parse().ok()).filter(|pid| *pid != 0))
 }
 
+pub(super) fn is_active(host: &dyn Host, unit: &str) -> bool {
+    properties(host, unit, "ActiveState").is_ok_and(|words| words == ["active"])
+}
+
+pub(super) fn kill_mode(host: &dyn Host, unit: &str) -> Result<String> {
+    Ok(properties(host, unit, "KillMode")?.concat())
+}
+
 /// The link to what a process runs, which opens even when that file has been replaced.
 pub(super) fn executable_of(pid: u32) -> PathBuf {
     format!("/proc/{pid}/exe").into()
@@ -81,6 +89,15 @@ pub(super) fn revive(host: &dyn Host, verb: &str, unit: &str) -> Result<()> {
     systemctl(host, &[verb, "--no-block", "--", unit])
 }
 
+/// A shutdown that is under way already counts, since a second request fails then.
+pub(super) fn reboot(host: &dyn Host) -> Result<()> {
+    systemctl(host, &["reboot"]).or_else(|error| {
+        let is_stopping = ask(host, &["show", "--property", "SystemState"])
+            .map_or(true, |state| state.contains("stopping"));
+        if is_stopping { Ok(()) } else { Err(error) }
+    })
+}
+
 pub(super) fn start_all(host: &dyn Host, units: &[String]) {
     for unit in units {
         log_failure(host, revive(host, "start", unit));
@@ -89,9 +106,19 @@ pub(super) fn start_all(host: &dyn Host, units: &[String]) {
 
 /// Waits until systemd has started the agent afresh.
 pub(super) fn restart_agent(host: &dyn Host, profile: &Profile) -> Result<()> {
-    forget_failures(host, &profile.unit);
+    await_start(host, "restart", &profile.unit, profile)
+}
+
+/// Waits until `verb` has started the unit, for as long as the profile gives its own.
+pub(super) fn await_start(
+    host: &dyn Host,
+    verb: &str,
+    unit: &str,
+    profile: &Profile,
+) -> Result<()> {
+    forget_failures(host, unit);
     let limit = profile.health.start_within.unsigned_abs();
-    commands::run(host, "systemctl", &["restart", "--", &profile.unit], limit).map(drop)
+    commands::run(host, "systemctl", &[verb, "--", unit], limit).map(drop)
 }
 
 fn forget_failures(host: &dyn Host, unit: &str) {
@@ -105,7 +132,7 @@ pub(super) fn reload_if_needed(host: &dyn Host, plan: &Plan) -> Result<()> {
     let Profile { unit, hooks, .. } = &plan.profile;
     let is_systemds = |path: &Path| path.iter().any(|part| part == "systemd");
     let has_hooks = !hooks.before_stop.is_empty() || !hooks.before_start.is_empty();
-    if plan.others.iter().any(|file| is_systemds(&file.target))
+    if plan.others.iter().chain(&plan.edits).any(|file| is_systemds(&file.target))
         || has_hooks && properties(host, unit, "NeedDaemonReload")? == ["yes"]
     {
         systemctl(host, &["daemon-reload"])?;

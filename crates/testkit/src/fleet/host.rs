@@ -8,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use nodeward_runner::{Check, simulation::Machine};
+use nodeward_runner::{Check, VersionFrom, host::Host as _, simulation::Machine};
+use serde_json::json;
 use tokio::{
     sync::{Mutex, MutexGuard, Notify, watch},
     time::{Instant, sleep, timeout},
@@ -89,6 +90,9 @@ impl Host {
             };
             let mut state = self.lock().await;
             next = state.machine.run_guard().map(|longest| longest.min(pause));
+            if state.machine.reboot_if_asked() {
+                state.report_boot().await;
+            }
             state.is_guarded = next.is_some();
             state.report_starts(&installs).await;
             self.steps.send_replace(());
@@ -99,6 +103,19 @@ impl Host {
 impl State {
     /// Makes the machine one that `check` fits, and gives the transaction its payload.
     pub(super) fn offer(&mut self, transaction: &str, check: &Check, release: &Release) {
+        let source = check.profile.version_source();
+        if source != VersionFrom::Agent {
+            // The machine has one daemon, and this takes the agent's place.
+            self.machine.furnish(&check.profile, "v0.1.0");
+            let runtime = if source == VersionFrom::Runtime { "runtime" } else { "hidden" };
+            let fault = if *release == Release::Crashing { " exits" } else { "" };
+            let executable = format!(
+                "version={0} transaction={transaction} {runtime}={0}{fault}",
+                check.version
+            );
+            self.payloads.insert(transaction.into(), executable);
+            return;
+        }
         let current = self.node.version();
         let agent = self.machine.agent().filter(|_| !self.is_guarded);
         // A test has changed the node's version behind our back.
@@ -128,6 +145,11 @@ impl State {
         self.payloads.get(transaction).cloned().unwrap_or_default()
     }
 
+    pub(super) async fn report_boot(&mut self) {
+        let info = json!({"bootID": format!("boot-{}", self.machine.now().boot)});
+        self.node.report_info(info).await.ok();
+    }
+
     async fn report_starts(&mut self, installs: &watch::Sender<Vec<Install>>) {
         let starts = self.machine.systemd.borrow().starts[self.starts_reported..].to_vec();
         self.starts_reported += starts.len();
@@ -142,6 +164,10 @@ impl State {
             }
             if let Some(version) = value(&agent, "reports") {
                 report(&self.node, version).await;
+            }
+            if let Some(version) = value(&agent, "runtime") {
+                let version = format!("containerd://{}", version.trim_start_matches('v'));
+                self.node.report_info(json!({"containerRuntimeVersion": version})).await.ok();
             }
             let is_disconnected = value(&agent, "link").is_some();
             if std::mem::replace(&mut self.is_disconnected, is_disconnected) != is_disconnected {

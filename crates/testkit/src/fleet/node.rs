@@ -126,6 +126,10 @@ impl SimulatedNode {
         changes.wait_for(|state| condition(&state.behavior)).await.ok();
     }
 
+    pub(super) async fn report_info(&self, info: Value) -> Result<()> {
+        self.report(json!({"nodeInfo": info})).await
+    }
+
     async fn report(&self, status: Value) -> Result<()> {
         let patch = Patch::Strategic(json!({"status": status}));
         let nodes = Api::<Node>::all(self.cluster.client());

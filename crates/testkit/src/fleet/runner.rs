@@ -107,6 +107,15 @@ impl Runner {
         act(&self.host(node).enter(node).await.machine)
     }
 
+    /// Cuts a node's power, and boots it.
+    pub async fn reboot(&self, node: &SimulatedNode) {
+        let host = self.host(node);
+        let mut state = host.enter(node).await;
+        state.machine.reboot();
+        state.report_boot().await;
+        host.wake_guard();
+    }
+
     /// Every install so far, in order.
     pub fn installs(&self) -> Vec<Install> {
         self.installs.borrow().clone()

@@ -51,7 +51,8 @@ pub enum Debian {
 }
 
 impl Debian {
-    pub(super) async fn root(self) -> Result<PathBuf> {
+    /// The root file system that its nodes share, which is built on first use.
+    pub async fn root(self) -> Result<PathBuf> {
         let suite = match self {
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",

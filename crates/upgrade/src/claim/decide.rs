@@ -9,15 +9,19 @@ use nodeward_runner::{Action, Failure, Report, Step, Verdict};
 
 use super::support::Support;
 use super::{Claim, Stage, condition};
+use crate::PayloadRules;
 use crate::pods::{self, Answer};
 use crate::workloads::{self, Workload};
-use crate::{Agent, PayloadRules};
 
 pub(crate) const APPLY: &str = "apply";
 pub(super) const SETTLE: &str = "settle";
 const APPLY_ATTEMPTS: u32 = 5;
+/// A node that is shutting down ends or refuses each, and a rollback boots again.
+const APPLY_ATTEMPTS_ACROSS_BOOTS: u32 = 15;
 /// An agent reports its version as it starts, so this only covers a slow link and a lagging cache.
 const VERSION_GRACE: SignedDuration = SignedDuration::from_secs(45);
+/// After a boot, a Node is Ready only once its network plugin runs again.
+const BOOT_GRACE: SignedDuration = SignedDuration::from_mins(10);
 /// A restored database makes edgecore forget a Pod, and nothing sends that again.
 const POD_PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
@@ -82,7 +86,7 @@ fn next(view: &View) -> Act {
         // Someone has lifted our cordon, so the next one is theirs.
         return save(Claim { owns_cordon: false, ..claim.clone() }, None).into();
     }
-    let is_at_target = Agent::of(node).is_at(&claim.to);
+    let is_at_target = claim.shows_new_version(node) == Some(true);
     match &claim.stage {
         Stage::Inspect { .. } | Stage::Drain { .. } => match abandonment(view) {
             Some(reason) => give_up_drain(view, reason).into(),
@@ -96,17 +100,13 @@ fn next(view: &View) -> Act {
         }
         Stage::Verify { since } => {
             // After `commitWithin` the host has decided, and only has to be asked.
-            let grace = claim.commit_within.map_or(VERSION_GRACE, |limit| limit.min(VERSION_GRACE));
+            let grace = if claim.boot.is_some() { BOOT_GRACE } else { VERSION_GRACE };
+            let grace = claim.commit_within.map_or(grace, |limit| limit.min(grace));
             let deadline = view.watching_since.max(*since) + grace;
             if now < deadline {
                 return Act::Wait(Some(deadline));
             }
-            let reason = if is_at_target {
-                "the Node is not Ready".to_owned()
-            } else {
-                format!("the Node reports {}, not {}", Agent::of(node).version, claim.to)
-            };
-            settle(claim, Verdict::Revert(reason))
+            settle(claim, Verdict::Revert(claim.awaited(node).unwrap_or_default()))
         }
         Stage::Settle { verdict, trouble } => await_settle(view, verdict, trouble.is_some()),
         Stage::Ended { .. } if view.support == Support::Backed => Act::Wait(None),
@@ -136,6 +136,7 @@ fn prepare(node: &Node, claim: &Claim) -> Act {
 fn apply(view: &View) -> Act {
     let View { node, claim, now, .. } = *view;
     let action = Action::Apply { payload: claim.payload.clone() };
+    let attempts = if claim.boot.is_some() { APPLY_ATTEMPTS_ACROSS_BOOTS } else { APPLY_ATTEMPTS };
     let revert = |reason: &str| settle(claim, Verdict::Revert(reason.to_owned()));
     match (latest(view.pods, APPLY).map(|pod| (pod, Answer::of(pod))), abandonment(view)) {
         (Some((_, Answer::Reported(report))), _) => match report.failure() {
@@ -155,9 +156,7 @@ fn apply(view: &View) -> Act {
         }
         (Some((_, Answer::Running)), _) | (Some((_, Answer::Pending)), None) => Act::Wait(None),
         (_, Some(reason)) => revert(reason),
-        (Some((pod, Answer::Lost(reason))), None) if pod.attempt + 1 >= APPLY_ATTEMPTS => {
-            revert(&reason)
-        }
+        (Some((pod, Answer::Lost(reason))), None) if pod.attempt + 1 >= attempts => revert(&reason),
         (Some((pod, Answer::Lost(_))), None) => retry(pod, APPLY, action, now),
         (None, None) => Act::Create { stage: APPLY, attempt: 0, action },
     }
@@ -199,7 +198,9 @@ pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> O
         Stage::Drain { rules, .. } => Some(rules),
         _ => return None,
     };
-    if let Some(reason) = pods.map_or_else(Some, |pods| workloads::objection(node, pods, drain)) {
+    if let Some(reason) =
+        pods.map_or_else(Some, |pods| workloads::objection((node, claim.source), pods, drain))
+    {
         return Some(give_up_drain(view, &reason));
     }
     match (&claim.stage, drain) {
@@ -257,7 +258,9 @@ pub(super) fn can_defer(view: &View, Save { claim, cordon }: &Save) -> bool {
                 *verdict == Verdict::Commit
                     && latest(view.pods, APPLY).is_some_and(|pod| !pod.is_deleting)
             }
-            (Stage::Settle { .. }, Stage::Ended { report, .. }) => *report == Report::Committed,
+            (Stage::Settle { .. }, Stage::Ended { report, .. }) => {
+                *report == Report::Committed && claim.applied.is_none()
+            }
             _ => false,
         }
 }

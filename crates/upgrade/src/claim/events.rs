@@ -8,7 +8,7 @@ use nodeward_runner::Report;
 use super::Claim;
 use super::decide::View;
 use super::support::Support;
-use crate::{HOST_RELEASE, SHAPE};
+use crate::HOST_RELEASE;
 
 pub(crate) struct ClaimEvents {
     events: Events,
@@ -19,7 +19,7 @@ pub(crate) struct ClaimEvents {
 }
 
 impl ClaimEvents {
-    pub(crate) fn new(context: &Context) -> Self {
+    pub(crate) fn new(context: &Context, jobs: Kind) -> Self {
         let help = "Rollbacks, also those that left the node in need of attention";
         let rollbacks = context.metrics().counters("nodeward_upgrade_rollbacks", help);
         // An alert on its increase would otherwise miss the first.
@@ -27,7 +27,7 @@ impl ClaimEvents {
         Self {
             events: context.events().clone(),
             nodes: context.endpoint(Kind::NODE),
-            jobs: context.served(SHAPE.kind).unwrap_or_else(|| context.endpoint(SHAPE.kind)),
+            jobs: context.served(jobs).unwrap_or_else(|| context.endpoint(jobs)),
             releases: context.endpoint(HOST_RELEASE.kind),
             rollbacks,
         }

@@ -26,8 +26,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::applied::Update;
+use crate::version::{self, State, VersionFrom};
 use crate::workloads::DrainRules;
-use crate::{Agent, HOST_RELEASE, SHAPE};
+use crate::{HOST_RELEASE, SHAPE};
 pub(crate) use condition::advice;
 pub(crate) use decide::APPLY;
 pub(crate) use deletions::Deletions;
@@ -58,12 +60,22 @@ pub(crate) struct Claim {
     /// The id of the node's attempt, which a host carries out at most once. In format 1 it is the job's UID.
     #[serde(default)]
     pub transaction: String,
+    /// This and `to` are each a [`State`].
     pub from: String,
     pub to: String,
     /// Empty if the files come from a backup on the host.
     pub image: String,
-    /// The paths that Apply reads from the image.
+    /// The paths that Apply reads from the image. Empty if the version stays.
     pub payload: Vec<String>,
+    /// Where the daemon's version shows.
+    #[serde(default, skip_serializing_if = "is_agent")]
+    pub source: VersionFrom,
+    /// The boot that the change ends, if it reboots the node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub boot: Option<String>,
+    /// What the Node is to remember of a commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Update>,
     pub started: Timestamp,
     pub stage: Stage,
     /// The profile's, when the node was claimed.
@@ -114,7 +126,12 @@ pub(crate) enum Stage {
     },
 }
 
-pub(crate) fn own_kind() -> String {
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde sets the signature")]
+fn is_agent(source: &VersionFrom) -> bool {
+    *source == VersionFrom::Agent
+}
+
+fn own_kind() -> String {
     SHAPE.kind.name.to_owned()
 }
 
@@ -157,6 +174,11 @@ impl Claim {
             format!("{name}:{}", hex::encode(&Sha256::digest(terms.to_string())[..16]))
         };
         let swap = json!([self.job_kind, self.transaction, self.to, self.image, self.payload]);
+        // Those of an agent's upgrade must stay as they were stored.
+        let swap = match (self.source, &self.boot, &self.applied) {
+            (VersionFrom::Agent, None, None) => swap,
+            more => json!([swap, more]),
+        };
         let drain = match &self.stage {
             Stage::Inspect { drain: Some(rules) } | Stage::Drain { rules, .. } => Some(rules),
             _ => None,
@@ -171,8 +193,8 @@ impl Claim {
 
     /// What people know its job as, such as `HostRelease shops`.
     pub(crate) fn owner(&self) -> String {
-        let kind = if self.release.is_some() { HOST_RELEASE.kind } else { SHAPE.kind };
-        format!("{} {}", kind.name, self.job)
+        let kind = if self.release.is_some() { HOST_RELEASE.kind.name } else { &self.job_kind };
+        format!("{kind} {}", self.job)
     }
 
     pub(crate) fn payload_image(&self) -> Option<&str> {
@@ -188,9 +210,40 @@ impl Claim {
         matches!(self.stage, Stage::Apply | Stage::Verify { .. } | Stage::Settle { .. })
     }
 
-    /// Whether the node is Ready at the new version, which the old agent cannot have reported.
+    /// The version that the Node shows, if the claim changes that.
+    fn shown(&self, node: &Node) -> Option<String> {
+        version::shown(node, self.source).filter(|_| !self.payload.is_empty())
+    }
+
+    /// Whether the Node shows the new version. `None` if it never would.
+    pub(crate) fn shows_new_version(&self, node: &Node) -> Option<bool> {
+        self.shown(node).map(|shown| version::is_at(&shown, &State::parse(&self.to).version))
+    }
+
+    /// What the node has, as far as that is known before a commit.
+    pub(crate) fn current(&self, node: &Node) -> String {
+        let from = State::parse(&self.from);
+        State { version: self.shown(node).unwrap_or(from.version), ..from }.to_string()
+    }
+
+    /// What the Node has yet to show. What it cannot show is proven by the Settle Pod, which reaches
+    /// the host only through a working agent and runtime.
+    pub(crate) fn awaited(&self, node: &Node) -> Option<String> {
+        if self.shows_new_version(node) == Some(false) {
+            Some(format!(
+                "the Node reports {}, not {}",
+                self.shown(node)?,
+                State::parse(&self.to).version
+            ))
+        } else if self.boot.as_ref() == Some(&node.boot_id) {
+            Some("the Node reports no new boot id".to_owned())
+        } else {
+            (!node.is_ready()).then(|| "the Node is not Ready".to_owned())
+        }
+    }
+
     pub(crate) fn has_arrived(&self, node: &Node) -> bool {
-        node.is_ready() && Agent::of(node).is_at(&self.to)
+        self.awaited(node).is_none()
     }
 
     /// The status patch that claims `node`.
@@ -200,7 +253,11 @@ impl Claim {
             patch["metadata"]["annotations"][SHIELD] = json!("true");
         }
         let Self { from, to, .. } = self;
-        let message = format!("{} is taking the node from {from} to {to}", self.owner());
+        let work = match &self.boot {
+            Some(_) if from == to => "rebooting the node".to_owned(),
+            _ => format!("taking the node from {from} to {to}"),
+        };
+        let message = format!("{} is {work}", self.owner());
         let upgrading = condition::set(condition::UPGRADING, "Claimed", &message, self.started);
         patch["status"] = json!({"conditions": [upgrading]});
         patch
@@ -212,7 +269,13 @@ impl Claim {
     }
 
     fn update(&self, node: &Node) -> Value {
-        with_annotation(node, &json!(json!(self).to_string()))
+        let mut patch = with_annotation(node, &json!(json!(self).to_string()));
+        if let (Stage::Ended { report: Report::Committed, at }, Some(applied)) =
+            (&self.stage, &self.applied)
+        {
+            applied.write(node, *at, &mut patch);
+        }
+        patch
     }
 
     /// The status patch that removes all that [`take`](Self::take) added.

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Cache, Context, Node, clock, lock};
-use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, TaskPod};
+use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, Shape, TaskPod};
 use nodeward_runner::{Action, Request};
 use serde_json::value::RawValue;
 
@@ -16,7 +16,7 @@ use super::deletions::Deletions;
 use super::drain::{self, Evicted};
 use super::support::Support;
 use super::{Claim, Stage, Store, has_leftovers, is_claimed, leftovers};
-use crate::{PayloadRules, SHAPE, pods};
+use crate::{PayloadRules, pods};
 
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 
@@ -24,6 +24,8 @@ const EVICT_EVERY: Duration = Duration::from_secs(2);
 type Pass = Result<Option<Duration>, ApiError>;
 
 pub(crate) struct Reconciler {
+    /// The kind whose claims it settles.
+    pub shape: Shape,
     pub context: Context,
     pub store: Store,
     pub backings: Backings,
@@ -55,7 +57,9 @@ impl Reconciler {
         let (node, unsaved) = (self.store.nodes.read().get(name).cloned(), &self.store.unsaved);
         // The Pods of a claim that is unreadable, or another controller's, may still be needed.
         let claim = match node.as_deref().map_or(Ok(None), |node| unsaved.claim_on(node)) {
-            Ok(claim) if claim.as_ref().is_none_or(|it| it.job_kind == SHAPE.kind.name) => claim,
+            Ok(claim) if claim.as_ref().is_none_or(|it| it.job_kind == self.shape.kind.name) => {
+                claim
+            }
             _ => return Ok(None),
         };
         if claim.is_none() {
@@ -181,7 +185,7 @@ impl Reconciler {
         action: Action,
     ) -> Result<(), ApiError> {
         // Only an edit by hand makes a claim with such a name, and there is no Pod for that.
-        let Ok(address) = Address::new(&node.name, SHAPE.name, &claim.job) else {
+        let Ok(address) = Address::new(&node.name, self.shape.name, &claim.job) else {
             return Ok(());
         };
         let is_apply = matches!(action, Action::Apply { .. });

@@ -5,11 +5,10 @@ use nodeward_api::Cause;
 use nodeward_rollout::{
     AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod, pull_error, transaction_id,
 };
-use nodeward_runner::{Action, Check, Failure, Interruption, Report, Request, Step};
+use nodeward_runner::{Action, Check, Checked, Failure, Interruption, Report, Request, Step};
 
 use super::memo::Memo;
-use super::{Order, Upgrade, historic_version, once_in_a_slot};
-use crate::Agent;
+use super::{Order, Upgrade, once_in_a_slot};
 use crate::outcome::{self, preparing};
 use crate::pods::{self, Answer};
 
@@ -36,13 +35,18 @@ impl Upgrade {
             once_in_a_slot(at, || self.check_pod(at, (stage, pod.attempt + 1), order, memo).into())
         };
         let again = |losses, waits| next(Memo { losses, waits, ..memo.clone() });
-        let failed = |reason: &str| {
-            let report = Report::Unchanged(Failure::new(Step::Check, reason));
-            outcome::ending(&report, Agent::of(at.node).version, &self.target)
+        let ending = |report: &Report| {
+            let from = self.historic_state(at);
+            outcome::ending(report, &from.to_string(), &self.target(&from).to_string())
         };
+        let failed = |reason: &str| ending(&Report::Unchanged(Failure::new(Step::Check, reason)));
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
-        if has_passed && !self.spec.payload.is_pinned() && !memo.from_backup {
+        // The Node has shown another version since.
+        if has_passed && memo.keeps_version != order.version.is_none() {
+            return next(Memo { from_backup: order.tries_backup, ..Memo::default() });
+        }
+        if has_passed && !self.spec.payload.is_pinned() && image(order, &memo).is_some() {
             match (
                 at.findings.digest(&at.node.architecture, &self.payload_key()),
                 pods::payload_digest(pod),
@@ -59,7 +63,10 @@ impl Upgrade {
         match answer {
             Answer::Pending | Answer::Running => {
                 let why = pod.why_not_started().map(|why| format!(": {why}")).unwrap_or_default();
-                preparing(Progress::Working(format!("checking the payload{why}")))
+                preparing(Progress::Working(format!(
+                    "checking the {}{why}",
+                    if order.version.is_some() { "payload" } else { "host" }
+                )))
             }
             Answer::Lost(reason)
                 if pull_error::is_passing(&reason) && memo.waits < pull_error::MOST_WAITS =>
@@ -105,17 +112,37 @@ impl Upgrade {
                 Ok(_) => next(Memo::default()),
                 Err(problem) => failed(&format!("{reason}, and {problem}")),
             },
-            Answer::Reported(Report::Checked { .. }) if stage == EARLY_CHECK => {
+            Answer::Reported(Report::Checked(Checked { is_current: false, .. }))
+                if stage == EARLY_CHECK =>
+            {
                 self.prepared(at.node)
             }
-            Answer::Reported(Report::Checked { note }) if is_live(pod, &memo, at) => {
-                self.claim(at, order, (image(order, &memo), note))
+            Answer::Reported(Report::Checked(checked)) if is_live(pod, &memo, at) => {
+                if checked.is_current {
+                    self.found_current(at, order, &checked)
+                } else {
+                    self.claim(at, order, (image(order, &memo), checked))
+                }
             }
             Answer::Reported(Report::Checked { .. } | Report::Provisional) => again(memo.losses, 0),
-            Answer::Reported(report) => {
-                outcome::ending(&report, historic_version(at), &self.target)
-            }
+            Answer::Reported(report) => ending(&report),
         }
+    }
+
+    /// A release's node is asked again once its Node remembers it, and is then known to be current.
+    fn found_current(&self, at: &AtNode, order: &Order, checked: &Checked) -> Observation {
+        let is_new = self.release.is_some() && !self.is_known_current(at);
+        let Some(update) = self.update(at.node, order.profile, &checked.running).filter(|_| is_new)
+        else {
+            let mut state = self.target(&self.state(at.node));
+            if !checked.running.is_empty() {
+                state.version.clone_from(&checked.running);
+            }
+            return outcome::unchanged(&state, &state);
+        };
+        let mut patch = serde_json::json!({});
+        update.write(at.node, at.now, &mut patch);
+        once_in_a_slot(at, || nodeward_rollout::Step::PatchNodeStatus(patch))
     }
 
     /// The node is asked again at once, and then finds its digest in the findings.
@@ -140,12 +167,15 @@ impl Upgrade {
             _ => CHECK_IS_VALID.saturating_add(drain.unwrap_or_default()),
         };
         let mut check = Check::new(
-            &self.target,
+            order.version.map(ToString::to_string).unwrap_or_default(),
             order.profile.clone(),
             self.spec.resources.clone(),
             validity.as_secs().unsigned_abs(),
         );
-        historic_version(at).clone_into(&mut check.from);
+        check.from = self.historic_state(at).version;
+        check.settings =
+            self.settings_for(at.node, order.profile).ok().filter(|_| order.has_settings);
+        memo.keeps_version = order.version.is_none();
         check.allow_unproven_config = self.allowed.unproven_config;
         check.from_backup = memo.from_backup;
         check.allow_low_disk = self.allowed.low_disk;
@@ -166,9 +196,9 @@ impl Upgrade {
     }
 }
 
-/// The payload of the check with this memo, unless that takes the node's backup.
+/// The payload of the check with this memo, unless that needs none.
 fn image<'a>(order: &'a Order, memo: &Memo) -> Option<&'a str> {
-    order.image.as_deref().ok().filter(|_| !memo.from_backup)
+    order.image.as_deref().ok().filter(|_| !memo.from_backup && order.version.is_some())
 }
 
 /// Whether this check is for the node's present transaction, and the host would still honour it.

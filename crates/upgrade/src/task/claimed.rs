@@ -4,7 +4,6 @@ use jiff::SignedDuration;
 use nodeward_rollout::{AtNode, Impact, Limit, Observation, Progress, veto};
 use nodeward_runner::{Report, Step, Verdict};
 
-use crate::Agent;
 use crate::claim::{self, APPLY, Claim, Stage};
 use crate::outcome::{interrupted, noting, preparing};
 use crate::pods::Answer;
@@ -19,8 +18,9 @@ pub(super) fn progress(
     commit_within: Option<SignedDuration>,
     at: &AtNode,
 ) -> Observation {
-    let Claim { from, to, .. } = claim;
-    let current = Agent::of(at.node);
+    let (from, current, is_shown) =
+        (&claim.from, &claim.current(at.node), claim.shows_new_version(at.node));
+    let change = if claim.payload.is_empty() { "the change" } else { "the new agent" };
     let working = |what: &str| Progress::Working(what.to_owned());
     let progress = match &claim.stage {
         Stage::Inspect { drain: Some(_) } | Stage::Drain { .. } if at.is_halted => {
@@ -41,15 +41,19 @@ pub(super) fn progress(
         Stage::Drain { is_done: true, .. } if at.node.unschedulable => {
             let swap = nodeward_rollout::Step::PatchNodeStatus(claim.begin_swap(at.node));
             let drained = Observation::from(Progress::Untimed("drained".into()));
-            return drained.versions(from, current.version).impact(Impact::Beginning).then(swap);
+            return drained.versions(from, current).impact(Impact::Beginning).then(swap);
         }
         Stage::Inspect { .. } => Progress::Untimed("looking at the node's Pods".into()),
         Stage::Drain { blocked_by, .. } if blocked_by.is_empty() => {
             Progress::Untimed("draining".into())
         }
         Stage::Drain { blocked_by, .. } => Progress::Untimed(format!("draining: {blocked_by}")),
-        Stage::Apply => {
-            working("installing; the node rolls back unless the new agent is confirmed")
+        Stage::Apply if claim.boot.is_some() => working("rebooting"),
+        Stage::Apply => Progress::Working(format!(
+            "installing; the node rolls back unless {change} is confirmed"
+        )),
+        Stage::Verify { .. } if is_shown.is_none() => {
+            working("installed; waiting for the node to be Ready")
         }
         Stage::Verify { .. } => {
             working("installed; waiting for the node to be Ready at the new version")
@@ -57,7 +61,7 @@ pub(super) fn progress(
         Stage::Settle { verdict, trouble } => {
             let aim = match verdict {
                 Verdict::Commit => {
-                    "settling; the node rolls back unless the new agent is confirmed".into()
+                    format!("settling; the node rolls back unless {change} is confirmed")
                 }
                 Verdict::Revert(reason) => format!("settling on the old agent: {reason}"),
             };
@@ -65,12 +69,12 @@ pub(super) fn progress(
             Progress::Working(std::iter::once(aim).chain(trouble).collect())
         }
         // One that is down at the new version is left to the planner, as any that goes down later.
-        Stage::Ended { report: Report::Committed, .. } if !current.is_at(to) => {
+        Stage::Ended { report: Report::Committed, .. } if is_shown == Some(false) => {
             working("committed; waiting for the node to report the new version")
         }
-        Stage::Ended { report, .. } => return claim.result(report, current),
+        Stage::Ended { report, .. } => return claim.result(report, at.node),
     };
-    let mut observation = Observation::from(progress).versions(from, current.version);
+    let mut observation = Observation::from(progress).versions(from, current);
     if claim.is_swapping() && !at.node.is_ready() {
         observation = noting(observation, &[claim::advice()]);
     }
@@ -84,7 +88,7 @@ pub(super) fn progress(
             });
         }
     }
-    if current.is_at(to) { observation.passed(BACKUP) } else { observation }
+    if is_shown == Some(true) { observation.passed(BACKUP) } else { observation }
 }
 
 /// How far the swap has come. The node's own timer starts only when Apply runs.

@@ -1,14 +1,17 @@
-//! Takes a node back to a version that it had: after a revert, or when a change is withdrawn.
+//! Takes a node back to what it had: after a revert, or when a change is withdrawn.
 
 use nodeward_api::desired::NamedVersion;
 use nodeward_core::Node;
+use nodeward_core::task::NodeStatus;
 use nodeward_rollout::AtNode;
+use nodeward_runner::Settings;
 
 use super::{Allowed, Upgrade};
 use crate::payload::Payload;
+use crate::preconditions;
+use crate::spec::Origin;
 use crate::spec::Spec;
-use crate::version::Version;
-use crate::{Agent, preconditions};
+use crate::version::{self, State, Version};
 
 /// Under this the findings keep the digest that the first check of each architecture found.
 const PAYLOAD_KEY: &str = "payload";
@@ -34,18 +37,33 @@ pub(super) fn named<'a>(
 }
 
 impl Upgrade {
-    /// The task for a node that is sent back to this version, if it is one and this is not that task.
-    pub(super) fn back_to(&self, version: &str) -> Option<Self> {
-        let is_forward = !matches!(self.source, Source::Withdrawal(_));
-        let version = Version::parse(version).filter(|_| is_forward)?;
+    /// The task for a node that is sent back to this [`State`], if it is one and this is not that task.
+    pub(super) fn back_to(&self, state: &str) -> Option<Self> {
+        if state.is_empty() || matches!(self.source, Source::Withdrawal(_)) {
+            return None;
+        }
+        let State { version, settings: digest } = State::parse(state);
+        let version = self.spec.version.as_ref().and(Version::parse(&version));
         let own = if self.spec.payload.is_default { "" } else { &self.spec.payload.repository };
-        let image = named(&self.earlier, &version).map_or(own, |it| &it.image);
+        let image =
+            version.as_ref().and_then(|it| named(&self.earlier, it)).map_or(own, |it| &it.image);
         let payload = Payload::parse(image, None, &self.environment.rules);
+        let Settings { owner, is_job, config, .. } = self.spec.settings.clone();
+        // A job's keys stay, so that its hosts are asked.
+        let config = if is_job { config } else { Vec::new() };
         Some(Self {
-            target: version.to_string(),
             source: Source::Withdrawal(payload.clone().map(drop)),
             spec: Spec {
                 version,
+                settings: Settings {
+                    owner,
+                    is_job,
+                    digest,
+                    config,
+                    goes_back: true,
+                    ..Settings::default()
+                },
+                verify_interval: None,
                 payload: payload.unwrap_or_else(|_| self.spec.payload.clone()),
                 // The failure may be what loads the node.
                 resources: Vec::new(),
@@ -56,21 +74,39 @@ impl Upgrade {
         })
     }
 
-    pub(super) fn check_way_back(&self, node: &Node, version: &str) -> Result<String, String> {
-        let parsed = Version::parse(version).filter(|it| it.numbers() != [0; 3]);
-        let parsed = parsed.ok_or_else(|| format!("it ran {version:?}, which is no version"))?;
+    /// As [`Task::way_back`](nodeward_rollout::Task::way_back).
+    pub(super) fn state_to_return_to(
+        &self,
+        node: &Node,
+        status: &NodeStatus,
+    ) -> Option<Result<String, String>> {
+        let (from, digest) = (State::parse(&status.historic_version), &self.spec.settings.digest);
+        let now = match self.origin {
+            Origin::ConfigUpdateJob => State::parse(&status.current_version),
+            _ => self.state(node),
+        };
+        let has_it = self.is_met_by(&now.version) && now.settings == *digest;
+        let had_version = self.is_met_by(&from.version);
+        let objection = || (!had_version).then(|| self.objection_to_return(node, &from.version))?;
+        (has_it && !(had_version && from.settings == *digest))
+            .then(|| objection().map_or(Ok(from.to_string()), Err))
+    }
+
+    fn objection_to_return(&self, node: &Node, version: &str) -> Option<String> {
+        let Some(parsed) = version::release(version) else {
+            return Some(format!("it ran {version:?}, which is no version"));
+        };
         if named(&self.earlier, &parsed).is_some_and(|it| it.withdrawn) {
-            return Err(format!("it ran {version}, which was withdrawn as well"));
+            return Some(format!("it ran {version}, which was withdrawn as well"));
         }
         let api_server = *self.environment.api_server.borrow();
-        preconditions::objection(node, &parsed, true, api_server)
-            .map_or(Ok(version.to_owned()), Err)
+        preconditions::objection((node, self.source(node)), (version, &parsed), true, api_server)
     }
 
     /// A newer version's tag may have moved to a corrected payload, and so that is pulled.
-    pub(super) fn tries_backup(&self, node: &Node) -> bool {
+    pub(super) fn tries_backup(&self, node: &Node, wanted: &Version) -> bool {
         let is_older =
-            || Agent::of(node).release().is_some_and(|it| self.spec.version.is_older_than(&it));
+            || version::release(&self.version_on(node)).is_some_and(|it| wanted.is_older_than(&it));
         match self.source {
             Source::Payload => false,
             Source::Return => self.spec.payload.is_pinned() || is_older(),
@@ -79,18 +115,18 @@ impl Upgrade {
     }
 
     pub(super) fn payload_key(&self) -> String {
-        match self.source {
-            Source::Withdrawal(_) => format!("{PAYLOAD_KEY}-{}", self.target),
+        match (&self.source, &self.spec.version) {
+            (Source::Withdrawal(_), Some(version)) => format!("{PAYLOAD_KEY}-{version}"),
             _ => PAYLOAD_KEY.to_owned(),
         }
     }
 
     /// What the node pulls.
-    pub(super) fn image(&self, at: &AtNode) -> Result<String, String> {
+    pub(super) fn image(&self, at: &AtNode, version: &Version) -> Result<String, String> {
         if let Source::Withdrawal(Err(reason)) = &self.source {
             return Err(reason.clone());
         }
         let checked = at.findings.digest(&at.node.architecture, &self.payload_key());
-        self.spec.payload.image(&self.spec.version, &at.node.architecture, checked)
+        self.spec.payload.image(version, &at.node.architecture, checked)
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Memo {
     pub waits: u32,
     /// Whether it takes the files from a backup on the host, and has no payload.
     pub from_backup: bool,
+    /// Whether it leaves the version alone, and has no payload either.
+    pub keeps_version: bool,
     /// What its payload was pulled by. A runtime may report another digest for the image.
     pub digest: String,
 }
@@ -32,6 +34,7 @@ impl Memo {
                 Some(("losses", number)) => memo.losses = number.parse().ok()?,
                 Some(("waits", number)) => memo.waits = number.parse().ok()?,
                 Some(("backup", value)) => memo.from_backup = value.parse().ok()?,
+                Some(("keeps", value)) => memo.keeps_version = value.parse().ok()?,
                 _ => word.clone_into(&mut memo.digest),
             }
         }
@@ -41,8 +44,8 @@ impl Memo {
 
 impl fmt::Display for Memo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { boot_id, attempt, losses, waits, from_backup, digest } = self;
+        let Self { boot_id, attempt, losses, waits, from_backup, keeps_version, digest } = self;
         write!(f, "{VERSION} {boot_id} attempt={attempt} losses={losses} waits={waits} ")?;
-        write!(f, "backup={from_backup} {digest}")
+        write!(f, "backup={from_backup} keeps={keeps_version} {digest}")
     }
 }

@@ -1,52 +1,57 @@
-//! A job's side of an upgrade: the preconditions, the check, the confirmation, and taking the claim.
+//! A job's side of a change to hosts: the preconditions, the check, the confirmation, and taking the claim.
 
 mod check;
 mod claimed;
 mod going_back;
 mod memo;
+mod order;
+mod parse;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nodeward_api::desired::NamedVersion;
 use nodeward_api::{Cause, Reason};
 use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
-use nodeward_core::{Excluded, Fence, Fleet, Node, Objects, Selection, Targets};
+use nodeward_core::{Excluded, Fence, Fleet, Node, Selection, Targets};
 use nodeward_rollout::{
-    ALLOW_LOW_DISK_ANNOTATION, AtNode, Fields, Impact, Job, Observation, Policy, Problem, Progress,
-    Record, Step, Task, TaskPod, transaction_id,
+    AtNode, Impact, Observation, Progress, Record, Shape, Step, Task, TaskPod, transaction_id,
 };
-use nodeward_runner::Profile;
+use nodeward_runner::Checked;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
 use self::check::{EARLY_CHECK, FINAL_CHECK};
 use self::going_back::Source;
+use self::order::Order;
+use self::parse::Allowed;
 use crate::claim::{self, Claim, Unsaved};
-use crate::outcome::preparing;
+use crate::outcome::{self, preparing};
 use crate::profile::Profiles;
-use crate::spec::{CHECK, Spec, WAITING};
-use crate::version::Minor;
-use crate::workloads::{self, DrainRules, Workload};
-use crate::{
-    ALLOW_DOWNGRADE_ANNOTATION, ALLOW_UNDRAINED_ANNOTATION, ALLOW_UNPROVEN_CONFIG_ANNOTATION,
-    Agent, Confirmed, PROFILE_ANNOTATION, PayloadRules, SHAPE, preconditions,
-};
+use crate::spec::{CHECK, Origin, Spec, WAITING};
+use crate::version::{Minor, State};
+use crate::workloads::Workload;
+use crate::{Agent, ChangeRules, Confirmed, PayloadRules, preconditions};
 
 /// What all jobs share.
 #[derive(Clone, Debug)]
 pub(crate) struct Environment {
     pub runner_image: String,
     pub rules: PayloadRules,
+    pub changes: ChangeRules,
     pub api_server: watch::Receiver<Minor>,
     pub unsaved: Unsaved,
 }
 
-/// One `NodeUpgradeJob`, or one revision of a `HostRelease`, parsed.
+/// One `NodeUpgradeJob` or `ConfigUpdateJob`, or one revision of a `HostRelease`, parsed.
 #[derive(Clone, Debug)]
 pub struct Upgrade {
+    shape: Shape,
+    origin: Origin,
     job: String,
     job_uid: String,
     /// The UID of the release, if the job is one of its revisions.
@@ -55,8 +60,8 @@ pub struct Upgrade {
     earlier: Arc<[NamedVersion]>,
     source: Source,
     pub(crate) spec: Spec,
-    /// `spec.version` as text.
-    target: String,
+    /// Only a node that had joined by then boots.
+    reboot_since: Option<Timestamp>,
     /// The error is for a profile that has gone bad since the job began.
     profiles: Result<Profiles, String>,
     /// The profile that the job names for all nodes.
@@ -70,166 +75,19 @@ pub struct Upgrade {
     workloads: HashMap<String, Vec<Workload>>,
 }
 
-/// The preconditions that the job's annotations lift.
-#[derive(Clone, Copy, Debug)]
-#[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
-struct Allowed {
-    downgrade: bool,
-    undrained: bool,
-    unproven_config: bool,
-    low_disk: bool,
-}
-
-impl Allowed {
-    fn by(job: &Job) -> Result<Self, String> {
-        Ok(Self {
-            downgrade: job.switch(ALLOW_DOWNGRADE_ANNOTATION)?,
-            undrained: job.switch(ALLOW_UNDRAINED_ANNOTATION)?,
-            unproven_config: job.switch(ALLOW_UNPROVEN_CONFIG_ANNOTATION)?,
-            low_disk: job.switch(ALLOW_LOW_DISK_ANNOTATION)?,
-        })
-    }
-}
-
-/// What is to be installed on one node, and how.
-struct Order<'a> {
-    /// The error is for a node that has only its backup to go by.
-    image: Result<String, String>,
-    tries_backup: bool,
-    profile: &'a Profile,
-}
-
 impl Upgrade {
-    /// The job's task, for [`nodeward_rollout::preview`]. `api_server` is the cluster's `gitVersion`.
-    ///
-    /// It knows nothing of `UpgradeProfile`s or [`PayloadRules`], so the controller may still
-    /// hold or refuse a job that passes here.
-    ///
-    /// ```
-    /// # use nodeward_upgrade::Upgrade;
-    /// let job = r#"{"metadata": {"name": "spring"}, "spec": {"version": "1.34"}}"#;
-    /// let problem = Upgrade::for_preview(&serde_json::from_str(job)?, "v1.34.3").unwrap_err();
-    /// assert_eq!(problem.to_string(), r#"version "1.34" is not of the form v1.21.0"#);
-    /// # Ok::<(), serde_json::Error>(())
-    /// ```
-    pub fn for_preview(job: &Job, api_server: &str) -> Result<Self, Problem> {
-        let unreadable =
-            || Problem::Hold(format!("cannot read the API server's version {api_server:?}"));
-        let environment = Environment {
-            runner_image: String::new(),
-            rules: PayloadRules::default(),
-            api_server: watch::channel(Minor::parse(api_server).ok_or_else(unreadable)?).1,
-            unsaved: Unsaved::default(),
-        };
-        let profiles = Profiles::choose(None, &Objects::default());
-        Self::parse(job, &job.fields(&SHAPE), profiles, &environment)
-    }
-
-    /// Whether the Pods on this node could forbid its upgrade.
-    pub fn depends_on_workloads(&self, node: &Node, policy: &Policy) -> bool {
-        policy.drain().is_some()
-            || (!self.allowed.undrained && preconditions::needs_drain(node, &self.spec.version))
-    }
-
-    /// Has a preview refuse the nodes on which these Pods forbid the upgrade.
-    #[must_use]
-    pub fn beside(mut self, pods: Vec<Workload>) -> Self {
-        for pod in pods.into_iter().filter(|pod| pod.must_leave(None)) {
-            self.workloads.entry(pod.node().to_owned()).or_default().push(pod);
-        }
-        self
-    }
-
-    pub(crate) fn parse(
-        job: &Job,
-        fields: &Fields,
-        profiles: Result<Profiles, String>,
-        environment: &Environment,
-    ) -> Result<Self, Problem> {
-        let spec = Spec::parse(fields, &environment.rules).map_err(Problem::Invalid)?;
-        // A job that has begun must still see its claimed nodes to their end.
-        if let Err(reason) = &profiles
-            && !job.has_begun()
-        {
-            return Err(Problem::Hold(reason.clone()));
-        }
-        let revision = job.revision.as_deref();
-        let earlier: Arc<[_]> =
-            revision.map(|it| it.revision.earlier.as_slice()).unwrap_or_default().into();
-        let mut allowed = Allowed::by(job).map_err(Problem::Hold)?;
-        let named = going_back::named(&earlier, &spec.version);
-        allowed.downgrade |= named.is_some();
-        let image = fields.get("image").and_then(Value::as_str).unwrap_or_default();
-        let is_return = named.is_some_and(|it| it.image == image && !it.withdrawn);
-        Ok(Self {
-            release: revision.map(|it| it.owner.uid.clone()),
-            source: if is_return { Source::Return } else { Source::Payload },
-            earlier,
-            job: job.meta.name.clone(),
-            job_uid: job.meta.uid.clone(),
-            target: spec.version.to_string(),
-            spec,
-            profiles,
-            allowed,
-            profile_name: job.annotation(PROFILE_ANNOTATION).map(str::to_owned),
-            runner_login: None,
-            workloads: HashMap::new(),
-            confirmed: Confirmed::parse(job.annotation(Confirmed::ANNOTATION).unwrap_or_default()),
-            environment: environment.clone(),
-        })
-    }
-
-    /// The error is for a node on which nothing is to be done.
-    fn admit(&self, at: &AtNode) -> Result<Order<'_>, Progress> {
-        let (node, agent) = (at.node, Agent::of(at.node));
-        let refused = |reason| Progress::Ended(Outcome::Refused, reason);
-        // A node that has lost our claim may show a version that it has yet to commit. Its journal knows.
-        if at.status.historic_version.is_empty() && agent.is_at(&self.target) {
-            // One that is down may be so because of that version, or may have rolled it back.
-            let unchanged = Progress::Ended(Outcome::Unchanged, String::new());
-            return Err(if node.is_ready() { unchanged } else { Progress::Ready });
-        }
-        let api_server = *self.environment.api_server.borrow();
-        if let Some(reason) =
-            preconditions::objection(node, &self.spec.version, self.allowed.downgrade, api_server)
-        {
-            return Err(refused(reason));
-        }
-        if agent.name == Agent::KUBELET && self.spec.payload.is_default {
-            return Err(refused(
-                "the node runs a kubelet, which the default payload lacks: set image".into(),
-            ));
-        }
-        if let (Some(pods), Some(policy)) = (self.workloads.get(&node.name), at.policy)
-            && self.depends_on_workloads(node, policy)
-            && let Some(reason) =
-                workloads::objection(node, pods, policy.drain().map(DrainRules::from).as_ref())
-        {
-            return Err(refused(reason));
-        }
-        let (image, tries_backup) = (self.image(at), self.tries_backup(node));
-        if let (Err(reason), false) = (&image, tries_backup) {
-            return Err(refused(reason.clone()));
-        }
-        match &self.profiles {
-            Ok(profiles) => Ok(Order { image, tries_backup, profile: profiles.of(agent) }),
-            Err(reason) => Err(Progress::Parked(reason.clone())),
-        }
-    }
-
     fn unclaimed(&self, at: &AtNode) -> Observation {
         let order = match self.admit(at) {
             Ok(order) => order,
-            Err(progress @ Progress::Ended(Outcome::Unchanged, _)) => {
-                let version = Agent::of(at.node).version;
-                let cause = Cause::AlreadyAtVersion { version: self.target.clone() };
-                return Observation::from(progress).because(cause).versions(version, version);
+            Err(Progress::Ended(Outcome::Unchanged, _)) => {
+                let state = self.state(at.node);
+                return outcome::unchanged(&self.target(&state), &state);
             }
             Err(progress) => return preparing(progress),
         };
         let is_unconfirmed = self.is_unconfirmed(at.node);
         let is_ahead = is_unconfirmed || at.is_early && at.latest(FINAL_CHECK).is_none();
-        let has_passed = |stage| at.status.has_reached(stage, SHAPE.stages);
+        let has_passed = |stage| at.status.has_reached(stage, self.shape.stages);
         let is_prepared =
             if is_unconfirmed { has_passed(WAITING) } else { at.is_early && has_passed(CHECK) };
         let mut observation = if is_prepared {
@@ -254,12 +112,12 @@ impl Upgrade {
         self.spec.require_confirmation && !self.confirmed.includes(&node.name)
     }
 
-    /// `image` and `note` are the check's.
+    /// `image` is the check's.
     fn claim(
         &self,
         at: &AtNode,
         order: &Order,
-        (image, note): (Option<&str>, String),
+        (image, Checked { note, reboots, running, .. }): (Option<&str>, Checked),
     ) -> Observation {
         let Some(policy) = at.policy else {
             return self
@@ -274,24 +132,45 @@ impl Upgrade {
             let reason = "checked; waiting for what an earlier claim left to be cleared".to_owned();
             return self.checked(preparing(Progress::Working(reason)));
         }
+        let mut from = self.historic_state(at);
+        if !running.is_empty() {
+            if let Some(reason) = order.version.and_then(|to| self.objection(at.node, &running, to))
+            {
+                return preparing(order::refused(reason));
+            }
+            from.version = running;
+        }
+        let mut to = self.target(&from);
+        if order.version.is_none() {
+            to.version.clone_from(&from.version);
+        }
+        let drain = self.drain(policy, reboots);
         let claim = Claim {
             format: claim::FORMAT,
             job: self.job.clone(),
             job_uid: self.job_uid.clone(),
-            job_kind: claim::own_kind(),
+            job_kind: self.shape.kind.name.to_owned(),
             release: self.release.clone(),
             transaction: transaction_id(&self.job_uid, at.status),
-            from: historic_version(at).to_owned(),
-            to: self.target.clone(),
+            from: from.to_string(),
+            to: to.to_string(),
             image: image.unwrap_or_default().to_owned(),
-            payload: order.profile.payload_paths(),
+            payload: order.version.map(|_| order.profile.payload_paths()).unwrap_or_default(),
+            source: order.profile.version_source(),
+            boot: reboots.then(|| at.node.boot_id.clone()),
+            applied: self.update(at.node, order.profile, &to.version),
             started: at.now,
-            stage: if self.depends_on_workloads(at.node, policy) {
-                claim::Stage::Inspect { drain: policy.drain().map(DrainRules::from) }
+            stage: if drain.is_some() || self.harms_pods(at.node) {
+                claim::Stage::Inspect { drain }
             } else {
                 claim::Stage::Apply
             },
-            commit_within: Some(order.profile.commit_within),
+            // The host gives that time to its boot, to the change, and to the boot of a rollback.
+            commit_within: Some(order.profile.commit_within.saturating_mul(if reboots {
+                3
+            } else {
+                1
+            })),
             hold: Some(order.profile.health.hold),
             notes: Vec::from_iter(Some(note).filter(|note| !note.is_empty())),
             owns_cordon: false,
@@ -332,16 +211,9 @@ fn once_in_a_slot(at: &AtNode, step: impl FnOnce() -> Step) -> Observation {
     }
 }
 
-fn historic_version<'a>(at: &AtNode<'a>) -> &'a str {
-    match at.status.historic_version.as_str() {
-        "" => Agent::of(at.node).version,
-        recorded => recorded,
-    }
-}
-
 impl NodeTask for Upgrade {
     fn stages(&self) -> &'static [Stage] {
-        SHAPE.stages
+        self.shape.stages
     }
 
     /// A selector may well match nodes that are never upgraded. To name one is a mistake.
@@ -365,13 +237,12 @@ impl Task for Upgrade {
             return back.observe(at);
         }
         match self.environment.unsaved.claim_on(at.node) {
-            Ok(None) => self.unclaimed(at),
+            Ok(None) => outcome::for_kind(self.unclaimed(at), self.shape.kind.name),
             Ok(Some(claim))
                 if claim.job_uid == self.job_uid && claim.is_permitted_by(&at.status.permits) =>
             {
-                let profile = self.profiles.as_ref().map(|all| all.of(Agent::of(at.node)));
                 let commit_within =
-                    claim.commit_within.or(profile.ok().map(|one| one.commit_within));
+                    claim.commit_within.or(self.profile(at.node).ok().map(|it| it.commit_within));
                 let mut observation = self.checked(claimed::progress(&claim, commit_within, at));
                 // The Pods that follow need their room in the namespace's quota.
                 let checks =
@@ -409,23 +280,37 @@ impl Task for Upgrade {
     }
 
     fn is_undone(&self, node: &Node, status: &NodeStatus) -> bool {
-        let agent = Agent::of(node);
-        agent.version == status.historic_version && !agent.is_at(&self.target)
+        let version = self.version_on(node);
+        version == State::parse(&status.historic_version).version && !self.is_met_by(&version)
     }
 
     fn is_current(&self, node: &Node) -> Option<bool> {
-        Some(Agent::of(node).is_at(&self.target))
+        (self.origin != Origin::ConfigUpdateJob && self.profiles.is_ok())
+            .then(|| self.has_change(node))
+    }
+
+    fn next_look(&self, node: &Node) -> Option<Timestamp> {
+        self.look_due(node)
+    }
+
+    fn boots(&self, node: &Node) -> bool {
+        self.is_due_to_boot(node)
     }
 
     fn repeats(&self, previous: &Record) -> bool {
-        let earlier = Spec::parse(&previous.spec.fields, &PayloadRules::default());
-        earlier.is_ok_and(|earlier| earlier.version.is_met_by(&self.target))
+        let earlier = Spec::parse(self.origin, &previous.spec.fields, &PayloadRules::default());
+        earlier.is_ok_and(|Spec { version, settings, .. }| {
+            let has_version = match (&version, &self.spec.version) {
+                (Some(earlier), Some(own)) => earlier.is_met_by(own.as_str()),
+                (earlier, own) => earlier == own,
+            };
+            let own = &self.spec.settings;
+            has_version && (&settings.digest, &settings.reboot) == (&own.digest, &own.reboot)
+        })
     }
 
     fn way_back(&self, node: &Node, status: &NodeStatus) -> Option<Result<String, String>> {
-        let has_it = Agent::of(node).is_at(&self.target)
-            && !self.spec.version.is_met_by(&status.historic_version);
-        has_it.then(|| self.check_way_back(node, &status.historic_version))
+        self.state_to_return_to(node, status)
     }
 
     fn is_held(&self, node: &Node) -> bool {

@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodeward_core::task::NodeStatus;
-use nodeward_rollout::TaskPod;
+use nodeward_rollout::{Job, Problem, TaskPod};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::SHAPE;
 use crate::pods::samples::{checked, killed, pod};
 
 fn upgrade(spec: &Value, annotations: &Value) -> Upgrade {
@@ -128,7 +129,7 @@ fn a_profile_that_goes_bad_holds_a_new_job_and_parks_the_nodes_of_a_running_one(
         let job = json!({"metadata": {}, "spec": {"version": "v1.34.3", "image": "a.io/p"}, "status": status});
         let job: Job = serde_json::from_str(&job.to_string()).unwrap();
         let environment = upgrade(&json!({}), &json!({})).environment;
-        Upgrade::parse(&job, &job.fields(&SHAPE), Err("gone".into()), &environment)
+        Upgrade::parse((&job, SHAPE), &job.fields(&SHAPE), Err("gone".into()), &environment)
     };
     assert_eq!(parse(Value::Null).unwrap_err(), Problem::Hold("gone".into()));
     let running = parse(json!({"phase": "InProgress", "nodeStatus": [{"nodeName": "a"}]})).unwrap();
@@ -140,7 +141,7 @@ fn a_node_that_needs_attention_shows_the_agent_that_it_fell_back_to() {
     let report = json!({"result": "needsAttention", "step": "health", "reason": "why"});
     let claim = json!({
         "format": 2, "job": "job", "jobUid": "uid", "from": "v1.33.4", "to": "v1.34.3",
-        "image": "a.io/p", "payload": [], "ownsCordon": false, "ownsShield": false,
+        "image": "a.io/p", "payload": ["/kubelet"], "ownsCordon": false, "ownsShield": false,
         "started": Timestamp::UNIX_EPOCH,
         "stage": {"name": "ended", "at": Timestamp::UNIX_EPOCH, "report": report},
     });

@@ -213,6 +213,7 @@ impl<K: JobKind> Run<K> {
     pub(super) fn gives_way_to(&self, other: &Self) -> bool {
         (self.job.revision.is_none() || other.job.revision.is_none())
             && seniority(&other.rollout.spec) > seniority(&self.rollout.spec)
+            && self.rollout.reading.subjects.overlaps(&other.rollout.reading.subjects)
     }
 
     /// Grows with each change to its record.

@@ -29,6 +29,10 @@ impl Disk for Linux {
         path.canonicalize()
     }
 
+    fn read_link(&self, path: &Path) -> io::Result<PathBuf> {
+        path.read_link()
+    }
+
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
     }
@@ -108,6 +112,7 @@ pub(crate) fn entry(metadata: &Metadata) -> Entry {
         is_file: metadata.is_file(),
         size: metadata.len(),
         mode: metadata.mode(),
+        owner: (metadata.uid(), metadata.gid()),
         device: metadata.dev(),
         inode: metadata.ino(),
         changed: Timestamp::new(metadata.ctime(), nanoseconds).unwrap_or_default(),
@@ -132,6 +137,10 @@ fn create(path: &Path, content: &mut dyn Read, like: Attributes) -> io::Result<(
     match like {
         Attributes::Of(model) => copy_attributes(model, &file)?,
         Attributes::Mode(mode) => file.set_permissions(Permissions::from_mode(mode))?,
+        Attributes::Owned(mode, (user, group)) => {
+            fchown(&file, Some(user), Some(group))?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+        }
     }
     file.sync_all()?;
     sync_folder_of(path)

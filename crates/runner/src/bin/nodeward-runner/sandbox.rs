@@ -61,6 +61,14 @@ pub(crate) fn serve(sandbox: &Sandbox) -> Result<Output> {
     let running = Process::new(sandbox.pid.try_into()?)?;
     let (words, variables, folder) = (running.cmdline()?, running.environ()?, running.cwd()?);
     build_root()?;
+    for (path, content) in &sandbox.changed {
+        let changed = match content {
+            Some(content) => fs::create_dir_all(path.parent().unwrap_or(path))
+                .and_then(|()| fs::copy(content, path).map(drop)),
+            None => fs::remove_file(path),
+        };
+        changed.with_context(|| format!("changing {} in it", path.display()))?;
+    }
     drop_privileges().context("giving up capabilities")?;
     for path in &sandbox.config {
         File::open(path).with_context(|| format!("opening {} in it", path.display()))?;

@@ -15,7 +15,7 @@ fn refuses(event: Event, cause: &str) -> Node {
 #[track_caller]
 fn note_of(node: &Node) -> String {
     match node.check("job") {
-        Report::Checked { note } => note,
+        Report::Checked(checked) => checked.note,
         other => panic!("{other:?}"),
     }
 }

@@ -4,7 +4,9 @@ mod checks;
 mod every_point;
 mod formats;
 mod going_back;
+mod kinds;
 mod rollbacks;
+mod settings;
 mod stories;
 
 use std::cell::RefMut;
@@ -38,6 +40,7 @@ impl Node {
         let profile = json!({
             "unit": "agent.service",
             "agent": "/agent",
+            "versionFrom": "Agent",
             "files": [{"from": "/tool", "to": TOOL}],
             "config": [{"path": CONFIG}],
             "backup": [
@@ -46,7 +49,7 @@ impl Node {
                 {"path": "/var/lib/agent/*_state"},
             ],
             "trial": {"args": ["--version"], "printsVersion": true},
-            "rehearsal": {"accepted": ["no runtime"], "rejected": ["invalid configuration"]},
+            "rehearsal": {"accepted": ["no runtime"], "rejected": ["invalid configuration"], "unknownKey": ["unknown field"]},
             "health": {"httpGet": {"port": 1, "path": "/"}, "hold": "15s", "startWithin": "20s"},
             "commitWithin": "60s",
         });
@@ -79,17 +82,27 @@ impl Node {
     /// Lets time pass, with no Pod on the host, until the guard is gone or only waits for its disk.
     fn idle(&self) {
         while self.run_guard().is_some_and(|pause| pause.as_secs() < 60) {
+            self.boot_as_planned();
             self.pass(4);
         }
     }
 
+    /// The boot of a read-only disk is left to the test.
+    fn boot_as_planned(&self) -> bool {
+        self.check.settings.is_some() && self.reboot_if_asked()
+    }
+
     fn try_pod(&self, id: &str, action: Action) -> anyhow::Result<Report> {
-        let mut stage = Stage::new(Request::new(id, action));
+        let request = Request::new(id, action);
+        let mut stage = Stage::new(request.clone());
         loop {
             if let Some(report) = stage.advance(&self.machine, &self.payload)? {
                 return Ok(report);
             }
             self.run_guard();
+            if self.boot_as_planned() {
+                stage = Stage::new(request.clone());
+            }
             self.pass(4);
         }
     }
@@ -112,7 +125,7 @@ impl Node {
 
     fn upgrade(&self, id: &str) -> Report {
         match self.check(id) {
-            Report::Checked { .. } => drop(self.apply(id)),
+            Report::Checked(checked) if !checked.is_current => drop(self.apply(id)),
             refusal => return refusal,
         }
         self.commit(id)

@@ -1,0 +1,173 @@
+//! Reads a release's `config`, `files` and `reboot`, and a `ConfigUpdateJob`'s `updateFields`.
+
+use std::collections::BTreeMap;
+
+use nodeward_api::desired::HostFile as FileSpec;
+use nodeward_core::text;
+use nodeward_rollout::{Fields, parse_fields};
+use nodeward_runner::{
+    HostFile, Key, Reboot, Segment, Setting, Settings, Wanted, is_file_path, is_service_name,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// They travel in one argument of a Pod, which Linux limits to 128 KiB.
+const MOST_BYTES: usize = 96 << 10;
+/// Go's names for the structs that edgecore's file has inline.
+const EMBEDDED: [&str; 2] = ["TailoredKubeletFlag", "ContainerRuntimeOptions"];
+/// edgecore's maps whose keys may begin with a capital.
+const MAPS: [&str; 2] = ["featureGates", "nodeLabels"];
+
+#[derive(Deserialize)]
+struct Release {
+    #[serde(default)]
+    config: BTreeMap<String, Value>,
+    #[serde(default)]
+    files: Vec<FileSpec>,
+    reboot: Option<String>,
+}
+
+pub(crate) fn of_release(fields: &Fields) -> Result<Settings, String> {
+    let Release { config, files, reboot } = parse_fields(fields)?;
+    let setting = |(name, value): (String, Value)| match key("config", &name)? {
+        key if key.0.iter().any(|it| matches!(it, Segment::Index(_))) => {
+            Err(format!("config: the key {key} names one element; give the whole list"))
+        }
+        key => Ok(Setting { key, value: Wanted::Json(value) }),
+    };
+    let mut files: Vec<_> = files.into_iter().map(file).collect::<Result<_, _>>()?;
+    files.sort_by(|one, other| one.path.cmp(&other.path));
+    let reboot = reboot.map(|value| Reboot { value: digest(&value.trim()), is_due: false });
+    let config = config.into_iter().map(setting).collect::<Result<_, _>>()?;
+    finish(Settings { config, files, reboot, ..Settings::default() })
+}
+
+pub(crate) fn of_job(update_fields: BTreeMap<String, String>) -> Result<Settings, String> {
+    let setting = |(name, text): (String, String)| {
+        key("updateFields", &name)
+            .map(|key| Setting { key: with_yaml_names(key), value: Wanted::Text(text) })
+    };
+    let config = update_fields.into_iter().map(setting).collect::<Result<_, _>>()?;
+    finish(Settings { is_job: true, config, ..Settings::default() })
+}
+
+fn key(field: &str, name: &str) -> Result<Key, String> {
+    name.parse().map_err(|fault| format!("{field}: the key {:?} {fault}", text::clip(name, 100)))
+}
+
+/// KubeEdge's releases also take Go's names. Those differ only in case, which the node overlooks.
+fn with_yaml_names(Key(segments): Key) -> Key {
+    let mut names: Vec<Segment> = Vec::new();
+    for segment in segments {
+        let is_entry = matches!(names.last(), Some(Segment::Name(it)) if MAPS.iter().any(|map| map.eq_ignore_ascii_case(it)));
+        match segment {
+            Segment::Name(name)
+                if !is_entry && !names.is_empty() && EMBEDDED.contains(&name.as_str()) => {}
+            Segment::Name(mut name) if !is_entry => {
+                let capitals = name.bytes().take_while(u8::is_ascii_uppercase).count();
+                // In `HTTPServer`, the last capital begins the next word.
+                let length =
+                    if capitals > 1 && capitals < name.len() { capitals - 1 } else { capitals };
+                name[..length].make_ascii_lowercase();
+                names.push(Segment::Name(name));
+            }
+            other => names.push(other),
+        }
+    }
+    Key(names)
+}
+
+fn file(FileSpec { path, content, mode, owner, restart }: FileSpec) -> Result<HostFile, String> {
+    let fault = |what: String| format!("files: {:?} {what}", text::clip(&path, 200));
+    if !is_file_path(&path) || path.trim() != path {
+        return Err(fault("is not the absolute path of a file".into()));
+    }
+    let bits = |mode: String| u32::from_str_radix(&mode, 8).ok().filter(|bits| *bits <= 0o777);
+    let mode = mode.map(|mode| {
+        bits(mode).ok_or_else(|| fault("has a mode that is not as in \"0644\"".into()))
+    });
+    let unit = |name: String| {
+        let name = name.trim();
+        let unit = if name.contains('.') { name.to_owned() } else { format!("{name}.service") };
+        let is_valid = is_service_name(&unit) && !unit.starts_with("nodeward-guard");
+        is_valid.then_some(unit).ok_or_else(|| {
+            fault(format!(
+                "restarts {:?}, which is not a service such as containerd",
+                text::clip(name, 100)
+            ))
+        })
+    };
+    let restart = restart.into_iter().flatten().map(unit).collect::<Result<_, _>>()?;
+    Ok(HostFile { mode: mode.transpose()?, under: "/".into(), path, content, owner, restart })
+}
+
+fn finish(mut settings: Settings) -> Result<Settings, String> {
+    settings.config.sort_by(|one, other| one.key.cmp(&other.key));
+    let size = json!(settings).to_string().replace('$', "\\u0024").len();
+    if size > MOST_BYTES {
+        return Err(format!(
+            "the keys and files take {} KiB as JSON, and the limit is {} KiB",
+            size.div_ceil(1024),
+            MOST_BYTES >> 10
+        ));
+    }
+    for (place, Setting { key, .. }) in settings.config.iter().enumerate() {
+        if let Some(other) = settings.config[..place].iter().find(|other| other.key.overlaps(key)) {
+            return Err(format!("the keys {} and {key} overlap; keep one", other.key));
+        }
+    }
+    if !settings.config.is_empty() || !settings.files.is_empty() {
+        settings.digest = digest(&(&settings.config, &settings.files));
+    }
+    Ok(settings)
+}
+
+/// Nodes store it, so it must stay the same from release to release.
+fn digest(content: &impl Serialize) -> String {
+    hex::encode(&Sha256::digest(json!(content).to_string())[..6])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn go_names_become_those_of_the_file() {
+        for (written, meant) in [
+            ("modules.edgeStream.enable", "modules.edgeStream.enable"),
+            ("Modules.EdgeHub.HTTPServer", "modules.edgeHub.httpServer"),
+            ("modules.edged.HostnameOverride", "modules.edged.hostnameOverride"),
+            ("Modules.Edged.TailoredKubeletFlag.NodeLabels.Zone", "modules.edged.nodeLabels.Zone"),
+            (
+                "Modules.Edged.TailoredKubeletConfig.ClusterDNS[1]",
+                "modules.edged.tailoredKubeletConfig.clusterDNS[1]",
+            ),
+            ("featureGates.RequireAuthorization", "featureGates.RequireAuthorization"),
+        ] {
+            assert_eq!(with_yaml_names(written.parse().unwrap()).to_string(), meant);
+        }
+    }
+
+    #[test]
+    fn a_fault_is_named() {
+        let file = |field: &str, value: Value| {
+            let mut file = json!({"path": "/a", "content": ""});
+            file[field] = value;
+            json!({"files": [file]})
+        };
+        for (spec, named) in [
+            (json!({"config": {"a..b": 1}}), "a part that is empty"),
+            (json!({"config": {"a[0]": 1}}), "give the whole list"),
+            (json!({"config": {"a": {}, "a.b": 1}}), "a and a.b overlap"),
+            (file("path", json!("/etc/certs/../shadow")), "absolute path"),
+            (file("mode", json!("4755")), "mode"),
+            (file("restart", json!(["a; reboot"])), "not a service"),
+            (file("restart", json!(["reboot.target"])), "not a service"),
+            (file("content", json!("$".repeat(20_000))), "the limit is 96 KiB"),
+        ] {
+            let fault = of_release(spec.as_object().unwrap()).unwrap_err();
+            assert!(fault.contains(named), "{fault}");
+        }
+    }
+}
