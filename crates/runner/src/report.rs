@@ -21,7 +21,11 @@ pub enum Report {
     /// Nothing speaks against the change. Nothing is installed.
     Checked(Checked),
     /// The new agent is healthy, and is rolled back unless it is confirmed in time.
-    Provisional,
+    Provisional {
+        /// By the host's clock, for a node's agent that was restarted with the version that it had.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        started: Option<jiff::Timestamp>,
+    },
     /// The new agent stays.
     Committed,
     /// The old agent was never replaced.
@@ -58,7 +62,7 @@ impl Report {
             Self::Unchanged(failure)
             | Self::RolledBack(failure)
             | Self::NeedsAttention(failure) => Some(failure),
-            Self::Checked { .. } | Self::Provisional | Self::Committed => None,
+            Self::Checked { .. } | Self::Provisional { .. } | Self::Committed => None,
         }
     }
 

@@ -36,7 +36,9 @@ pub(crate) fn ending(report: &Report, from: &str, to: &str) -> Observation {
             .passed(BACKUP)
             .failed(UPGRADE, format!("given up at step {}", failure.step))
             .failed(ROLLBACK, &failure.reason),
-        Report::Checked { .. } | Report::Provisional => preparing(Progress::Working(String::new())),
+        Report::Checked { .. } | Report::Provisional { .. } => {
+            preparing(Progress::Working(String::new()))
+        }
     };
     observation.interruption = match report {
         Report::Unchanged(failure) => failure.interruption.map(|_| Interruption::Untouched),

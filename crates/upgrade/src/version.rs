@@ -41,7 +41,7 @@ pub(crate) fn shown(node: &Node, source: VersionFrom) -> Option<String> {
         VersionFrom::Agent => Some(Agent::of(node).version.to_owned()),
         VersionFrom::Runtime => {
             let version = node.runtime_version.rsplit("://").next().unwrap_or_default();
-            // Debian's builds are named as in `1.7.24~ds1`.
+            // Some of Debian's builds are named as in `1.6.20~ds1`.
             Some(format!("v{}", version.trim_start_matches('v').replace('~', "-")))
         }
         VersionFrom::Trial => None,

@@ -235,15 +235,10 @@ async fn a_failed_gate_undoes_it(world: &World) -> Result<()> {
     Ok(())
 }
 
-/// Its drain never ends, since nothing lifts the Pod's finalizer.
 async fn a_deleted_job_leaves_the_node_whole(world: &World) -> Result<()> {
     let name = world.add_edgecore("gone").await?;
-    world.policy("gone", json!({"soak": "0s", "drain": {"force": true}})).await?;
-    let spec = json!({"nodeName": name, "containers": [{"name": "till", "image": "till"}]});
-    let metadata = json!({"name": "gone", "finalizers": ["example.com/stay"]});
-    world
-        .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
-        .await?;
+    world.policy("gone", json!({"soak": "0s", "drain": {}})).await?;
+    world.block_drain(&name).await?;
     let job =
         world.config_update("gone", "gone", json!({"modules.edgeStream.enable": "true"})).await?;
     job.says(&name, "draining: ").await?;

@@ -10,7 +10,7 @@ mod world;
 
 use anyhow::{Result, ensure};
 use nodeward_runner::simulation::Machine;
-use nodeward_testkit::eventually;
+use nodeward_testkit::{Object, eventually};
 use nodeward_tests::DesiredState;
 use serde_json::{Value, json};
 
@@ -46,6 +46,22 @@ impl World {
             &json!({"policy": group, "labelSelector": {"matchLabels": {"group": group}}}),
         );
         DesiredState::create(self, "HostRelease", name, spec).await
+    }
+
+    /// Gives the budget that keeps a Pod on the node.
+    async fn block_drain(&self, node: &str) -> Result<Object> {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "till", "uid": "1", "controller": true});
+        let metadata = json!({"name": node, "labels": {"app": node}, "ownerReferences": [owner]});
+        let spec = json!({"nodeName": node, "containers": [{"name": "till", "image": "till"}]});
+        let pod = self
+            .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
+            .await?;
+        pod.wait_until("it runs", |pod| pod["status"]["phase"] == "Running").await?;
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": node}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": node}, "spec": spec});
+        let budget = self.apply(&budget).await?;
+        let status = json!({"observedGeneration": 1, "currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1, "disruptionsAllowed": 0});
+        budget.patch_status(&json!({"status": status})).await.map(|_| budget)
     }
 
     async fn host<T>(&self, node: &str, act: impl FnOnce(&Machine) -> T) -> Result<T> {

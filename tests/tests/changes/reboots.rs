@@ -100,24 +100,17 @@ async fn a_change_that_fails_takes_one_more_and_no_retry(world: &World) -> Resul
     Ok(())
 }
 
-/// The drain never ends, since nothing lifts the Pod's finalizer.
 async fn a_budget_counts_across_kinds(world: &World) -> Result<()> {
     world
         .add_hosts("site", "a1 a2", json!({"topology": sites(), "gates": {"workloads": false}}))
         .await?;
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "till", "uid": "1", "controller": true});
-    let metadata =
-        json!({"name": "site", "ownerReferences": [owner], "finalizers": ["example.com/stay"]});
-    let spec = json!({"nodeName": "site-a1", "containers": [{"name": "till", "image": "till"}]});
-    let pod = world
-        .apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}))
-        .await?;
+    let budget = world.block_drain("site-a1").await?;
     let release = world.release(("site", "site"), json!({"reboot": "1"})).await?;
     release.says("site-a1", "draining").await?;
     let job = world.config_update("site", "site", json!({"maxPods": "77"})).await?;
     job.tells("site=site-a").await?;
     assert_eq!(world.read("site-a2", CONFIG).await?.unwrap(), YAML);
-    pod.patch(&json!({"metadata": {"finalizers": null}})).await?;
+    budget.delete().await?;
     job.ends("Completed").await?;
     release.is("Ready", "2 of 2 nodes").await.map(drop)
 }

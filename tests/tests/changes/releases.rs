@@ -92,7 +92,7 @@ async fn an_edit_by_hand_is_noticed_after_a_boot_and_at_the_interval(world: &Wor
         world.host("hand-a1", |host| host.write(MIRROR, "by hand")).await?;
         world.runner.reboot(&world.fleet.node("hand-a1")?).await;
         let is_mended =
-            |it: &serde_json::Value| it["attempt"] == attempt && it["state"] == "Succeeded";
+            |it: &serde_json::Value| it["attempt"] == attempt && it["phase"] == "Succeeded";
         let entry = release.entry_when("hand-a1", is_mended).await?;
         assert_eq!(entry["reason"]["message"], format!("{MIRROR} had been changed on the node"));
     }
@@ -130,7 +130,7 @@ async fn a_failed_gate_takes_the_settings_back(world: &World) -> Result<()> {
     release.edit(json!({"config": {"maxPods": 5}, "files": mirror("mirror")})).await?;
     release
         .entry_when("back-a1", |it| {
-            it["state"] == "Succeeded" && it["historicVersion"] != "v1.33.4"
+            it["phase"] == "Succeeded" && it["historicVersion"] != "v1.33.4"
         })
         .await?;
     crash(&till).await?;

@@ -24,8 +24,11 @@ pub(super) fn advance(
         journal.end(id, Report::Unchanged(error.downcast().unwrap_or_else(other)));
     }
     log_failure(host, guard_unit::clean_up(host, journal));
-    match journal.open_as(id).map(|open| &open.phase) {
-        Some(Phase::Healthy { .. }) => Some(Report::Provisional),
+    match journal.open_as(id).map(|open| (&open.phase, &open.plan)) {
+        Some((Phase::Healthy { pid }, plan)) => {
+            let process = plan.restarts_same_agent().then(|| host.process(*pid).ok()).flatten();
+            Some(Report::Provisional { started: process.map(|it| config::started_at(host, &it)) })
+        }
         _ => journal.outcome_of(id),
     }
 }

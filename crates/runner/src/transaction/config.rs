@@ -87,10 +87,14 @@ fn flag<'a>(args: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
+pub(super) fn started_at(host: &dyn Host, process: &Process) -> jiff::Timestamp {
+    host.wall_clock() - host.now().uptime.saturating_sub(process.started)
+}
+
 /// Fails if a file that the agent starts from has changed since it did.
 pub(super) fn ensure_proven(host: &dyn Host, profile: &Profile, agent: &Process) -> Result<()> {
     let (unit, now) = (&profile.unit, host.wall_clock());
-    let started = now - host.now().uptime.saturating_sub(agent.started);
+    let started = started_at(host, agent);
     let mut sources = Vec::new();
     for file in &profile.config {
         let slack = if file.rewritten_at_start { OWN_REWRITE_WITHIN } else { CLOCK_SLACK };

@@ -97,6 +97,10 @@ impl Guard {
         if let Err(error) = next.and_then(|phase| journal.enter(phase)) {
             rollback::give_up(host, journal, &format!("{error:#}"));
         }
+        // A Node's heartbeat has whole seconds, and the old agent's last must not pass for the new one's.
+        if open.phase == Phase::BackingUp && open.plan.restarts_same_agent() {
+            return Next::After(Duration::from_millis(1100));
+        }
         NOW
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::change::{Content, Draft};
 use super::files;
 use crate::host::{Attributes, Host, Moment, Payload};
-use crate::{Hooks, Profile, Restore, Settings};
+use crate::{Hooks, Profile, Restore, Settings, VersionFrom};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,6 +64,14 @@ impl Plan {
     /// The guard lies beside it.
     pub(super) fn executable(&self) -> &Path {
         self.agent.as_ref().map_or(&self.executable, |agent| &agent.target)
+    }
+
+    /// Then neither a version nor a boot id shows that the Node's status is from the new process.
+    pub(super) fn restarts_same_agent(&self) -> bool {
+        self.agent.is_none()
+            && !self.keeps_agent
+            && !self.reboots
+            && self.profile.version_source() == VersionFrom::Agent
     }
 
     /// What reasons call the daemon once it has the change.

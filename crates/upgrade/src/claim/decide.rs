@@ -20,6 +20,8 @@ const APPLY_ATTEMPTS: u32 = 5;
 const APPLY_ATTEMPTS_ACROSS_BOOTS: u32 = 15;
 /// An agent reports its version as it starts, so this only covers a slow link and a lagging cache.
 const VERSION_GRACE: SignedDuration = SignedDuration::from_secs(45);
+/// A Node whose agent is silent looks Ready for about 50 s.
+const STALE_READY: SignedDuration = SignedDuration::from_secs(60);
 /// After a boot, a Node is Ready only once its network plugin runs again.
 const BOOT_GRACE: SignedDuration = SignedDuration::from_mins(10);
 /// A restored database makes edgecore forget a Pod, and nothing sends that again.
@@ -100,13 +102,18 @@ fn next(view: &View) -> Act {
         }
         Stage::Verify { since } => {
             // After `commitWithin` the host has decided, and only has to be asked.
-            let grace = if claim.boot.is_some() { BOOT_GRACE } else { VERSION_GRACE };
+            let grace = match (&claim.boot, claim.restarted) {
+                (Some(_), _) => BOOT_GRACE,
+                (_, Some(_)) => STALE_READY,
+                _ => VERSION_GRACE,
+            };
             let grace = claim.commit_within.map_or(grace, |limit| limit.min(grace));
             let deadline = view.watching_since.max(*since) + grace;
             if now < deadline {
                 return Act::Wait(Some(deadline));
             }
-            settle(claim, Verdict::Revert(claim.awaited(node).unwrap_or_default()))
+            // Some kubelets send no heartbeat at their start. One that is still Ready renews its Lease.
+            settle(claim, claim.awaited(node).map_or(Verdict::Commit, Verdict::Revert))
         }
         Stage::Settle { verdict, trouble } => await_settle(view, verdict, trouble.is_some()),
         Stage::Ended { .. } if view.support == Support::Backed => Act::Wait(None),
@@ -139,14 +146,19 @@ fn apply(view: &View) -> Act {
     let attempts = if claim.boot.is_some() { APPLY_ATTEMPTS_ACROSS_BOOTS } else { APPLY_ATTEMPTS };
     let revert = |reason: &str| settle(claim, Verdict::Revert(reason.to_owned()));
     match (latest(view.pods, APPLY).map(|pod| (pod, Answer::of(pod))), abandonment(view)) {
-        (Some((_, Answer::Reported(report))), _) => match report.failure() {
-            Some(failure) => revert(&failure.reason),
-            // Only now, so that the verdict is not older than the host's own judgement.
-            None if claim.has_arrived(node) || has_settled(view.pods) => {
-                settle(claim, Verdict::Commit)
+        (Some((_, Answer::Reported(report))), _) => {
+            let restarted =
+                if let Report::Provisional { started } = report { started } else { None };
+            let claim = &Claim { restarted, ..claim.clone() };
+            match report.failure() {
+                Some(failure) => revert(&failure.reason),
+                // Only now, so that the verdict is not older than the host's own judgement.
+                None if claim.has_arrived(node) || has_settled(view.pods) => {
+                    settle(claim, Verdict::Commit)
+                }
+                None => advance(claim, Stage::Verify { since: now }).into(),
             }
-            None => advance(claim, Stage::Verify { since: now }).into(),
-        },
+        }
         (Some((pod, Answer::Running | Answer::Pending)), None) if claim.has_arrived(node) => {
             let patience = POD_PATIENCE.saturating_add(claim.hold.unwrap_or_default());
             match pod.created.max(view.watching_since).checked_add(patience).ok() {
@@ -183,7 +195,7 @@ fn await_settle(view: &View, verdict: &Verdict, is_trouble_known: bool) -> Act {
         Answer::Pending
         | Answer::Running
         | Answer::Lost(_)
-        | Answer::Reported(Report::Checked { .. } | Report::Provisional) => {
+        | Answer::Reported(Report::Checked { .. } | Report::Provisional { .. }) => {
             retry(pod, SETTLE, action, view.now)
         }
         Answer::Reported(report) => end(view, report).into(),

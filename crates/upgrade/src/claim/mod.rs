@@ -73,6 +73,9 @@ pub(crate) struct Claim {
     /// The boot that the change ends, if it reboots the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<String>,
+    /// When, by its host's clock, an agent that keeps its version was restarted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarted: Option<Timestamp>,
     /// What the Node is to remember of a commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub applied: Option<Update>,
@@ -226,8 +229,7 @@ impl Claim {
         State { version: self.shown(node).unwrap_or(from.version), ..from }.to_string()
     }
 
-    /// What the Node has yet to show. What it cannot show is proven by the Settle Pod, which reaches
-    /// the host only through a working agent and runtime.
+    /// What the Node has yet to show.
     pub(crate) fn awaited(&self, node: &Node) -> Option<String> {
         if self.shows_new_version(node) == Some(false) {
             Some(format!(
@@ -242,8 +244,14 @@ impl Claim {
         }
     }
 
+    /// An agent may run Pods and yet be unable to keep its Node Ready, so the Node's status must be
+    /// from the agent that has the change.
     pub(crate) fn has_arrived(&self, node: &Node) -> bool {
-        self.awaited(node).is_none()
+        let heartbeat = node.ready.as_ref().and_then(|ready| ready.last_heartbeat_time);
+        let is_fresh = |restarted: Timestamp| {
+            heartbeat.is_some_and(|it| it.as_second() >= restarted.as_second())
+        };
+        self.awaited(node).is_none() && self.restarted.is_none_or(is_fresh)
     }
 
     /// The status patch that claims `node`.

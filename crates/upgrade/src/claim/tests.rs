@@ -178,7 +178,7 @@ fn a_commit_waits_for_the_host_and_is_withdrawn_from_a_node_that_is_not_ready() 
     case.node.kubelet_version = "v1.34.3+vendor1".into();
     case.pods = vec![pod(APPLY, 0, &json!({"running": {}}))];
     assert_eq!(case.act(), Act::Wait(Some(at(120))));
-    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional))];
+    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional { started: None }))];
     case.claim = *case.saved().claim;
     assert_eq!(case.claim.stage, Stage::Settle { verdict: Verdict::Commit, trouble: None });
 
@@ -345,7 +345,7 @@ fn a_claim_is_held_to_the_payload_rules() {
 fn only_what_a_pod_reports_goes_unwritten_and_a_new_leader_reads_it_there() {
     let defers = |case: &Case| super::decide::can_defer(&case.view(), &case.saved());
     let mut case = Case::at(APPLYING);
-    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional))];
+    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional { started: None }))];
     assert!(matches!(case.saved().claim.stage, Stage::Verify { .. }) && defers(&case));
     // The earlier leader's commit has yet to run, and must be withdrawn.
     case.pods.push(pod(SETTLE, 0, &json!({"waiting": {}})));
@@ -367,4 +367,36 @@ fn a_late_result_shows_the_agent_that_the_node_fell_back_to() {
         let versions = case.claim.late_result(&case.node).unwrap().observation.versions;
         assert_eq!(versions, Some(("v1.33.4".into(), current.into())));
     }
+}
+
+#[test]
+fn a_ready_from_before_the_restart_proves_nothing_until_it_would_have_lapsed() {
+    let mut case = Case::at(APPLYING);
+    case.claim.payload.clear();
+    case.node.ready.as_mut().unwrap().last_heartbeat_time = Some(at(4));
+    case.pods = vec![pod(APPLY, 0, &reported(&Report::Provisional { started: Some(at(5)) }))];
+    case.claim = *case.saved().claim;
+    assert_eq!(case.act(), Act::Wait(Some(at(70))));
+
+    let commit = Stage::Settle { verdict: Verdict::Commit, trouble: None };
+    case.now = at(70);
+    assert_eq!(case.saved().claim.stage, commit);
+    case.node.ready.as_mut().unwrap().status = "False".into();
+    assert_eq!(case.reverts_for(), "the Node is not Ready");
+
+    let ready = case.node.ready.as_mut().unwrap();
+    (ready.status, ready.last_heartbeat_time, case.now) = ("True".into(), Some(at(5)), at(11));
+    assert_eq!(case.saved().claim.stage, commit);
+}
+
+#[test]
+fn a_reboot_awaits_a_new_boot_id_and_its_permit_covers_no_other_change() {
+    let mut case = Case::at(VERIFY);
+    let permits = case.claim.permits();
+    (case.claim.boot, case.node.boot_id) = (Some("old".into()), "old".into());
+    assert!(!case.claim.is_permitted_by(&permits));
+    case.claim.payload.clear();
+    assert_eq!(case.act(), Act::Wait(Some(at(600))));
+    case.node.boot_id = "new".into();
+    assert_eq!(case.saved().claim.stage, Stage::Settle { verdict: Verdict::Commit, trouble: None });
 }

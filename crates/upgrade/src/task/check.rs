@@ -124,7 +124,9 @@ impl Upgrade {
                     self.claim(at, order, (image(order, &memo), checked))
                 }
             }
-            Answer::Reported(Report::Checked { .. } | Report::Provisional) => again(memo.losses, 0),
+            Answer::Reported(Report::Checked { .. } | Report::Provisional { .. }) => {
+                again(memo.losses, 0)
+            }
             Answer::Reported(report) => ending(&report),
         }
     }

@@ -158,6 +158,7 @@ impl Upgrade {
             payload: order.version.map(|_| order.profile.payload_paths()).unwrap_or_default(),
             source: order.profile.version_source(),
             boot: reboots.then(|| at.node.boot_id.clone()),
+            restarted: None,
             applied: self.update(at.node, order.profile, &to.version),
             started: at.now,
             stage: if drain.is_some() || self.harms_pods(at.node) {

@@ -109,11 +109,11 @@ async fn is_survived(
         steps.release()?;
     }
     let has_ended = |entry: &Value| {
-        entry["attempt"] != 1 || entry["state"] == "Succeeded" || entry["state"] == "Failed"
+        entry["attempt"] != 1 || entry["phase"] == "Succeeded" || entry["phase"] == "Failed"
     };
     let entry = release.entry_when(node.name(), has_ended).await?;
-    let (has_succeeded, after) = (entry["state"] == "Succeeded", read(node, path)?);
-    eprintln!("{cut:?}: {} {}", entry["state"], entry["reason"]["message"]);
+    let (has_succeeded, after) = (entry["phase"] == "Succeeded", read(node, path)?);
+    eprintln!("{cut:?}: {} {}", entry["phase"], entry["reason"]["message"]);
     ensure!(has_succeeded || cut.is_power_cut, "{entry:#}");
     ensure!(
         if has_succeeded {

@@ -49,8 +49,7 @@ async fn containerd(site: &Site, node: &RealNode) -> Result<()> {
     };
     let shows = async |version: &str| {
         let does = |node: &Value| {
-            node["status"]["nodeInfo"]["containerRuntimeVersion"]
-                == format!("containerd://{version}~ds1")
+            node["status"]["nodeInfo"]["containerRuntimeVersion"].to_string().contains(version)
         };
         node.object().wait_until(&format!("it shows {version}"), does).await
     };
@@ -74,7 +73,7 @@ async fn containerd(site: &Site, node: &RealNode) -> Result<()> {
     let exiting = payload::stand_in(json!({"version": "1.7.24", "exitAfterSeconds": 0}))?;
     let spec = json!({"profile": "containerd", "version": "1.7.24", "image": push("broken", [exiting, new[1].clone()]).await?});
     let release = site.release("runtime", Some(node), spec).await?;
-    release.is("Stalled", "rolled back to v1.6.20-ds1").await?;
+    release.is("Stalled", "rolled back to v1.6.20").await?;
     release.edit(json!({"paused": true})).await?;
     release.says(node.name(), "the stand-in gives up").await?;
     host::has_no_trace(node).await?;

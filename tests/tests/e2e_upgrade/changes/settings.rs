@@ -52,7 +52,7 @@ async fn keys(site: &Site, node: &RealNode) -> Result<()> {
         );
     }
 
-    // The kubelet stays healthy, and can neither write to the API server nor read its answers.
+    // The kubelet stays healthy, and can send neither its Lease nor its Node, which looks Ready for a while.
     site.apply(&host::plain_profile("brief", "25s")).await?;
     release
         .edit(json!({"profile": "brief", "config": {"maxPodz": null, "contentType": "text/plain"}}))

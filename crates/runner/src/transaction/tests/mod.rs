@@ -66,7 +66,7 @@ impl Node {
     fn provisional(payload: &str) -> Self {
         let node = Self::new(payload);
         node.check("job");
-        assert_eq!(node.apply("job"), Report::Provisional);
+        assert_eq!(node.apply("job"), Report::Provisional { started: None });
         node
     }
 

@@ -201,7 +201,7 @@ fn each_value_boots_once_even_if_no_confirmation_comes() {
     let mut node = Node::configured();
     node.want(&json!({"reboot": "1"}));
     node.check("dark");
-    assert_eq!(node.apply("dark"), Report::Provisional);
+    assert_eq!(node.apply("dark"), Report::Provisional { started: None });
     node.idle();
     assert_eq!(node.commit("dark"), Report::Committed);
     assert_eq!(node.change(&json!({"reboot": "2"})), Report::Committed);

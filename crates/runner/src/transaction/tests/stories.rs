@@ -8,7 +8,7 @@ fn a_good_agent_stays_and_systemd_is_not_reloaded() {
     let node = Node::new(NEW);
     assert_eq!(node.check("job"), Report::Checked(crate::Checked::default()));
     node.assert_tidy();
-    assert_eq!(node.apply("job"), Report::Provisional);
+    assert_eq!(node.apply("job"), Report::Provisional { started: None });
     assert_eq!(node.commit("job"), Report::Committed);
     node.assert_wholly(NEW);
     node.assert_tidy();
