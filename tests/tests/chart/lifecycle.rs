@@ -38,6 +38,7 @@ async fn crds_and_their_objects_outlive_the_release() -> Result<()> {
 
     install(json!({"platform": "kubernetes", "leaderElection": false})).await?;
     let all = json!([
+        "ConfigUpdateJob",
         "HostRelease",
         "ImagePrePullJob",
         "ImageSet",

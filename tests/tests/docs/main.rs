@@ -56,6 +56,7 @@ async fn every_job_also_fits_kubeedges_own_crds() -> Result<()> {
     };
     let cluster = ControlPlane::start().await?;
     cluster.apply_path(upstream.join("kubeedge/crds/head-16cd8548")).await?;
+    cluster.apply_path(upstream.join("kubeedge/config-update-crds/head-16cd8548")).await?;
     let mut jobs = manifests()?;
     jobs.retain(|(_, manifest)| {
         manifest["apiVersion"].to_string().contains("operations.kubeedge.io/")

@@ -147,6 +147,7 @@ async fn the_job_crds_are_printed_only_where_they_overwrite_nothing() -> Result<
             "ImagePrePullJob",
             "ImageSet",
             "NodeUpgradeJob",
+            "ConfigUpdateJob",
             "UpgradeProfile",
             "HostRelease"
         ])
