@@ -53,6 +53,9 @@ pub struct Checked {
     /// The daemon's version, if only the host knows it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub running: String,
+    /// The digest of the settings that the release has there now, if it has had any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<String>,
 }
 
 impl Report {

@@ -52,8 +52,8 @@ pub enum Wanted {
 pub struct HostFile {
     /// An absolute path.
     pub path: String,
-    /// The allowed path that it lies under. No link may lead out of that.
-    pub under: String,
+    /// The allowed paths that it lies under. No link may lead out of any.
+    pub under: Vec<String>,
     /// Its text.
     pub content: String,
     /// Its permission bits.

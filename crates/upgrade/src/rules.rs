@@ -85,9 +85,7 @@ fn admit(
             .filter(|root| Path::new(&file.path).starts_with(root))
             .min_by_key(|root| root.components().count());
         let root = widest.ok_or_else(|| (format!("the file {}", file.path), 1))?;
-        if root.starts_with(&file.under) {
-            file.under = root.components().collect::<std::path::PathBuf>().display().to_string();
-        }
+        file.under.push(root.components().collect::<std::path::PathBuf>().display().to_string());
     }
     if settings.reboot.is_some() && !reboot {
         return Err(("a reboot".to_owned(), 2));
@@ -133,10 +131,10 @@ mod tests {
     fn a_profile_only_narrows() {
         let under = |paths| {
             admitted(&file("/etc/certs/a/b"), json!({"filePaths": paths}))
-                .map(|it| it.files[0].under.clone())
+                .map(|it| it.files[0].under.join(" "))
         };
-        assert_eq!(under(json!(["/"])).unwrap(), "/etc/certs");
-        assert_eq!(under(json!(["/etc/certs/a"])).unwrap(), "/etc/certs/a");
+        assert_eq!(under(json!(["/"])).unwrap(), "/etc/certs /");
+        assert_eq!(under(json!(["/etc/certs/a"])).unwrap(), "/etc/certs /etc/certs/a");
         assert!(under(json!([])).unwrap_err().ends_with("allow.filePaths"));
     }
 }

@@ -99,7 +99,7 @@ fn file(FileSpec { path, content, mode, owner, restart }: FileSpec) -> Result<Ho
         })
     };
     let restart = restart.into_iter().flatten().map(unit).collect::<Result<_, _>>()?;
-    Ok(HostFile { mode: mode.transpose()?, under: "/".into(), path, content, owner, restart })
+    Ok(HostFile { mode: mode.transpose()?, under: Vec::new(), path, content, owner, restart })
 }
 
 fn finish(mut settings: Settings) -> Result<Settings, String> {
@@ -147,6 +147,17 @@ mod tests {
         ] {
             assert_eq!(with_yaml_names(written.parse().unwrap()).to_string(), meant);
         }
+    }
+
+    /// If it changed, every node of every release would be taken for out of date.
+    #[test]
+    fn the_digest_stays_as_nodes_have_stored_it() {
+        let spec = json!({"config": {"maxPods": 77}, "files": [{"path": "/a", "content": "b"}], "reboot": "1"});
+        let Settings { digest, reboot, .. } = of_release(spec.as_object().unwrap()).unwrap();
+        assert_eq!(
+            (digest.as_str(), reboot.unwrap().value.as_str()),
+            ("f1e32c85129c", "391552c099c1")
+        );
     }
 
     #[test]

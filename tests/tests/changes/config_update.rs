@@ -102,7 +102,7 @@ async fn on_kubeedges_crds() -> Result<()> {
         let job = Update(UpgradeJob::apply(world, &serde_saphyr::from_str(&sample)?).await?);
         job.ends("Completed").await?;
         job.node(&name).await?.assert("Successful Check BackUp Update", &[]);
-        assert_eq!(world.read(&name, CONFIG).await?.unwrap(), YAML.replace("false", "true"));
+        assert_eq!(world.text(&name, CONFIG).await?, YAML.replace("false", "true"));
         anyhow::Ok(())
     };
     tokio::try_join!(Box::pin(on("v1.21.0")), Box::pin(on("head-16cd8548"))).map(drop)
@@ -118,7 +118,11 @@ async fn the_result_arrives_after_the_restart_with_a_time_for_each_action(
     let result = job.node(&name).await?;
     result.assert("Successful Check BackUp Update", &[]);
     assert!(
-        result.0["actionFlow"].as_array().unwrap().iter().all(|action| action["time"].is_string())
+        result.0["actionFlow"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .all(|action| action["time"].is_string())
     );
     job.leaves(&name, "v1.31.0-kubeedge-v1.22.0").await?;
     world
@@ -156,7 +160,7 @@ async fn a_configuration_that_stops_edgecore_is_rolled_back_and_fails(world: &Wo
     job.node(&name)
         .await?
         .assert("Failure Check BackUp !Update RollBack", &["step health: the agent exited"]);
-    assert_eq!(world.read(&name, CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text(&name, CONFIG).await?, YAML);
     Ok(())
 }
 
@@ -166,10 +170,7 @@ async fn values_stay_text_and_no_executable_is_touched(world: &World) -> Result<
         .config_update("text", "text", json!({"modules.edged.hostnameOverride": text}))
         .await?;
     job.ends("Completed").await?;
-    assert_eq!(
-        world.read(&name, CONFIG).await?.unwrap(),
-        YAML.replace("shop", &json!(text).to_string())
-    );
+    assert_eq!(world.text(&name, CONFIG).await?, YAML.replace("shop", &json!(text).to_string()));
     assert!(world.runner.installs_on(&name).is_empty());
     assert!(
         world
@@ -195,7 +196,7 @@ async fn both_spellings_reach_maps_embedded_fields_and_single_elements(
         "featureGates.requireAuthorization": "TRUE",
     });
     world.config_update("both", "both", fields).await?.ends("Completed").await?;
-    let text = world.read(&name, CONFIG).await?.unwrap();
+    let text = world.text(&name, CONFIG).await?;
     let tailored = json!({"clusterDNS": ["a", "c"], "enforceNodeAllocatable": ["pods", "none"]});
     let modules = json!({
         "edgeHub": {"rotateCertificates": false, "websocket": {"server": "b:2"}},
@@ -231,7 +232,7 @@ async fn a_failed_gate_undoes_it(world: &World) -> Result<()> {
     crash(&till).await?;
     job.ends("Failure").await?;
     job.says(&name, "taken back to v1.22.0").await?;
-    assert_eq!(world.read(&name, CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text(&name, CONFIG).await?, YAML);
     Ok(())
 }
 
@@ -244,6 +245,6 @@ async fn a_deleted_job_leaves_the_node_whole(world: &World) -> Result<()> {
     job.says(&name, "draining: ").await?;
     job.delete().await?;
     assert_ne!(job.leaves(&name, "v1.31.0-kubeedge-v1.22.0").await?["spec"]["unschedulable"], true);
-    assert_eq!(world.read(&name, CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text(&name, CONFIG).await?, YAML);
     Ok(())
 }

@@ -8,7 +8,7 @@ mod releases;
 #[expect(dead_code, reason = "the other suite uses more of it")]
 mod world;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nodeward_runner::simulation::Machine;
 use nodeward_testkit::{Object, eventually};
 use nodeward_tests::DesiredState;
@@ -70,6 +70,10 @@ impl World {
 
     async fn read(&self, node: &str, path: &str) -> Result<Option<String>> {
         self.host(node, |host| host.read(path)).await
+    }
+
+    async fn text(&self, node: &str, path: &str) -> Result<String> {
+        self.read(node, path).await?.context("there is no such file")
     }
 
     async fn until_it_reads(&self, node: &str, path: &str, content: Option<&str>) -> Result<()> {

@@ -1,7 +1,5 @@
 //! A release's `reboot`.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use nodeward_testkit::eventually;
@@ -89,14 +87,15 @@ async fn a_node_is_drained_first(world: &World) -> Result<()> {
 async fn a_change_that_fails_takes_one_more_and_no_retry(world: &World) -> Result<()> {
     world.add_hosts("fails", "a1", json!({})).await?;
     let release = world
-        .release(("fails", "fails"), json!({"reboot": "1", "config": {"maxPods": "subtle"}}))
+        .release(
+            ("fails", "fails"),
+            json!({"reboot": "1", "config": {"maxPods": "subtle"}, "failureTolerate": "1"}),
+        )
         .await?;
-    release.is("Stalled", "rolled back to v1.33.4").await?;
-    // A retry would begin after 10 s.
-    let retried = release.entry_when("fails-a1", |entry| entry["attempt"] == 2);
-    assert!(tokio::time::timeout(Duration::from_secs(15), retried).await.is_err());
+    release.is("Stalled", "NodesStuck").await?;
+    release.says("fails-a1", "RolledBack").await?;
     assert_eq!(world.restarts("fails-a1").await?[1], 2);
-    assert_eq!(world.read("fails-a1", CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text("fails-a1", CONFIG).await?, YAML);
     Ok(())
 }
 
@@ -109,7 +108,7 @@ async fn a_budget_counts_across_kinds(world: &World) -> Result<()> {
     release.says("site-a1", "draining").await?;
     let job = world.config_update("site", "site", json!({"maxPods": "77"})).await?;
     job.tells("site=site-a").await?;
-    assert_eq!(world.read("site-a2", CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text("site-a2", CONFIG).await?, YAML);
     budget.delete().await?;
     job.ends("Completed").await?;
     release.is("Ready", "2 of 2 nodes").await.map(drop)

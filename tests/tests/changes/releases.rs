@@ -1,6 +1,6 @@
 //! A release's `config` and `files`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nodeward_tests::{Launcher, cases};
 use serde_json::json;
 
@@ -15,6 +15,7 @@ async fn hosts_converge() -> Result<()> {
         a_node_that_matches_is_not_restarted,
         a_status_names_the_step_that_failed,
         an_edit_by_hand_is_noticed_after_a_boot_and_at_the_interval,
+        a_node_that_has_lost_its_annotation_is_asked_again,
         releases_are_rivals_only_for_what_both_name,
         a_failed_gate_takes_the_settings_back,
         a_profile_narrows_the_flags,
@@ -30,7 +31,7 @@ async fn several_changes_take_one_restart_and_are_given_back(world: &World) -> R
     let release = world.release(("all", "all"), spec).await?;
     release.is("Ready", "2 of 2 nodes current").await?;
     assert_eq!(release.says("all-a2", "v1.33.5#").await?["wave"], 2);
-    assert_eq!(world.read("all-a1", CONFIG).await?.unwrap(), YAML.replace("110", "77"));
+    assert_eq!(world.text("all-a1", CONFIG).await?, YAML.replace("110", "77"));
     assert_eq!(world.restarts("all-a1").await?, [1, 0]);
 
     release.edit(json!({"files": null})).await?;
@@ -41,7 +42,7 @@ async fn several_changes_take_one_restart_and_are_given_back(world: &World) -> R
     );
     release.edit(json!({"config": null, "version": null, "image": null})).await?;
     release.is("Ready", "2 of 2 nodes current").await?;
-    assert_eq!(world.read("all-a2", CONFIG).await?.unwrap(), YAML);
+    assert_eq!(world.text("all-a2", CONFIG).await?, YAML);
     assert_eq!(world.runner.installs_on("all-a2"), [NEW]);
     Ok(())
 }
@@ -78,7 +79,7 @@ async fn a_status_names_the_step_that_failed(world: &World) -> Result<()> {
         release.is("Stalled", cause).await?;
         release.delete().await?;
         world.until_it_reads(&format!("{group}-a1"), MIRROR, None).await?;
-        assert_eq!(world.read(&format!("{group}-a1"), CONFIG).await?.unwrap(), YAML);
+        assert_eq!(world.text(&format!("{group}-a1"), CONFIG).await?, YAML);
     }
     Ok(())
 }
@@ -103,6 +104,22 @@ async fn an_edit_by_hand_is_noticed_after_a_boot_and_at_the_interval(world: &Wor
     Ok(())
 }
 
+async fn a_node_that_has_lost_its_annotation_is_asked_again(world: &World) -> Result<()> {
+    world.add_hosts("lost", "a1", json!({})).await?;
+    let release = world.release(("lost", "lost"), json!({"files": mirror("ours")})).await?;
+    release.is("Ready", "1 of 1 node").await?;
+    release.edit(json!({"paused": true})).await?;
+    release.tells("paused").await?;
+    world
+        .node("lost-a1")
+        .patch(&json!({"metadata": {"annotations": {"nodeward.dev/applied": null}}}))
+        .await?;
+    release.edit(json!({"paused": null, "files": null})).await?;
+    release.is("Ready", "1 of 1 node").await?;
+    assert_eq!(world.read("lost-a1", MIRROR).await?, None);
+    release.says("lost-a1", "\"historicVersion\":\"v1.33.4#").await.map(drop)
+}
+
 async fn releases_are_rivals_only_for_what_both_name(world: &World) -> Result<()> {
     world.add_hosts("many", "a1", json!({})).await?;
     let keys = world.release(("many-a", "many"), json!({"config": {"maxPods": 77}})).await?;
@@ -117,7 +134,7 @@ async fn releases_are_rivals_only_for_what_both_name(world: &World) -> Result<()
     let rival = world.release(("many-c", "many"), json!({"config": {"maxPods": 50}})).await?;
     rival.is("Overlapping", "many-a").await?;
     keys.is("Overlapping", "many-c").await?;
-    assert_eq!(world.read("many-a1", CONFIG).await?.unwrap(), YAML.replace("110", "77") + "b: 1\n");
+    assert_eq!(world.text("many-a1", CONFIG).await?, YAML.replace("110", "77") + "b: 1\n");
     Ok(())
 }
 
@@ -136,7 +153,7 @@ async fn a_failed_gate_takes_the_settings_back(world: &World) -> Result<()> {
     crash(&till).await?;
     release.is("Stalled", "back-a1: taken back to v1.33.4#").await?;
     for node in ["back-a1", "back-a2"] {
-        assert_eq!(world.read(node, CONFIG).await?.unwrap(), YAML.replace("110", "77"));
+        assert_eq!(world.text(node, CONFIG).await?, YAML.replace("110", "77"));
         assert_eq!(world.read(node, MIRROR).await?, None);
     }
     Ok(())
@@ -191,7 +208,11 @@ async fn a_malformed_spec_is_refused_at_once(world: &World) -> Result<()> {
         (json!({"files": [file(json!({"content": "a".repeat(70_000)}))]}), "65536"),
         (json!({"files": [file(json!({})), file(json!({}))]}), "uplicate"),
     ] {
-        let error = world.release(("malformed", "malformed"), spec).await.unwrap_err();
+        let error = world
+            .release(("malformed", "malformed"), spec)
+            .await
+            .err()
+            .context("it is accepted")?;
         assert!(format!("{error:#}").contains(cause), "{error:#}");
     }
     Ok(())

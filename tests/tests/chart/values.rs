@@ -97,7 +97,8 @@ async fn every_variable_is_a_flag_of_the_launcher_and_arrives_as_typed() -> Resu
     assert_eq!(set["NODEWARD_SECRET_NAMESPACES"], "a,b");
     assert_eq!(set["NODEWARD_PAYLOAD_REPOSITORIES"], "r.example/a,r.example/b");
     assert_eq!(set["NODEWARD_REQUIRE_DIGEST"], "true");
-    let allowed = ["CONFIG_KEYS", "FILE_PATHS", "REBOOT"].map(|it| &set[&format!("NODEWARD_ALLOW_{it}")]);
+    let allowed =
+        ["CONFIG_KEYS", "FILE_PATHS", "REBOOT"].map(|it| &set[&format!("NODEWARD_ALLOW_{it}")]);
     assert_eq!(allowed, [r"maxPods,a\.b", "/etc/a", "true"]);
     assert_eq!(set["NODEWARD_MAX_TASK_PODS"], "2000000");
     let pods: Value = serde_json::from_str(&set["NODEWARD_TASK_PODS"])?;

@@ -34,7 +34,7 @@ async fn of_two_releases_the_older_keeps_a_node_and_both_say_so(world: &World) -
         .named_release("two-too", "two", json!({"version": "v1.33.6", "labelSelector": selector}))
         .await?;
     for release in [&older, &newer] {
-        release.is("Overlapping", "two and two-too name different versions for 1 node").await?;
+        release.is("Overlapping", "two and two-too want different things of 1 node").await?;
     }
     newer.is("Stalled", "left to the older HostRelease two").await?;
     world.until_installed("own-b1", "v1.33.6").await?;

@@ -294,6 +294,11 @@ spec:
                       - version
                       type: object
                     type: array
+                  hadSettings:
+                    description: >-
+                      Whether it or an earlier revision has config or files, which a host may have
+                      yet to give back.
+                    type: boolean
                   named:
                     description: The version that a release names.
                     nullable: true

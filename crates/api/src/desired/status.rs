@@ -82,6 +82,9 @@ pub struct Revision {
     /// The versions that it named before, the latest last. A return to one is no downgrade.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: Vec<NamedVersion>,
+    /// Whether it or an earlier revision has config or files, which a host may have yet to give back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_settings: bool,
     /// Digests of the values that reboot has had, the latest last.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reboots: Vec<String>,

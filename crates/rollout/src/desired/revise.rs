@@ -85,6 +85,8 @@ impl Desired {
             reboots.drain(..reboots.len().saturating_sub(MOST_EARLIER));
         }
         Revision {
+            had_settings: last.had_settings
+                || ["config", "files"].iter().any(|it| self.fields.contains_key(*it)),
             reboots,
             reboot_since,
             number: last.number.max(known.highest).saturating_add(1),

@@ -15,7 +15,7 @@ pub(crate) struct Overlap {
     pub(crate) newer: String,
     /// Those of them that lack what the newer names.
     pub(crate) nodes: usize,
-    /// Whether they name different versions.
+    /// Whether they want different things.
     pub(crate) is_conflict: bool,
 }
 
@@ -108,7 +108,7 @@ fn conditions(
 
 fn conflict(Overlap { older, newer, nodes, .. }: &Overlap) -> String {
     format!(
-        "{older} and {newer} name different versions for {}, and {older} has its way as the older: \
+        "{older} and {newer} want different things of {}, and {older} has its way as the older: \
          narrow a labelSelector",
         text::count(*nodes, "node")
     )

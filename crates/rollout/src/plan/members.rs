@@ -205,7 +205,7 @@ impl<'a, T: Task> Pass<'a, T> {
     fn look_again(&mut self, node: &'a Node, due: Timestamp) {
         // A new attempt would forget what the node goes back to, and that it is watched.
         let is_on_trial =
-            self.memory.findings.established.is_none() || self.memory.watch.has(&node.name);
+            self.memory.findings.established.is_none() || self.awaits_verdict(&node.name);
         if self.now() < due || is_on_trial {
             let due = due.max(self.now() + LOOK_PUT_OFF_FOR * i32::from(is_on_trial));
             return self.memory.failures.review_at(&node.name, due);

@@ -89,8 +89,9 @@ pub(super) fn next_try(task: &impl Task, node: &Node, status: &NodeStatus) -> Op
     if !is_mendable(node, status, is_current) {
         return None;
     }
-    // It got there after all, or a person has seen to it.
-    if is_current == Some(true) && status.findings().returns_to.is_empty() {
+    // It got there after all, or a person has seen to it. A look that has failed is still due.
+    let is_verified = task.next_look(node).is_none_or(|due| due > failed);
+    if is_current == Some(true) && is_verified && status.findings().returns_to.is_empty() {
         return Some(failed + TIME_TO_REPORT);
     }
     if matches!(status.reason.cause, Some(Cause::RolledBack { .. })) && task.boots(node) {
@@ -152,5 +153,50 @@ impl<T: Task> Pass<'_, T> {
 
     pub(super) fn is_tried_again(&self, name: &str) -> bool {
         self.memory.failures.tried_again.contains(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodeward_core::task::{NodeTask, Stage};
+
+    use super::*;
+    use crate::{AtNode, Observation, Progress, Step};
+
+    /// Its Node shows the change, and its host has yet to.
+    struct Unverified;
+
+    impl NodeTask for Unverified {
+        fn stages(&self) -> &'static [Stage] {
+            &[]
+        }
+    }
+
+    impl Task for Unverified {
+        fn observe(&self, _: &AtNode) -> Observation {
+            Progress::Ready.into()
+        }
+
+        fn start(&self, _: &AtNode) -> Vec<Step> {
+            Vec::new()
+        }
+
+        fn is_current(&self, _: &Node) -> Option<bool> {
+            Some(true)
+        }
+
+        fn next_look(&self, _: &Node) -> Option<Timestamp> {
+            Some(Timestamp::MIN)
+        }
+    }
+
+    #[test]
+    fn a_look_that_fails_is_repeated_as_seldom_as_any_work() {
+        let waits = [0, 2, 5].map(|retries| {
+            let mut status = NodeStatus::pending("a");
+            status.update_findings(|findings| findings.retries = retries);
+            next_try(&Unverified, &Node::default(), &status).map(Timestamp::as_second)
+        });
+        assert_eq!(waits, [Some(10), Some(600), None]);
     }
 }

@@ -80,10 +80,6 @@ impl Watch {
         }
     }
 
-    pub(super) fn has(&self, node: &str) -> bool {
-        self.nodes.contains_key(node)
-    }
-
     pub(super) fn forget(&mut self, node: &str) {
         self.nodes.remove(node);
         self.holding.remove(node);
@@ -177,6 +173,13 @@ impl<T: Task> Pass<'_, T> {
                 InSoak::Now => true,
                 InSoak::NoLonger => false,
             }
+    }
+
+    /// Whether its change has yet to pass its gates.
+    pub(super) fn awaits_verdict(&self, name: &str) -> bool {
+        let watched = self.memory.watch.nodes.get(name);
+        watched.is_some_and(|watched| self.is_on_trial(name, watched) || watched.is_dark)
+            || self.memory.watch.holding.contains(name)
     }
 
     /// Any other node that is deleted while it is Ready has merely been scaled away.

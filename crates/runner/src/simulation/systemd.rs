@@ -1,4 +1,4 @@
-//! The units of a simulated machine: the agent, the guard, one that requires the agent, and any others.
+//! The units of a simulated machine: the agent, the guard, any others, and one that requires them all.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,8 @@ pub struct Systemd {
     pub(super) is_stopping: bool,
     /// The other units, each with how often it was started and whether it is active.
     pub others: BTreeMap<String, (u32, bool)>,
+    /// Those of them that it was told to start.
+    pub awaited: Vec<String>,
     /// The agent's arguments.
     pub args: Vec<String>,
     /// Each executable that was started as the agent.
@@ -170,7 +172,9 @@ impl Machine {
                 "ExecStart={ path=/usr/bin/.nodeward-runner }".into()
             }
             "ActiveState" if !systemd.is_dependent_stopped => "ActiveState=active".into(),
-            _ if is_agent && property.contains("RequiredBy") => format!("RequiredBy={DEPENDENT}"),
+            _ if unit != DEPENDENT && property.contains("RequiredBy") => {
+                format!("RequiredBy={DEPENDENT}")
+            }
             _ if property.contains("FragmentPath") => {
                 format!("FragmentPath=/etc/systemd/system/{unit}")
             }
@@ -191,9 +195,11 @@ impl Machine {
                 systemd.is_stopping = true;
             }
             [verb, .., unit] if systemd.others.contains_key(unit) => {
+                systemd.awaited.push(unit.into());
                 let is_left = verb == "start" && systemd.others[unit].1;
                 drop(systemd);
                 if !is_left && !self.start_other(unit) {
+                    self.systemd.borrow_mut().is_dependent_stopped = true;
                     return failure("the unit failed");
                 }
             }

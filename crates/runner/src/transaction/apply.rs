@@ -35,8 +35,9 @@ pub(super) fn advance(
 
 fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload) -> Result<()> {
     let (plan, draft) = admit(host, journal, id)?;
+    let own = Some(&plan.profile.unit).filter(|_| !plan.keeps_agent);
     let dependents =
-        if plan.keeps_agent { Vec::new() } else { systemd::dependents(host, &plan.profile.unit)? };
+        systemd::dependents(host, own.into_iter().chain(&plan.units).cloned().collect())?;
     if let Some(stuck) = journal.open.clone()
         && let Some(report) = stuck.attention()
     {
@@ -106,7 +107,12 @@ fn admit(host: &dyn Host, journal: &Journal, id: &str) -> Result<(Plan, Draft)> 
     let (profile, settings) = (&plan.profile.clone(), plan.settings.as_ref());
     let (_, process) = &config::running_agent(host, profile)?;
     let daemon = Daemon { host, profile, process, executable: plan.executable() };
-    let draft = Draft::make(&daemon, &journal.ledger, &change::of_settings(settings), settings)?;
+    let draft = Draft::make(
+        &daemon,
+        &journal.ledger,
+        &change::of_settings(settings, plan.agent.is_some()),
+        settings,
+    )?;
     plan.adopt(host, &draft);
     if !plan.allow_unproven_config && (plan.reboots || !plan.keeps_agent) {
         config::ensure_proven(host, profile, process)?;

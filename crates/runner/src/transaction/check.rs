@@ -1,6 +1,6 @@
 //! Check: find every reason against a change that can be found without touching the agent.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -73,10 +73,12 @@ fn admit(
     let keeps_version = check.version.is_empty() || is_at_version;
     let version = (!keeps_version).then(|| Version::new(daemon, check, image)).transpose()?;
     let settings = check.settings.as_ref().map(|it| journal.ledger.look_up(it)).transpose()?;
-    let mut changes = change::of_settings(settings.as_ref());
+    let mut changes = change::of_settings(settings.as_ref(), version.is_some());
     changes.splice(..0, version.iter().map(|version| Box::new(version) as Box<dyn Change>));
     let mut draft = Draft::make(daemon, &journal.ledger, &changes, settings.as_ref())?;
 
+    let release = settings.as_ref().filter(|it| !it.is_job);
+    let applied = release.and_then(|it| journal.ledger.applied(&it.owner)).cloned();
     let is_current = draft.is_empty();
     if is_current {
         draft.ledger.keep_originals(host, &journal.ledger)?;
@@ -107,7 +109,7 @@ fn admit(
     journal.save()?;
     let mut note = draft.notes.join("; ");
     note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-    Ok(Checked { note, is_current, reboots: draft.reboots, running })
+    Ok(Checked { note, is_current, reboots: draft.reboots, running, settings: applied })
 }
 
 /// Tries all that can be tried, and gives the files of the payload.
@@ -135,9 +137,9 @@ fn examine(
     remove_trials(host, draft)?;
     let sizes =
         draft.writes.iter().map(|write| (write.target.as_path(), write.size(host, payload)));
-    space::ensure_room(host, profile, &Vec::from_iter(sizes), check.allow_low_disk)?;
+    space::ensure_room(host, profile, &sizes.collect::<Vec<_>>(), check.allow_low_disk)?;
 
-    let (mut tried, mut changed, mut program) = (Vec::new(), Vec::new(), executable.to_owned());
+    let (mut tried, mut edited, mut program) = (Vec::new(), Vec::new(), executable.to_owned());
     for (index, write) in draft.writes.iter().enumerate() {
         let target = write.target.clone();
         if let Content::Payload(source) = &write.content {
@@ -156,12 +158,12 @@ fn examine(
             });
         } else {
             let copy = trials().join(index.to_string());
-            changed.push((target, write.stage(host, &copy)?.then_some(copy)));
+            edited.push((target, write.stage(host, &copy)?.then_some(copy)));
         }
     }
     changes.iter().try_for_each(|change| change.try_program(daemon, &program, draft))?;
     if starts_agent {
-        let new = Start { program: &program, changed };
+        let new = Start { program: &program, changed: edited };
         let (note, output) = rehearsal::run((daemon, pid), &new, check.allow_unproven_config)?;
         changes.iter().try_for_each(|change| change.read_rehearsal(daemon, &output))?;
         draft.notes.extend(note);
@@ -173,7 +175,7 @@ fn examine(
     Ok(tried)
 }
 
-fn trials() -> std::path::PathBuf {
+fn trials() -> PathBuf {
     Path::new(STATE_FOLDER).join("trial")
 }
 

@@ -132,7 +132,7 @@ impl Guard {
         let now = host.now();
         if now.since(&open.began).is_none() {
             journal.open = Some(Transaction { began: now, has_booted: true, ..open.clone() });
-            return units::start(host, &open.plan).map(|()| Phase::Probing);
+            return Ok(Phase::Probing);
         }
         if !std::mem::replace(&mut self.has_asked_for_reboot, true) {
             host.log("rebooting");
@@ -143,6 +143,9 @@ impl Guard {
 
     fn probe(&mut self, host: &dyn Host, open: &Transaction) -> Result<Phase> {
         let (plan, profile) = (&open.plan, &open.plan.profile);
+        if plan.reboots && !self.units.has_begun() {
+            units::start(host, plan)?;
+        }
         self.units.ensure_alive(host, plan)?;
         if self.watch.is_none()
             && open.phase == Phase::Probing

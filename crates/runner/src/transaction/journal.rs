@@ -58,7 +58,7 @@ pub(super) struct Transaction {
     /// After a planned boot, when that had ended.
     pub began: Moment,
     pub phase: Phase,
-    /// The units that stop with the agent, and ran before.
+    /// The units that stop with those that it restarts, and ran before.
     #[serde(default)]
     pub dependents: Vec<String>,
     #[serde(default)]

@@ -16,7 +16,7 @@ use crate::{Key, Settings, Wanted};
 const SETTINGS_KEPT: usize = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Ledger {
     /// In the order in which they were set.
     pub keys: Vec<HeldKey>,
@@ -24,7 +24,10 @@ pub(super) struct Ledger {
     pub files: BTreeMap<PathBuf, HeldFile>,
     /// The digests of the values of `reboot` that are served, the latest last.
     pub reboots: Vec<String>,
-    releases: BTreeMap<String, History>,
+    /// By release: the value whose boot made its last change take effect.
+    pub booted_for: BTreeMap<String, String>,
+    /// What each release has had, the latest last.
+    releases: BTreeMap<String, Vec<Settings>>,
     /// What undoes the last job.
     pub undo: Option<Settings>,
 }
@@ -51,15 +54,6 @@ pub(super) struct HeldFile {
     pub folders: Vec<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct History {
-    /// The latest last.
-    settings: Vec<Settings>,
-    /// Whether a boot made its last change take effect.
-    was_booted: bool,
-}
-
 impl Ledger {
     /// The settings themselves, for an owner that goes back.
     pub(super) fn look_up(&self, wanted: &Settings) -> Result<Settings> {
@@ -69,33 +63,24 @@ impl Ledger {
                 self.undo.as_ref().filter(|it| it.owner == wanted.owner)
             }
             Settings { digest, .. } if digest.is_empty() => Some(wanted),
-            Settings { digest, owner, .. } => self
-                .releases
-                .get(owner)
-                .and_then(|it| it.settings.iter().find(|it| it.digest == *digest)),
+            Settings { digest, owner, .. } => {
+                self.releases.get(owner).and_then(|it| it.iter().find(|it| it.digest == *digest))
+            }
         };
         let earlier = earlier.context("the node no longer has the settings to go back to")?;
         Ok(Settings { goes_back: true, reboot: None, ..earlier.clone() })
     }
 
-    /// Whether these are the last that their release has applied.
-    pub(super) fn has_applied(&self, settings: &Settings) -> bool {
-        let last = self.releases.get(&settings.owner).and_then(|it| it.settings.last());
-        !settings.is_job && last.is_some_and(|last| last.digest == settings.digest)
+    /// The digest of what a release has applied last.
+    pub(super) fn applied(&self, release: &str) -> Option<&String> {
+        self.releases.get(release)?.last().map(|settings| &settings.digest)
     }
 
-    pub(super) fn was_booted_for(&self, release: &str) -> bool {
-        self.releases.get(release).is_some_and(|it| it.was_booted)
-    }
-
-    /// `is_booted` is `None` if nothing changes.
-    pub(super) fn note(&mut self, release: &Settings, is_booted: Option<bool>) {
-        let History { settings, was_booted } =
-            self.releases.entry(release.owner.clone()).or_default();
+    pub(super) fn note(&mut self, release: &Settings) {
+        let settings = self.releases.entry(release.owner.clone()).or_default();
         settings.retain(|it| it.digest != release.digest);
         settings.push(release.clone());
         settings.drain(..settings.len().saturating_sub(SETTINGS_KEPT));
-        *was_booted = is_booted.unwrap_or(*was_booted);
     }
 
     /// Copies the files that it holds, and `before` does not.

@@ -66,9 +66,9 @@ pub(super) fn files_of(host: &dyn Host, unit: &str) -> Result<Vec<PathBuf>> {
     Ok(words.into_iter().map(PathBuf::from).filter(|path| path.is_absolute()).collect())
 }
 
-/// The active units that would stop with `unit`. systemd does not start them again with it.
-pub(super) fn dependents(host: &dyn Host, unit: &str) -> Result<Vec<String>> {
-    let (mut seen, mut next) = (BTreeSet::from([unit.to_owned()]), vec![unit.to_owned()]);
+/// The active units that would stop with these. systemd does not start them again with them.
+pub(super) fn dependents(host: &dyn Host, units: Vec<String>) -> Result<Vec<String>> {
+    let (mut seen, mut next) = (BTreeSet::from_iter(units.clone()), units);
     let mut active = Vec::new();
     while let Some(unit) = next.pop() {
         for name in properties(host, &unit, STOPPED_WITH)? {

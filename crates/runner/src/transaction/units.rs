@@ -42,6 +42,10 @@ pub(super) fn failed<'a>(host: &dyn Host, plan: &'a Plan) -> Option<&'a String> 
 pub(super) struct Watch(Vec<Option<u32>>);
 
 impl Watch {
+    pub(super) fn has_begun(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     /// A restart by systemd counts as an exit.
     pub(super) fn ensure_alive(&mut self, host: &dyn Host, plan: &Plan) -> Result<()> {
         for (place, unit) in plan.units.iter().enumerate() {

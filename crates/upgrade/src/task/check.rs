@@ -134,7 +134,8 @@ impl Upgrade {
     /// A release's node is asked again once its Node remembers it, and is then known to be current.
     fn found_current(&self, at: &AtNode, order: &Order, checked: &Checked) -> Observation {
         let is_new = self.release.is_some() && !self.is_known_current(at);
-        let Some(update) = self.update(at.node, order.profile, &checked.running).filter(|_| is_new)
+        let Some(update) =
+            self.update(at.node, order.profile, (&checked.running, false)).filter(|_| is_new)
         else {
             let mut state = self.target(&self.state(at.node));
             if !checked.running.is_empty() {

@@ -60,6 +60,8 @@ pub struct Upgrade {
     earlier: Arc<[NamedVersion]>,
     source: Source,
     pub(crate) spec: Spec,
+    /// Whether any of the release's revisions has had keys or files.
+    had_settings: bool,
     /// Only a node that had joined by then boots.
     reboot_since: Option<Timestamp>,
     /// The error is for a profile that has gone bad since the job began.
@@ -117,7 +119,7 @@ impl Upgrade {
         &self,
         at: &AtNode,
         order: &Order,
-        (image, Checked { note, reboots, running, .. }): (Option<&str>, Checked),
+        (image, Checked { note, reboots, running, settings, .. }): (Option<&str>, Checked),
     ) -> Observation {
         let Some(policy) = at.policy else {
             return self
@@ -133,6 +135,7 @@ impl Upgrade {
             return self.checked(preparing(Progress::Working(reason)));
         }
         let mut from = self.historic_state(at);
+        from.settings = settings.unwrap_or(from.settings);
         if !running.is_empty() {
             if let Some(reason) = order.version.and_then(|to| self.objection(at.node, &running, to))
             {
@@ -159,7 +162,7 @@ impl Upgrade {
             source: order.profile.version_source(),
             boot: reboots.then(|| at.node.boot_id.clone()),
             restarted: None,
-            applied: self.update(at.node, order.profile, &to.version),
+            applied: self.update(at.node, order.profile, (&to.version, reboots)),
             started: at.now,
             stage: if drain.is_some() || self.harms_pods(at.node) {
                 claim::Stage::Inspect { drain }

@@ -119,6 +119,7 @@ impl Upgrade {
             shape,
             origin,
             release: revision.map(|it| it.owner.uid.clone()),
+            had_settings: revision.is_some_and(|it| it.revision.had_settings),
             reboot_since: revision.and_then(|it| it.revision.reboot_since),
             source: if is_return { Source::Return } else { Source::Payload },
             earlier,

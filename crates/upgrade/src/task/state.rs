@@ -69,11 +69,11 @@ impl Upgrade {
 
     /// Whether a release has more on a host than its Node shows by itself.
     fn is_remembered(&self, node: &Node) -> bool {
-        let Settings { digest, reboot, .. } = &self.spec.settings;
+        let reboot = &self.spec.settings.reboot;
         let has_hidden_version =
             self.spec.version.is_some() && self.source(node) == VersionFrom::Trial;
         self.origin == Origin::Release
-            && (!digest.is_empty() || reboot.is_some() || has_hidden_version)
+            && (self.had_settings || reboot.is_some() || has_hidden_version)
     }
 
     pub(super) fn has_change(&self, node: &Node) -> bool {
@@ -121,15 +121,24 @@ impl Upgrade {
     }
 
     /// What the Node is to remember once its host has the change, and runs `version`.
-    pub(super) fn update(&self, node: &Node, profile: &Profile, version: &str) -> Option<Update> {
-        let Settings { digest, reboot, .. } = &self.spec.settings;
+    pub(super) fn update(
+        &self,
+        node: &Node,
+        profile: &Profile,
+        (version, boots): (&str, bool),
+    ) -> Option<Update> {
+        let Settings { digest, reboot, goes_back, .. } = &self.spec.settings;
         let is_hidden = profile.version_source() == VersionFrom::Trial && !version.is_empty();
         let update = Update {
             version: is_hidden.then(|| (profile.unit.clone(), version.to_owned())),
             release: (self.origin == Origin::Release && self.has_settings(node))
                 .then(|| self.job.clone()),
             settings: digest.clone(),
-            reboot: reboot.as_ref().map(|it| it.value.clone()),
+            // A boot back undoes the one that was served.
+            reboot: reboot
+                .as_ref()
+                .map(|it| it.value.clone())
+                .or_else(|| (*goes_back && boots).then(String::new)),
         };
         (update.version.is_some() || update.release.is_some()).then_some(update)
     }

@@ -39,7 +39,7 @@ enum Kind {
 struct Cut {
     kind: Kind,
     after: &'static str,
-    is_power_cut: bool,
+    loses_power: bool,
 }
 
 #[tokio::test]
@@ -51,11 +51,11 @@ async fn a_kill_or_a_power_cut_leaves_all_of_a_change_or_none() -> Result<()> {
         let lines: Vec<_> = lines.copied().collect();
         let count = if site::is_full_run() { lines.len() } else { 1 };
         let mut cuts = Vec::new();
-        for is_power_cut in [false, true] {
+        for loses_power in [false, true] {
             cuts.extend(lines.sample(&mut random, count).map(|&after| Cut {
                 kind,
                 after,
-                is_power_cut,
+                loses_power,
             }));
         }
         cuts
@@ -97,7 +97,7 @@ async fn is_survived(
     steps.reached().await?;
     // So that no retry hides how the first try has ended.
     release.edit(json!({"paused": true})).await?;
-    if cut.is_power_cut {
+    if cut.loses_power {
         node.cut_power().await?;
         drop(steps);
         node.boot().await?;
@@ -114,7 +114,7 @@ async fn is_survived(
     let entry = release.entry_when(node.name(), has_ended).await?;
     let (has_succeeded, after) = (entry["phase"] == "Succeeded", read(node, path)?);
     eprintln!("{cut:?}: {} {}", entry["phase"], entry["reason"]["message"]);
-    ensure!(has_succeeded || cut.is_power_cut, "{entry:#}");
+    ensure!(has_succeeded || cut.loses_power, "{entry:#}");
     ensure!(
         if has_succeeded {
             after.as_ref().is_some_and(|it| it.contains(&mark))

@@ -123,7 +123,7 @@ async fn the_manuals_daemon(site: &Site, node: &RealNode) -> Result<()> {
     release.is("Ready", "1 of 1 node").await?;
     assert_eq!(release.says(node.name(), "v4.2.0#").await?["historicVersion"], "v4.1.0");
     assert_eq!(
-        read(node, "/etc/till/till.yaml")?.unwrap(),
+        read(node, "/etc/till/till.yaml")?.unwrap_or_default(),
         "currency: EUR\nprinter:\n  width: 80\n"
     );
     let running = format!("/proc/{}/exe", host::main_pid(node, "till").await?);

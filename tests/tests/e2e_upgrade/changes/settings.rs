@@ -90,7 +90,14 @@ async fn files(site: &Site, node: &RealNode) -> Result<()> {
         .release("files", Some(node), json!({"files": [file("/etc/containerd/out/motd", "")]}))
         .await?;
     release.is("Stalled", "a link leads from /etc/containerd/out/motd to /etc/motd").await?;
-    release.edit(json!({"files": [file("/etc/containerd/dangling", "")]})).await?;
+    let mut narrow = host::plain_profile("narrow", "15m");
+    narrow["spec"]["allow"] = json!({"filePaths": ["/etc/containerd/out"]});
+    site.apply(&narrow).await?;
+    release.edit(json!({"profile": "narrow"})).await?;
+    release.is("Stalled", "which is outside /etc/containerd").await?;
+    release
+        .edit(json!({"profile": "plain", "files": [file("/etc/containerd/dangling", "")]}))
+        .await?;
     release.is("Stalled", "is a link that leads nowhere").await?;
 
     release.edit(json!({"files": [file(RUNTIME_CONFIG, "version = ["), file(MIRROR, "")]})).await?;

@@ -42,6 +42,15 @@ impl Change for Config<'_> {
             give_back(&mut open(host, &mut documents, &held.file, &held.unit)?.new, held);
         }
         if let Some(file) = &file {
+            if let Some(held) =
+                draft.ledger.files.get(file).filter(|held| !is_job && held.owner != *owner)
+            {
+                bail!(
+                    "the release {} keeps all of {}, so its keys cannot be set",
+                    held.owner,
+                    file.display()
+                );
+            }
             let document = open(host, &mut documents, file, &daemon.profile.unit)?;
             self.set_all(file, document, draft)?;
             draft.notes.extend(self.overridden(daemon, file));
@@ -105,16 +114,24 @@ impl Config<'_> {
         let mut undo = Vec::new();
         for Setting { key, value } in config {
             let key = if *is_job { spelled(key, tree) } else { key.clone() };
-            let (depth, old) = (depth(tree, &key), get(tree, &key.0).cloned());
+            let old = get(tree, &key.0).cloned();
             if *is_job {
                 // An element goes back with its whole list, and a new map goes as a whole.
-                let names =
-                    key.0.iter().take(depth + 1).take_while(|it| matches!(it, Segment::Name(_)));
+                let names = key
+                    .0
+                    .iter()
+                    .take(depth(tree, &key) + 1)
+                    .take_while(|it| matches!(it, Segment::Name(_)));
                 let key = Key(names.cloned().collect());
                 let value = get(tree, &key.0).cloned().map_or(Wanted::Absent, Wanted::Json);
                 undo.insert(0, Setting { key, value });
             } else {
                 let (owner, unit) = (owner.clone(), document.unit.clone());
+                let depth = own_depth(
+                    tree,
+                    &key,
+                    draft.ledger.keys.iter().filter(|held| held.file == file),
+                );
                 let original = old.clone().map_or(Wanted::Absent, Wanted::Json);
                 draft.ledger.keys.push(HeldKey {
                     owner,
@@ -217,6 +234,16 @@ fn get<'a>(tree: &'a Value, segments: &[Segment]) -> Option<&'a Value> {
 /// How many of the key's parts the tree has.
 fn depth(tree: &Value, key: &Key) -> usize {
     (1..=key.0.len()).take_while(|length| get(tree, &key.0[..*length]).is_some()).count()
+}
+
+/// As [`depth`], without the maps that are there only for held keys. To a kubelet, an empty map is
+/// not the same as none.
+fn own_depth<'a>(tree: &Value, key: &Key, held: impl Iterator<Item = &'a HeldKey>) -> usize {
+    let present = (1..=key.0.len())
+        .take_while(|length| get(tree, &key.0[..*length]).is_some_and(|it| !it.is_null()));
+    let sharing = held
+        .filter(|held| held.key.0.get(..=held.depth).is_some_and(|made| key.0.starts_with(made)));
+    sharing.map(|held| held.depth).fold(present.count(), usize::min)
 }
 
 /// With each name in the case that the tree has it in.

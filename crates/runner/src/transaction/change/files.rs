@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::{Change, Content, Daemon, Draft};
 use crate::host::{Attributes, Host};
@@ -11,6 +11,7 @@ use crate::transaction::{STATE_FOLDER, files, restore, systemd};
 use crate::{HostFile, Settings, VETO_FILE};
 
 const NEW_MODE: u32 = 0o644;
+const SET_ID: u32 = 0o6000;
 /// Nothing there could be put back.
 const NO_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];
 
@@ -40,19 +41,22 @@ impl Change for Files<'_> {
 
 /// The file's path with no link in it, if that is still where it is allowed.
 fn confine(host: &dyn Host, HostFile { path, under, .. }: &HostFile) -> Result<PathBuf> {
-    let (target, root) = (files::resolve(host, path.as_ref())?, Path::new(under));
-    // Whoever allows a folder means the place that it leads to. A single file must be itself.
-    let root = if path == under {
-        files::resolve_folder(host, files::folder_of(root))?
-            .join(root.file_name().unwrap_or_default())
-    } else {
-        files::resolve_folder(host, root)?
-    };
-    ensure!(
-        target.starts_with(root),
-        "a link leads from {path} to {}, which is outside {under}",
-        target.display()
-    );
+    let target = files::resolve(host, path.as_ref())?;
+    for allowed in under {
+        // Whoever allows a folder means the place that it leads to. A single file must be itself.
+        let root = Path::new(allowed);
+        let root = if path == allowed {
+            files::resolve_folder(host, files::folder_of(root))?
+                .join(root.file_name().unwrap_or_default())
+        } else {
+            files::resolve_folder(host, root)?
+        };
+        ensure!(
+            target.starts_with(root),
+            "a link leads from {path} to {}, which is outside {allowed}",
+            target.display()
+        );
+    }
     let own = files::resolve_folder(host, STATE_FOLDER.as_ref())?;
     let name = target.file_name().unwrap_or_default().to_string_lossy();
     let is_ours = target.starts_with(own)
@@ -77,6 +81,14 @@ fn hold(
     let (host, entry) = (daemon.host, daemon.host.entry(target).ok());
     let present = entry.map(|entry| (entry.mode & 0o7777, entry.owner));
     let (mode, ids) = present.unwrap_or((NEW_MODE, (0, 0)));
+    ensure!(mode & SET_ID == 0, "{} has a set-id bit, and so is not replaced", target.display());
+    if let Some(held) = draft.ledger.keys.iter().find(|held| held.file == target) {
+        bail!(
+            "the release {} keeps keys in {}, so it cannot be written whole",
+            held.owner,
+            target.display()
+        );
+    }
     let ids = file.owner.as_ref().map_or(Ok(ids), |owner| owner_ids(host, owner, ids.1))?;
     let mode = file.mode.unwrap_or(mode);
     let folders = files::missing_folders(host, target);

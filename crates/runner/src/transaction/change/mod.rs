@@ -109,13 +109,13 @@ impl Draft {
         let mut draft = Self { ledger: ledger.clone(), ..Self::default() };
         changes.iter().try_for_each(|change| change.add_to(daemon, &mut draft))?;
         if let Some(release) = settings.filter(|it| !it.is_job) {
-            if ledger.has_applied(release) {
+            if ledger.applied(&release.owner) == Some(&release.digest) {
                 let edited = draft.edits().map(|write| write.target.display());
                 let notes: Vec<_> =
                     edited.map(|path| format!("{path} had been changed on the node")).collect();
                 draft.notes.extend(notes);
             }
-            draft.ledger.note(release, (!draft.is_empty()).then_some(draft.reboots));
+            draft.ledger.note(release);
         }
         Ok(draft)
     }
@@ -138,7 +138,14 @@ impl Draft {
 }
 
 /// The reboot is last, since it goes by what the others have added.
-pub(super) fn of_settings(settings: Option<&Settings>) -> Vec<Box<dyn Change + '_>> {
+pub(super) fn of_settings(
+    settings: Option<&Settings>,
+    with_version: bool,
+) -> Vec<Box<dyn Change + '_>> {
     let Some(settings) = settings else { return Vec::new() };
-    vec![Box::new(Config(settings)), Box::new(Files(settings)), Box::new(Reboot(settings))]
+    vec![
+        Box::new(Config(settings)),
+        Box::new(Files(settings)),
+        Box::new(Reboot { settings, with_version }),
+    ]
 }

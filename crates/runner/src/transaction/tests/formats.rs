@@ -78,3 +78,9 @@ fn a_journal_of_a_later_format_is_refused() {
     let error = node.try_pod("job", Action::Settle(Verdict::Commit)).unwrap_err();
     assert!(format!("{error:#}").contains("its format is 3"));
 }
+
+/// Of a change with keys, a file and a boot, beside a release that holds a key and a file.
+#[test]
+fn format_2_with_settings_opens_whole() {
+    assert_whole(include_str!("journal-v2-settings.json"), include_str!("manifest-v2.json"));
+}

@@ -97,6 +97,30 @@ fn a_reboot() {
     );
 }
 
+/// As when a unit takes the machine down on its new file.
+#[test]
+fn a_second_boot_is_not_the_planned_one() {
+    let mut node = node(&json!({}), &json!({MIRROR: "mirror", "reboot": "1"}));
+    let mut has_reached_the_unit = false;
+    for point in 0.. {
+        node.check("job");
+        Stage::new(Request::new("job", Action::Apply { payload: Vec::new() }))
+            .advance(&node.machine, &node.payload)
+            .unwrap();
+        node.run_guard();
+        node.countdown.set(Some((point, Mishap::Kill)));
+        catch_unwind(AssertUnwindSafe(|| node.reboot())).unwrap_err();
+        let is_noted =
+            node.read("/var/lib/nodeward/journal.json").unwrap().contains(r#""hasBooted": true"#);
+        has_reached_the_unit |= node.systemd().awaited.contains(&RUNTIME.to_owned());
+        assert!(is_noted || !has_reached_the_unit, "at point {point}");
+        if has_reached_the_unit {
+            return;
+        }
+        node = self::node(&json!({}), &json!({MIRROR: "mirror", "reboot": "1"}));
+    }
+}
+
 #[test]
 fn all_together() {
     at_every_point(

@@ -37,9 +37,10 @@ impl Node {
                 settings.reboot = Some(Reboot { value: content, is_due: true });
                 continue;
             }
-            settings.digest += &format!("{name}{value}");
+            settings.digest.extend([name.clone(), value.to_string()]);
             if name.starts_with('/') {
-                let (path, under, restart) = (name.clone(), "/etc".into(), vec![RUNTIME.into()]);
+                let (path, under, restart) =
+                    (name.clone(), vec!["/etc".into()], vec![RUNTIME.into()]);
                 settings.files.push(HostFile {
                     path,
                     under,
@@ -125,7 +126,7 @@ fn a_version_keys_and_files_take_one_restart_and_are_given_back() {
     assert_eq!(node.change(&json!({"maxPods": 50, RUNTIME_CONFIG: "ours"})), Report::Committed);
     assert_eq!(node.change(&json!({})), Report::Committed);
     let under_etc = |node: &Node| {
-        Vec::from_iter(node.snapshot().into_iter().filter(|it| it.starts_with("/etc")))
+        node.snapshot().into_iter().filter(|it| it.starts_with("/etc")).collect::<Vec<_>>()
     };
     assert_eq!(under_etc(&node), under_etc(&Node::configured()));
     node.assert_tidy();
@@ -159,7 +160,7 @@ fn what_can_be_known_before_changes_nothing() {
         (json!({"unknown": 1}), "agent does not know the key unknown"),
         (json!({"maxPods.a": 1}), "is not a map"),
         (json!({CONFIG: "spoiled"}), "the agent rejects the new configuration"),
-        (json!({CONFIG: "a: 1", "b": 2}), "twice"),
+        (json!({CONFIG: "a: 1", "b": 2}), "keeps keys in"),
         (json!({"/etc/runtime": "a"}), "not a regular file"),
         (json!({"/etc/passwd/a": "a"}), "not a folder"),
         (json!({"/etc/nodeward/not-now": ""}), "belongs to nodeward"),
@@ -186,13 +187,14 @@ fn a_change_that_fails_is_undone_with_its_folders_and_modes() {
             0,
         ),
         (json!({"maxPods": "subtle", "reboot": "1"}), Step::Health, "the agent exited", 2),
-        (json!({MIRROR: breaking, "reboot": "1"}), Step::Reboot, "starting runtime.service", 2),
+        (json!({MIRROR: breaking, "reboot": "1"}), Step::Health, "starting runtime.service", 2),
     ] {
         let mut node = Node::configured();
         node.want(&spec).files.iter_mut().for_each(|file| file.mode = Some(0o777));
         assert_fails(&node.again(), step, cause);
         assert_eq!((node.restarts()[2], node.snapshot()), (boots, Node::configured().snapshot()));
         assert!(node.agent().is_some() && node.systemd().others[RUNTIME].1);
+        assert!(!node.systemd().is_dependent_stopped);
     }
 }
 
@@ -223,6 +225,52 @@ fn a_release_goes_back_to_what_it_had_with_a_boot_if_it_came_with_one() {
     (settings.goes_back, settings.digest) = (true, digest);
     assert_eq!(node.again(), Report::Committed);
     assert_eq!((node.restarts()[2], node.snapshot()), (2, before));
+    assert_eq!(node.change(&json!({MIRROR: "mirror", "reboot": "1"})), Report::Committed);
+    assert_eq!(node.restarts()[2], 3, "a retry needs its boot again");
+}
+
+#[test]
+fn a_version_that_came_with_no_boot_goes_with_none() {
+    let mut node = Node::configured();
+    assert_eq!(node.change(&json!({"reboot": "1"})), Report::Committed);
+    node.check.version = NEW.into();
+    assert_eq!(node.again(), Report::Committed);
+    node.want(&json!({})).goes_back = true;
+    (node.check.version, node.check.from_backup) = (OLD.into(), true);
+    assert_eq!((node.again(), node.restarts()[2]), (Report::Committed, 1));
+}
+
+#[test]
+fn a_map_that_releases_have_made_goes_with_its_last_key() {
+    let mut node = Node::configured();
+    for (owner, spec) in [
+        ("a", json!({"eviction.a": 1})),
+        ("b", json!({"eviction.b": 1})),
+        ("a", json!({})),
+        ("b", json!({})),
+    ] {
+        node.want(&spec).owner = owner.into();
+        assert_eq!(node.again(), Report::Committed);
+    }
+    assert_eq!(node.read(CONFIG).unwrap(), YAML);
+}
+
+#[test]
+fn a_file_is_kept_whole_or_by_its_keys_and_never_both() {
+    let (keys, whole) = (json!({"maxPods": 77}), json!({CONFIG: "maxPods: 5\n"}));
+    for (first, second) in [(&keys, &whole), (&whole, &keys)] {
+        let mut node = Node::configured();
+        assert_eq!(node.change(first), Report::Committed);
+        node.want(second).owner = "other".into();
+        assert_fails(&node.again(), Step::Check, "the release shops");
+    }
+}
+
+#[test]
+fn a_set_id_file_gets_no_new_content() {
+    let mut node = Node::configured();
+    node.create(RUNTIME_CONFIG.as_ref(), &mut &b"theirs"[..], Attributes::Mode(0o4755)).unwrap();
+    assert_fails(&node.change(&json!({RUNTIME_CONFIG: "ours"})), Step::Check, "set-id");
 }
 
 #[test]
