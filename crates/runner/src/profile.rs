@@ -15,7 +15,7 @@ pub struct Profile {
     pub unit: String,
     /// The agent's path in the payload image. It replaces the executable that the unit runs.
     pub agent: String,
-    /// Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent.
+    /// Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent, and from the health port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>", extend("enum" = ["Agent", "Runtime", "Trial"]))]
     pub version_from: Option<VersionFrom>,
@@ -255,6 +255,8 @@ pub struct InvalidProfile(String);
 
 /// A unit or an executable with one of these in its name runs a node's Pods.
 const AGENTS: [&str; 6] = ["kubelet", "edgecore", "hyperkube", "k0s", "k3s", "rke2"];
+/// So does a daemon that is probed on the health port of a kubelet or of edgecore.
+const AGENT_PORTS: [u16; 2] = [10248, 10350];
 
 impl Profile {
     /// The file name of the agent.
@@ -265,9 +267,14 @@ impl Profile {
     /// Where its version shows.
     pub fn version_source(&self) -> VersionFrom {
         let is_named = |name: &&str| self.program().contains(name) || self.unit.contains(name);
+        let port = self.health.http_get.as_ref().map(|probe| probe.port);
         self.version_from.unwrap_or_else(|| match self.program() {
             "containerd" | "crio" => VersionFrom::Runtime,
-            _ if AGENTS.iter().any(is_named) => VersionFrom::Agent,
+            _ if AGENTS.iter().any(is_named)
+                || port.is_some_and(|it| AGENT_PORTS.contains(&it)) =>
+            {
+                VersionFrom::Agent
+            }
             _ => VersionFrom::Trial,
         })
     }
@@ -370,6 +377,26 @@ mod tests {
         let mut profile = json!({"unit": "a.service", "agent": "/a", "trial": {"args": ["-v"]}});
         profile[field] = value;
         serde_json::from_value::<Profile>(profile).unwrap().fault()
+    }
+
+    #[test]
+    fn only_a_nodes_agent_is_judged_by_the_nodes_version() {
+        for (unit, agent, port, source) in [
+            ("edge.service", "/usr/bin/edgecore", 1, VersionFrom::Agent),
+            ("snap.kubelet.daemon.service", "/k", 1, VersionFrom::Agent),
+            ("k.service", "/k", 10248, VersionFrom::Agent),
+            ("k3s-runtime.service", "/bin/containerd", 10248, VersionFrom::Runtime),
+            ("till.service", "/till", 8080, VersionFrom::Trial),
+        ] {
+            let health = json!({"httpGet": {"port": port, "path": "/"}});
+            let profile =
+                json!({"unit": unit, "agent": agent, "trial": {"args": ["-v"]}, "health": health});
+            assert_eq!(
+                serde_json::from_value::<Profile>(profile).unwrap().version_source(),
+                source,
+                "{unit}"
+            );
+        }
     }
 
     #[test]

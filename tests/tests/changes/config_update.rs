@@ -161,7 +161,12 @@ async fn a_configuration_that_stops_edgecore_is_rolled_back_and_fails(world: &Wo
         .await?
         .assert("Failure Check BackUp !Update RollBack", &["step health: the agent exited"]);
     assert_eq!(world.text(&name, CONFIG).await?, YAML);
-    Ok(())
+    let retry = world.plugin.run("retry stops --dry-run").await?.succeeded();
+    assert!(
+        retry.contains("set modules.edged.hostnameOverride") && retry.contains("configupdatejob"),
+        "{retry}"
+    );
+    world.plugin.wait_until_it_says(&format!("history --node {name}"), "stops").await.map(drop)
 }
 
 async fn values_stay_text_and_no_executable_is_touched(world: &World) -> Result<()> {

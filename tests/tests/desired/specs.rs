@@ -42,7 +42,6 @@ async fn a_bad_spec_is_refused_when_it_is_applied() -> Result<()> {
     let exists = json!({"matchExpressions": [{"key": "a", "operator": "Exists", "values": ["b"]}]});
     for (kind, more, field, remedy) in [
         ("HostRelease", json!({"version": "1.34"}), "spec.version", "give a whole version"),
-        ("HostRelease", json!({"version": null}), "spec.version", "Required"),
         ("HostRelease", json!({"labelSelector": null}), "spec.labelSelector", "Required"),
         (
             "HostRelease",

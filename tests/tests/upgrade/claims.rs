@@ -132,7 +132,7 @@ async fn a_refused_pod_is_reported_and_tried_again(world: &World) -> Result<()> 
 
 async fn a_timed_out_node_stays_claimed_until_it_settles(world: &World) -> Result<()> {
     world.add(&["far"]).await?;
-    let profile = json!({"unit": "k.service", "agent": "/k", "trial": {"args": ["-v"]}, "health": {"hold": "1s"}, "commitWithin": "15s"});
+    let profile = json!({"unit": "k.service", "agent": "/k", "versionFrom": "Agent", "trial": {"args": ["-v"]}, "health": {"hold": "1s"}, "commitWithin": "15s"});
     world.define("UpgradeProfile", "hasty", profile).await?;
     world.runner.set_frozen(true);
     let job = world.job("far", &["far"], &[("profile", "hasty")], json!({})).await?;

@@ -104,7 +104,7 @@ async fn a_failed_check_changes_nothing(world: &World) -> Result<()> {
 async fn an_agent_that_never_connects_is_rolled_back(world: &World) -> Result<()> {
     world.add(&["mute"]).await?;
     world.runner.set_release("v1.34.4", Release::Disconnected);
-    let profile = json!({"unit": "k.service", "agent": "/k", "trial": {"args": ["-v"]}, "health": {"hold": "1s"}, "commitWithin": "3s"});
+    let profile = json!({"unit": "k.service", "agent": "/k", "versionFrom": "Agent", "trial": {"args": ["-v"]}, "health": {"hold": "1s"}, "commitWithin": "3s"});
     world.define("UpgradeProfile", "hasty", profile).await?;
     let job = world
         .job("mute", &["mute"], &[("profile", "hasty")], json!({"version": "v1.34.4"}))
@@ -148,7 +148,7 @@ async fn a_silent_node_frees_its_slot(world: &World) -> Result<()> {
 async fn a_job_waits_for_its_profile(world: &World) -> Result<()> {
     world.add(&["custom"]).await?;
     let job = world.job("custom", &["custom"], &[("profile", "late")], json!({})).await?;
-    let profile = |unit| json!({"unit": unit, "agent": "/k", "trial": {"args": ["-v"]}});
+    let profile = |unit| json!({"unit": unit, "agent": "/k", "versionFrom": "Agent", "trial": {"args": ["-v"]}});
     for (held_for, unit) in [("does not exist", "k"), ("not a service name", "mine.service")] {
         let is_held = |job: &Value| job["status"]["reason"].to_string().contains(held_for);
         job.wait_until(held_for, is_held).await?;

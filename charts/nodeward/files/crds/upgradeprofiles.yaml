@@ -295,7 +295,7 @@ spec:
                 description: The systemd service that runs the agent, such as `kubelet.service`.
                 type: string
               versionFrom:
-                description: "Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent."
+                description: "Where its version shows: `Agent` for the Node's kubeletVersion, `Runtime` for its containerRuntimeVersion, or `Trial` for the output of the trial run. Absent, it follows from the names of the unit and the agent, and from the health port."
                 enum:
                 - Agent
                 - Runtime

@@ -40,7 +40,7 @@ struct Probe {
     unready_since: Option<Timestamp>,
     /// All restarts at the last look, and when that number last grew.
     restarts: Option<(u32, Option<Timestamp>)>,
-    /// Each may have been a power cut, which restarts every container.
+    /// Each may have been a boot, which restarts every container.
     outages: u32,
 }
 
@@ -139,10 +139,11 @@ impl<T: Task> Pass<'_, T> {
         if is_needless || may_be_changed || self.probe(node).has_baseline {
             return Ok(());
         }
+        let outages = self.inputs.task.boots(node).into();
         let probe = self.probe(node);
         match probe.unread.take() {
             Some(Ok(states)) => {
-                *probe = Probe { has_baseline: true, ..Probe::default() };
+                *probe = Probe { has_baseline: true, outages, ..Probe::default() };
                 let counts = states.into_iter().map(|state| state.counts);
                 let ready: Vec<_> = counts.filter(|workload| workload.ready > 0).collect();
                 if self.node_status(&node.name).findings().workloads != ready {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::{Result, ensure};
 use nodeward_testkit::eventually;
-use nodeward_testkit::real::Machine;
+use nodeward_testkit::real::{Machine, busybox};
 use serde_json::json;
 
 use super::{CONFIG, read};
@@ -19,6 +19,14 @@ async fn each_node_boots_once_for_each_value() -> Result<()> {
     let work = async {
         late.run(&["systemctl", "stop", "kubelet"]).await?;
         late.object().delete().await?;
+        site.registry().push("till:1", &busybox()?).await?;
+        let container = json!({"name": "till", "image": site.registry().reference("till:1"), "command": ["/bin/busybox", "sleep", "1d"]});
+        let labels = json!({"app": "till"});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 1, "containers": [container]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+        let tills = site.apply(&json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "till"}, "spec": spec})).await?;
+        // The workloads gate must take their restarts for the boot's.
+        tills.wait_until("it runs", |it| it["status"]["numberReady"] == 2).await?;
         let release =
             site.release("boots", None, json!({"reboot": "may", "concurrency": 2})).await?;
         eventually("a node has shut down", async || {
