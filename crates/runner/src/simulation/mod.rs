@@ -52,7 +52,7 @@ pub struct Machine {
     pub systemd: RefCell<Systemd>,
     /// A mishap, and how many commands and writes come before it.
     pub countdown: Cell<Option<(u32, Mishap)>>,
-    guard: RefCell<Guard>,
+    guard: RefCell<Option<Guard>>,
     boots: Cell<u32>,
     booted_at: Cell<Duration>,
     /// Since the first boot.
@@ -118,10 +118,14 @@ impl Machine {
     pub fn run_guard(&self) -> Option<Duration> {
         while self.systemd.borrow().is_guard_running {
             // Taken, so that a kill leaves a new process.
-            let mut guard = self.guard.take();
+            let process = self.guard.take();
+            // Without its program, systemd tries to start it for ever.
+            let has_program =
+                self.files.borrow().paths().any(|it| it.ends_with(".nodeward-runner"));
+            let mut guard = process.or_else(|| has_program.then(Guard::default))?;
             match guard.advance(self) {
                 Ok(Next::After(pause)) => {
-                    self.guard.replace(guard);
+                    self.guard.replace(Some(guard));
                     if !pause.is_zero() {
                         return Some(pause);
                     }

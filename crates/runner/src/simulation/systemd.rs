@@ -19,7 +19,8 @@ pub struct Systemd {
     config: Vec<PathBuf>,
     data: Vec<PathBuf>,
     agent: Option<Agent>,
-    pub(super) is_guard_running: bool,
+    /// Also while systemd tries to start it again.
+    pub is_guard_running: bool,
     pub(super) is_stopping: bool,
     /// The other units, each with how often it was started and whether it is active.
     pub others: BTreeMap<String, (u32, bool)>,
@@ -205,7 +206,7 @@ impl Machine {
             }
             ["stop", ..] if systemd.does_stop_fail => return failure("timed out"),
             [verb, .., GUARD_UNIT] => {
-                if verb == "restart" {
+                if verb != "start" {
                     self.guard.take();
                 }
                 systemd.is_guard_running = verb != "stop" && !systemd.is_guard_broken;

@@ -119,7 +119,7 @@ impl Guard {
         {
             host.log(&format!("the node needs attention: {}", failure.reason));
         }
-        commands::log_failure(host, guard_unit::clean_up(host, journal));
+        commands::log_failure(host, guard_unit::remove(host, journal));
         Next::Never
     }
 

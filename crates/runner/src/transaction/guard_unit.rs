@@ -144,11 +144,23 @@ pub(super) fn take_over(host: &dyn Host, journal: &mut Locked) -> Result<()> {
     }
 }
 
+/// A Pod's [`remove`]. If the guard was killed, systemd would go on restarting it without its program.
+pub(super) fn clean_up(host: &dyn Host, journal: &mut Locked) -> Result<()> {
+    if spent_runner(journal).is_some() {
+        // This fails for a unit that is not loaded, which needs no stop.
+        let _ = systemd::systemctl(host, &["stop", "--", GUARD_UNIT]);
+    }
+    remove(host, journal)
+}
+
+fn spent_runner(journal: &Locked) -> Option<PathBuf> {
+    journal.guard.clone().filter(|_| journal.open.is_none() && journal.place == Place::Disk)
+}
+
 /// Removes the guard and all else of ours, unless a transaction needs it. What a read-only disk
 /// keeps goes with the next Pod or boot.
-pub(super) fn clean_up(host: &dyn Host, journal: &mut Locked) -> Result<()> {
-    let (None, Some(runner), Place::Disk) = (&journal.open, journal.guard.clone(), journal.place)
-    else {
+pub(super) fn remove(host: &dyn Host, journal: &mut Locked) -> Result<()> {
+    let Some(runner) = spent_runner(journal) else {
         return Ok(());
     };
     host.log("removing the guard");

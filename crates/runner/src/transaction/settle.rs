@@ -36,6 +36,7 @@ pub(super) fn advance(
 fn decide(host: &dyn Host, journal: &mut Locked, open: &Transaction, verdict: &Verdict) {
     match (open.lapse(&host.now()), verdict, &open.phase) {
         (Some(reason), ..) => rollback::lapse(host, journal, &reason),
+        // A boot cannot be undone, and the Pod that brings the verdict shows that the node is back.
         (None, Verdict::Revert(_), Phase::Healthy { pid }) if open.has_only_booted() => {
             log_failure(host, commit(host, journal, open, *pid));
         }

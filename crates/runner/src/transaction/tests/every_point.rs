@@ -43,6 +43,7 @@ fn kill_everywhere(new: &str, phases: &[&str], recover: fn(&Node)) {
         node.idle();
         node.assert_wholly(if report == Report::Committed { new } else { OLD });
         node.assert_tidy();
+        assert!(!node.systemd().is_guard_running, "systemd goes on restarting the guard");
     });
     for phase in phases {
         assert!(journals.contains(&format!(r#""name": "{phase}""#)), "no kill fell in {phase}");
