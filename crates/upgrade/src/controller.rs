@@ -123,7 +123,11 @@ impl UpgradeController {
             Claim::on(node).is_ok_and(|it| it.is_some_and(|it| it.job_kind == shape.kind.name))
         };
         // The first changes are all the Nodes.
-        while !changes.next().await.iter().filter_map(|change| change.new.as_deref()).any(is_ours) {
+        loop {
+            let batch = changes.next().await;
+            if batch.iter().filter_map(|change| change.new.as_deref()).any(is_ours) {
+                break;
+            }
         }
         drop(changes);
         let own_pods = context.endpoint(Kind::POD).within(&context.settings().namespace);

@@ -131,7 +131,7 @@ impl Upgrade {
         }
     }
 
-    /// A release's node is asked again once its Node remembers it, and is then known to be current.
+    /// The check found nothing to change. A release first records that on the Node, so that it need not check again.
     fn found_current(&self, at: &AtNode, order: &Order, checked: &Checked) -> Observation {
         let is_new = self.release.is_some() && !self.is_known_current(at);
         let Some(update) =

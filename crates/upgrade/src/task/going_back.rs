@@ -9,8 +9,7 @@ use nodeward_runner::Settings;
 use super::{Allowed, Upgrade};
 use crate::payload::Payload;
 use crate::preconditions;
-use crate::spec::Origin;
-use crate::spec::Spec;
+use crate::spec::{Origin, Spec};
 use crate::version::{self, State, Version};
 
 /// Under this the findings keep the digest that the first check of each architecture found.
@@ -100,7 +99,12 @@ impl Upgrade {
             return Some(format!("it ran {version}, which was withdrawn as well"));
         }
         let api_server = *self.environment.api_server.borrow();
-        preconditions::objection((node, self.source(node)), (version, &parsed), true, api_server)
+        preconditions::objection(
+            (node, self.version_source(node)),
+            (version, &parsed),
+            true,
+            api_server,
+        )
     }
 
     /// A newer version's tag may have moved to a corrected payload, and so that is pulled.

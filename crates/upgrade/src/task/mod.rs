@@ -148,6 +148,8 @@ impl Upgrade {
             to.version.clone_from(&from.version);
         }
         let drain = self.drain(policy, reboots);
+        // The host gives `commitWithin` to its boot, to the change, and to the boot of a rollback.
+        let deadlines = if reboots { 3 } else { 1 };
         let claim = Claim {
             format: claim::FORMAT,
             job: self.job.clone(),
@@ -169,12 +171,7 @@ impl Upgrade {
             } else {
                 claim::Stage::Apply
             },
-            // The host gives that time to its boot, to the change, and to the boot of a rollback.
-            commit_within: Some(order.profile.commit_within.saturating_mul(if reboots {
-                3
-            } else {
-                1
-            })),
+            commit_within: Some(order.profile.commit_within.saturating_mul(deadlines)),
             hold: Some(order.profile.health.hold),
             notes: Vec::from_iter(Some(note).filter(|note| !note.is_empty())),
             owns_cordon: false,

@@ -37,14 +37,15 @@ impl Upgrade {
     }
 
     pub(super) fn harms_pods(&self, node: &Node) -> bool {
-        let needs_drain = |version| preconditions::needs_drain(node, self.source(node), version);
+        let needs_drain =
+            |version| preconditions::needs_drain(node, self.version_source(node), version);
         !self.allowed.undrained && self.spec.version.as_ref().is_some_and(needs_drain)
     }
 
     pub(super) fn objection(&self, node: &Node, from: &str, to: &Version) -> Option<String> {
         let api_server = *self.environment.api_server.borrow();
         preconditions::objection(
-            (node, self.source(node)),
+            (node, self.version_source(node)),
             (from, to),
             self.allowed.downgrade,
             api_server,
@@ -86,7 +87,7 @@ impl Upgrade {
             && self.depends_on_workloads(node, policy)
             && let drain = self.drain(policy, self.is_due_to_boot(node))
             && let Some(reason) =
-                workloads::objection((node, self.source(node)), pods, drain.as_ref())
+                workloads::objection((node, self.version_source(node)), pods, drain.as_ref())
         {
             return Err(refused(reason));
         }

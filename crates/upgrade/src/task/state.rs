@@ -19,13 +19,13 @@ impl Upgrade {
         self.profiles.as_ref().map(|profiles| profiles.of(Agent::of(node)))
     }
 
-    pub(super) fn source(&self, node: &Node) -> VersionFrom {
+    pub(super) fn version_source(&self, node: &Node) -> VersionFrom {
         self.profile(node).map(Profile::version_source).unwrap_or_default()
     }
 
     pub(super) fn version_on(&self, node: &Node) -> String {
         let remembered = || Applied::on(node).versions.remove(&self.profile(node).ok()?.unit);
-        version::shown(node, self.source(node))
+        version::shown(node, self.version_source(node))
             .or_else(remembered)
             .unwrap_or_else(|| UNKNOWN.to_owned())
     }
@@ -61,7 +61,7 @@ impl Upgrade {
     /// Whether a job must ask each host, since no Node can be trusted to tell.
     pub(super) fn asks_every_host(&self, node: &Node) -> bool {
         match self.origin {
-            Origin::UpgradeJob => self.source(node) == VersionFrom::Trial,
+            Origin::UpgradeJob => self.version_source(node) == VersionFrom::Trial,
             Origin::ConfigUpdateJob => !self.spec.settings.config.is_empty(),
             Origin::Release => false,
         }
@@ -71,7 +71,7 @@ impl Upgrade {
     fn is_remembered(&self, node: &Node) -> bool {
         let reboot = &self.spec.settings.reboot;
         let has_hidden_version =
-            self.spec.version.is_some() && self.source(node) == VersionFrom::Trial;
+            self.spec.version.is_some() && self.version_source(node) == VersionFrom::Trial;
         self.origin == Origin::Release
             && (self.had_settings || reboot.is_some() || has_hidden_version)
     }
@@ -87,8 +87,8 @@ impl Upgrade {
 
     /// A boot may have brought other files with it, and anyone may edit them at any time.
     pub(super) fn look_due(&self, node: &Node) -> Option<Timestamp> {
-        let may_drift =
-            !self.spec.settings.digest.is_empty() || self.source(node) == VersionFrom::Trial;
+        let may_drift = !self.spec.settings.digest.is_empty()
+            || self.version_source(node) == VersionFrom::Trial;
         let entry = may_drift.then(|| self.entry(node))??;
         if entry.boot == node.boot_id {
             entry.verified.checked_add(self.spec.verify_interval?).ok()

@@ -21,8 +21,9 @@ const UP_TO_THE_SWAP: [&str; 6] = [
     r#"{"name":"staged"}"#,
     r#"{"name":"backingUp"}"#,
     r#"{"name":"installing"}"#,
-    " installing /",
+    LAST_BEFORE_THE_BOOT,
 ];
+const LAST_BEFORE_THE_BOOT: &str = " installing /";
 /// A boot ends the hold, so these are for the other kinds.
 const AFTER_THE_SWAP: [&str; 3] =
     [r#"{"name":"probing"}"#, r#""name":"healthy""#, r#"{"name":"committed"}"#];
@@ -124,8 +125,10 @@ async fn is_survived(
         "{after:?}: {entry:#}"
     );
     let planned = boots.get() - earlier_boots;
+    // By then the journal asks for a boot, and the one after a power cut will do.
+    let has_booted = cut.loses_power && cut.after == LAST_BEFORE_THE_BOOT;
     ensure!(
-        planned == u32::from(has_succeeded && cut.kind == Kind::Reboot),
+        planned == u32::from(has_succeeded && cut.kind == Kind::Reboot && !has_booted),
         "{planned} boots: {entry:#}"
     );
     host::steady_kubelet(node).await?;

@@ -22,7 +22,8 @@ async fn each_node_boots_once_for_each_value() -> Result<()> {
         site.registry().push("till:1", &busybox()?).await?;
         let container = json!({"name": "till", "image": site.registry().reference("till:1"), "command": ["/bin/busybox", "sleep", "1d"]});
         let labels = json!({"app": "till"});
-        let template = json!({"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 1, "containers": [container]}});
+        // As process 1 of a Pod, `sleep` would ignore SIGTERM and hold each shutdown up for 90 seconds.
+        let template = json!({"metadata": {"labels": labels}, "spec": {"hostPID": true, "containers": [container]}});
         let spec = json!({"selector": {"matchLabels": labels}, "template": template});
         let tills = site.apply(&json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "till"}, "spec": spec})).await?;
         // The workloads gate must take their restarts for the boot's.
