@@ -163,7 +163,7 @@ async fn k3s(site: &Site, node: &RealNode) -> Result<()> {
         })
         .await?;
 
-    let example = fs::read_to_string(repository("examples/k3s.yaml"))?;
+    let example = fs::read_to_string(repository("examples/k3s/release.yaml"))?;
     let broken =
         json!({"image": site.registry().reference("k3s-upgrade"), "version": "v1.33.4+k3s3"});
     let release = apply(site, node, &example, broken).await?;
