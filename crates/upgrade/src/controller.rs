@@ -1,30 +1,24 @@
 //! The controller: the rollout engine for releases and jobs, and beside it the reconciler of claims.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nodeward_api::TASK_LABEL;
 use nodeward_core::{
-    ApiError, Apis, Backoff, BoxError, Cache, Changes, Context, Controller, Kind, Node, Query,
-    Rule, async_trait, text,
+    ApiError, Apis, Backoff, BoxError, Cache, Context, Controller, Kind, Node, Query, Rule,
+    async_trait,
 };
 use nodeward_rollout::{
-    Backings, Copies, DesiredObject, DesiredShape, Engine, Fields, Job, JobKind, Options, Problem,
-    RunnerLogin, Shape, Subjects, TaskPod, uninstall,
+    Backings, Copies, Engine, Job, JobKind, Options, RunnerLogin, Shape, TaskPod, uninstall,
 };
 use tokio::sync::{Mutex, watch};
 
 use crate::claim::{self, Claim, ClaimEvents, Deletions, Reconciler, Store, Unsaved};
-use crate::profile::{self, Custom, Profiles};
+use crate::kind::Jobs;
+use crate::profile::{self, Custom};
 use crate::task::Environment;
 use crate::version::Minor;
-use crate::{
-    ANNOTATIONS, CONFIG_UPDATE, ChangeRules, CustomProfiles, HOST_RELEASE, PROFILE_ANNOTATION,
-    PayloadRules, SHAPE, Upgrade,
-};
+use crate::{CONFIG_UPDATE, ChangeRules, HOST_RELEASE, PayloadRules, SHAPE, api_server};
 
-/// How often the API server is asked for its version, while there is a release.
-const VERSION_CHECK: Duration = Duration::from_secs(30);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
 
 /// Keeps `HostRelease`s and runs `NodeUpgradeJob`s and `ConfigUpdateJob`s.
@@ -86,8 +80,7 @@ impl UpgradeController {
             profiles: profiles.cloned(),
         };
         let engine = Engine::start(context, jobs, self.options.clone()).await?;
-        let claims =
-            self.claims((context, shape), engine.pods(), engine.backings(), unsaved).await?;
+        let claims = self.claims(context, shape, engine.pods(), engine.backings(), unsaved).await?;
         Ok((engine, claims))
     }
 
@@ -134,7 +127,7 @@ impl UpgradeController {
         let ours = Query::default().labels(format!("{TASK_LABEL}={}", shape.name));
         let (pods, backings) = (Cache::start(own_pods, ours).await?, Backings::default());
         claim::schedule::run(
-            self.claims((context, shape), pods, backings, Unsaved::default()).await?,
+            self.claims(context, shape, pods, backings, Unsaved::default()).await?,
         )
         .await;
         Ok(())
@@ -142,7 +135,8 @@ impl UpgradeController {
 
     async fn claims(
         &self,
-        (context, shape): (&Context, Shape),
+        context: &Context,
+        shape: Shape,
         pods: Cache<TaskPod>,
         backings: Backings,
         unsaved: Unsaved,
@@ -198,11 +192,11 @@ impl Controller for UpgradeController {
             Some(endpoint) => Some(Cache::start(endpoint, Query::default()).await?),
             None => None,
         };
-        let api_server = watch::Sender::new(api_server_version(context.client()).await?);
+        let api_server = watch::Sender::new(api_server::version(context.client()).await?);
         let (engine, claims) =
             self.start::<false>(&context, profiles.as_ref(), &api_server).await?;
         let updates = self.run_config_updates(&context, profiles.as_ref(), &api_server);
-        let versions = follow_api_server(context.client(), engine.desired(), &api_server);
+        let versions = api_server::follow(context.client(), engine.desired(), &api_server);
         tokio::join!(engine.run(), claim::schedule::run(claims), versions, updates);
         Ok(())
     }
@@ -240,97 +234,4 @@ async fn pause_config_updates(context: &Context) -> Result<Vec<Job>, ApiError> {
         Err(error) if error.is_forbidden() => Ok(Vec::new()),
         paused => paused,
     }
-}
-
-/// `ConfigUpdateJob`s, or else upgrade jobs and releases.
-struct Jobs<const IS_CONFIG: bool> {
-    environment: Environment,
-    runner_login: RunnerLogin,
-    client: kube::Client,
-    api_server: watch::Sender<Minor>,
-    profiles: Option<Cache<Custom>>,
-    profile_changes: Option<Mutex<Changes<Custom>>>,
-}
-
-impl<const IS_CONFIG: bool> Jobs<IS_CONFIG> {
-    fn profiles(&self) -> CustomProfiles {
-        CustomProfiles(self.profiles.as_ref().map(Cache::read).unwrap_or_default())
-    }
-}
-
-#[async_trait]
-impl<const IS_CONFIG: bool> JobKind for Jobs<IS_CONFIG> {
-    type Task = Upgrade;
-
-    const SHAPE: Shape = if IS_CONFIG { CONFIG_UPDATE } else { SHAPE };
-    const ANNOTATIONS: Option<&'static [&'static str]> = Some(&ANNOTATIONS);
-    const NEWEST_WINS: bool = true;
-    const DESIRED: Option<&'static DesiredShape> =
-        if IS_CONFIG { None } else { Some(&HOST_RELEASE) };
-
-    fn parse(&self, job: &Job, fields: &Fields) -> Result<Upgrade, Problem> {
-        let profiles = Profiles::choose(job.annotation(PROFILE_ANNOTATION), &self.profiles().0);
-        let mut upgrade = Upgrade::parse((job, Self::SHAPE), fields, profiles, &self.environment)?;
-        upgrade.runner_login = self.runner_login.copy_name(&job.meta.uid);
-        Ok(upgrade)
-    }
-
-    fn subjects(&self, fields: &Fields, annotations: &BTreeMap<String, String>) -> Subjects {
-        self.profiles().subjects(fields, annotations)
-    }
-
-    async fn changed(&self) {
-        let profiles = async { Some(self.profile_changes.as_ref()?.lock().await.next().await) };
-        tokio::select! {
-            Some(_) = profiles => {}
-            () = self.environment.unsaved.changed() => {}
-        }
-    }
-
-    fn permits_in_force(&self, job: &Job, node: &Node) -> Vec<String> {
-        let claim = Claim::on(node).ok().flatten().filter(|claim| claim.job_uid == job.meta.uid);
-        claim.map(|claim| claim.permits()).unwrap_or_default()
-    }
-
-    async fn prepare(&self, job: &Job, upgrade: &Upgrade) -> Result<(), Problem> {
-        // Nodes are often upgraded just after their control plane.
-        let version = api_server_version(&self.client).await;
-        self.api_server.send_replace(version.map_err(Problem::Hold)?);
-        self.refresh(job, upgrade).await
-    }
-
-    async fn refresh(&self, job: &Job, upgrade: &Upgrade) -> Result<(), Problem> {
-        let payload =
-            upgrade.spec.version.as_ref().map(|_| upgrade.spec.payload.repository.clone());
-        self.runner_login.copy(job, payload.as_slice()).await
-    }
-
-    async fn clean_up(&self, job: &Job, _: &Upgrade) -> Result<(), ApiError> {
-        self.runner_login.delete_copy(job).await
-    }
-}
-
-/// A release outlasts an upgrade of the control plane, which changes what its kubelets may be.
-async fn follow_api_server(
-    client: &kube::Client,
-    releases: Cache<DesiredObject>,
-    known: &watch::Sender<Minor>,
-) {
-    loop {
-        tokio::time::sleep(VERSION_CHECK).await;
-        if !releases.read().is_empty()
-            && let Ok(version) = api_server_version(client).await
-        {
-            known.send_replace(version);
-        }
-    }
-}
-
-async fn api_server_version(client: &kube::Client) -> Result<Minor, String> {
-    let failed =
-        |cause: &str| format!("cannot read the API server's version: {}", text::clip(cause, 300));
-    let answer = tokio::time::timeout(Duration::from_secs(30), client.apiserver_version()).await;
-    let info =
-        answer.map_err(|_| failed("no answer"))?.map_err(|error| failed(&error.to_string()))?;
-    Minor::parse(&info.git_version).ok_or_else(|| failed(&info.git_version))
 }

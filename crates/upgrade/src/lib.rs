@@ -17,10 +17,12 @@
 //! # Ok::<(), nodeward_core::RegistryError>(())
 //! ```
 
+mod api_server;
 mod applied;
 mod claim;
 mod confirm;
 mod controller;
+mod kind;
 mod outcome;
 mod payload;
 mod pods;

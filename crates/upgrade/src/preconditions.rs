@@ -29,8 +29,10 @@ pub(crate) fn why_never(node: &Node) -> Option<String> {
 
 /// Why the daemon must not be taken from one version to the other, if anything speaks against it.
 pub(crate) fn objection(
-    (node, source): (&Node, VersionFrom),
-    (from, target): (&str, &Version),
+    node: &Node,
+    source: VersionFrom,
+    from: &str,
+    target: &Version,
     allow_downgrade: bool,
     api_server: Minor,
 ) -> Option<String> {
@@ -98,8 +100,10 @@ mod tests {
         let mut node = Node::default();
         (node.kubelet_version, node.operating_system) = (reported.into(), "linux".into());
         let found = objection(
-            (&node, VersionFrom::Agent),
-            (Agent::of(&node).version, &Version::parse(target).unwrap()),
+            &node,
+            VersionFrom::Agent,
+            Agent::of(&node).version,
+            &Version::parse(target).unwrap(),
             allow_downgrade,
             Minor(1, 34),
         );

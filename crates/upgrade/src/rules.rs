@@ -1,6 +1,6 @@
 //! Which changes beside a version the controller, and then a profile, allow.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nodeward_runner::{Key, Limits, Settings, is_file_path};
 
@@ -45,52 +45,87 @@ impl ChangeRules {
 
     /// Gives each file the allowed path that it lies under.
     pub(crate) fn admit(&self, settings: &mut Settings) -> Result<(), String> {
-        let limits = (Some(&self.config_keys), Some(&self.file_paths), self.reboot);
-        let flags = ["--allow-config-keys", "--allow-file-paths", "--allow-reboot"];
-        admit(settings, limits).map_err(|(what, kind)| {
-            format!("{what} is not allowed by the controller's flag {}", flags[kind])
+        let mut limits = Limits::default();
+        limits.config_keys = Some(self.config_keys.clone());
+        limits.file_paths = Some(self.file_paths.clone());
+        limits.reboot = Some(self.reboot);
+        admit(settings, &limits).map_err(|(what, grant)| {
+            format!("{what} is not allowed by the controller's flag {}", grant.flag())
         })
     }
 }
 
 /// As [`ChangeRules::admit`], after it.
 pub(crate) fn narrow(settings: &mut Settings, limits: &Limits) -> Result<(), String> {
-    let limits =
-        (limits.config_keys.as_ref(), limits.file_paths.as_ref(), limits.reboot != Some(false));
-    let fields = ["configKeys", "filePaths", "reboot"];
-    admit(settings, limits).map_err(|(what, kind)| {
-        format!("{what} is not allowed by the profile's allow.{}", fields[kind])
+    admit(settings, limits).map_err(|(what, grant)| {
+        format!("{what} is not allowed by the profile's allow.{}", grant.field())
     })
 }
 
-type List<'a> = Option<&'a Vec<String>>;
+/// The controller's flags that these settings need.
+pub(crate) fn flags_for(Settings { config, files, reboot, .. }: &Settings) -> Vec<&'static str> {
+    let needs = [
+        (!config.is_empty()).then_some(Grant::ConfigKeys),
+        (!files.is_empty()).then_some(Grant::FilePaths),
+        reboot.is_some().then_some(Grant::Reboot),
+    ];
+    needs.into_iter().flatten().map(Grant::flag).collect()
+}
 
-/// The error says what is refused, and by which of the three limits.
-fn admit(
-    settings: &mut Settings,
-    (keys, paths, reboot): (List, List, bool),
-) -> Result<(), (String, usize)> {
+#[derive(Clone, Copy)]
+enum Grant {
+    ConfigKeys,
+    FilePaths,
+    Reboot,
+}
+
+impl Grant {
+    fn flag(self) -> &'static str {
+        match self {
+            Self::ConfigKeys => "--allow-config-keys",
+            Self::FilePaths => "--allow-file-paths",
+            Self::Reboot => "--allow-reboot",
+        }
+    }
+
+    /// Under a profile's `allow`.
+    fn field(self) -> &'static str {
+        match self {
+            Self::ConfigKeys => "configKeys",
+            Self::FilePaths => "filePaths",
+            Self::Reboot => "reboot",
+        }
+    }
+}
+
+/// The error says what is refused, and which grant it lacks.
+fn admit(settings: &mut Settings, limits: &Limits) -> Result<(), (String, Grant)> {
     for key in settings.config.iter().map(|setting| &setting.key) {
         let covers = |entry: &String| {
             entry.trim() == "*" || entry.parse().is_ok_and(|it: Key| it.covers(key))
         };
-        if keys.is_some_and(|keys| !keys.iter().any(covers)) {
-            return Err((format!("the key {key}"), 0));
+        if limits.config_keys.as_ref().is_some_and(|keys| !keys.iter().any(covers)) {
+            return Err((format!("the key {key}"), Grant::ConfigKeys));
         }
     }
-    for (file, paths) in settings.files.iter_mut().zip(paths.into_iter().cycle()) {
-        let roots =
-            paths.iter().map(|root| Path::new(root.trim())).filter(|root| root.is_absolute());
-        let widest = roots
-            .filter(|root| Path::new(&file.path).starts_with(root))
-            .min_by_key(|root| root.components().count());
-        let root = widest.ok_or_else(|| (format!("the file {}", file.path), 1))?;
-        file.under.push(root.components().collect::<std::path::PathBuf>().display().to_string());
+    if let Some(paths) = &limits.file_paths {
+        for file in &mut settings.files {
+            let root = widest_root(paths, &file.path)
+                .ok_or_else(|| (format!("the file {}", file.path), Grant::FilePaths))?;
+            file.under.push(root.display().to_string());
+        }
     }
-    if settings.reboot.is_some() && !reboot {
-        return Err(("a reboot".to_owned(), 2));
+    if settings.reboot.is_some() && limits.reboot == Some(false) {
+        return Err(("a reboot".to_owned(), Grant::Reboot));
     }
     Ok(())
+}
+
+/// The widest of the allowed paths that `file` lies under, with no slash at its end.
+fn widest_root(allowed: &[String], file: &str) -> Option<PathBuf> {
+    let roots = allowed.iter().map(|root| Path::new(root.trim()));
+    let covering = roots.filter(|root| root.is_absolute() && Path::new(file).starts_with(root));
+    covering.map(Path::components).min_by_key(|parts| parts.clone().count()).map(Iterator::collect)
 }
 
 #[cfg(test)]

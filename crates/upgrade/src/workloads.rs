@@ -117,7 +117,8 @@ impl Workload {
 
 /// Why a node with these Pods, which must all leave, is not upgraded. With no `drain`, any stops it.
 pub(crate) fn objection(
-    (node, source): (&Node, VersionFrom),
+    node: &Node,
+    source: VersionFrom,
     pods: &[Workload],
     drain: Option<&DrainRules>,
 ) -> Option<String> {

@@ -5,11 +5,10 @@ use std::collections::HashSet;
 use nodeward_api::{NodeRollout, Pace};
 use nodeward_core::task::{NodeStatus, Outcome};
 use nodeward_core::{Lenient, Query, text};
-use nodeward_rollout::{Job, Records, Shape, pauses_of_all};
-use nodeward_upgrade::CustomProfiles;
+use nodeward_rollout::{Records, pauses_of_all};
 
 use super::preview::Facts;
-use super::{Actions, PREPULL, WorkKind, describe_work};
+use super::{Actions, Proposal, WorkKind, describe_work};
 use crate::cluster::Cluster;
 
 #[derive(Default)]
@@ -23,10 +22,10 @@ impl OtherWork {
     /// A plan needs no right to read records, so what cannot be read is only said to be missing.
     pub(super) async fn on(
         cluster: &Cluster,
-        shape: Shape,
-        job: &Job,
+        Proposal { kind: own, job, profiles, .. }: &Proposal,
         nodes: &HashSet<&str>,
     ) -> Self {
+        let shape = own.shape;
         let (records, mut open, mut newest) = (Records::new(&cluster.client), Vec::new(), None);
         let add = |Lenient::<NodeRollout>(record)| {
             let Some(record) = record.ok().filter(|it| it.spec.owner.uid != job.owner(&shape).uid)
@@ -58,11 +57,6 @@ impl OtherWork {
                 "unknown, since the NodeRollouts cannot be listed".to_owned(),
             ));
         }
-        let profiles = if open.is_empty() {
-            CustomProfiles::default()
-        } else {
-            CustomProfiles::list(&cluster.client).await
-        };
         let subjects = profiles.subjects(&job.fields(&shape), &job.annotations);
         for rollout in open {
             let Some(kind) = WorkKind::named(&rollout.spec.owner.kind) else { continue };
@@ -85,9 +79,9 @@ impl OtherWork {
                 (&record.spec.owner, describe_work(other.kind.name, &record.spec.fields));
             let outcome = if is_rival {
                 "this job takes them over, once any swap under way has ended"
-            } else if shape.name != PREPULL.name && kind.is_upgrade() {
+            } else if own.is_upgrade() && kind.is_upgrade() {
                 "a node takes one change at a time"
-            } else if shape.name != PREPULL.name {
+            } else if own.is_upgrade() {
                 "this job does not wait for it"
             } else {
                 "its nodes at work count against this job's topology budgets"

@@ -67,10 +67,11 @@ impl Plan {
 
     pub(crate) async fn make(
         cluster: &Cluster,
-        Proposal { kind, job, previous, facts: own_facts }: &Proposal,
+        proposal: &Proposal,
         policy: &Policy,
         flag: &FenceFlag,
     ) -> Result<Self> {
+        let Proposal { kind, job, previous, profiles, facts: own_facts } = proposal;
         let shape = kind.shape;
         let terms = Terms::of(job, &shape).map_err(Error::msg)?;
         let (fleet, is_upgrade) = (cluster.fleet().await?, kind.is_upgrade());
@@ -78,12 +79,15 @@ impl Plan {
         let fence = controller.fence.clone().unwrap_or_default();
         let selected = terms.targets.select(&fleet, &fence).nodes;
         let names = selected.iter().map(|node| node.name.as_str()).collect();
-        let other_work = OtherWork::on(cluster, shape, job, &names).await;
+        let other_work = OtherWork::on(cluster, proposal, &names).await;
         let mut situation = controller.situation(&fleet, &fence);
         (situation.pace, situation.previous) = (other_work.pace, previous.as_ref());
         let planner = Planner { cluster, job, terms: &terms, policy, situation };
-        let (preview, own_safeguards) =
-            if is_upgrade { planner.upgrade(shape).await? } else { planner.prepull().await? };
+        let (preview, own_safeguards) = if is_upgrade {
+            planner.upgrade(shape, profiles).await?
+        } else {
+            planner.prepull().await?
+        };
         let safeguards =
             [holds(job, is_upgrade, policy, &fleet), own_safeguards, other_work.facts].concat();
 

@@ -28,11 +28,14 @@ pub(super) struct Planner<'a> {
 
 impl Planner<'_> {
     /// Also gives the safeguards that the job would meet.
-    pub(super) async fn upgrade(&self, shape: Shape) -> Result<(Preview, Facts)> {
+    pub(super) async fn upgrade(
+        &self,
+        shape: Shape,
+        profiles: &CustomProfiles,
+    ) -> Result<(Preview, Facts)> {
         let server = self.cluster.client.apiserver_version().await.map_err(refusal)?;
-        let profiles = CustomProfiles::list(&self.cluster.client).await;
         let mut upgrade =
-            Upgrade::for_preview_with((self.job, shape), &server.git_version, &profiles)?;
+            Upgrade::for_preview_with(self.job, shape, &server.git_version, profiles)?;
         let (kind, name) = (shape.kind.name.to_owned(), self.job.meta.name.clone());
         let spec = NodeRolloutSpec {
             owner: Owner { kind, name, ..Owner::default() },
@@ -53,18 +56,7 @@ impl Planner<'_> {
             }
         }
         let preview = self.run(&upgrade);
-        let fields = self.job.fields(&shape);
-        let flags = [
-            ("config", "--allow-config-keys"),
-            ("updateFields", "--allow-config-keys"),
-            ("files", "--allow-file-paths"),
-            ("reboot", "--allow-reboot"),
-        ];
-        let flags: Vec<_> = flags
-            .iter()
-            .filter(|(field, _)| fields.contains_key(*field))
-            .map(|(_, flag)| *flag)
-            .collect();
+        let flags = upgrade.needed_flags();
         facts.extend((!flags.is_empty()).then(|| {
             let flags = flags.join(" and ");
             ("Hosts:", format!("the controller must allow it by {flags}. A node whose host turns out to have it all is left alone"))

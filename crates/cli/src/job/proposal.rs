@@ -17,6 +17,8 @@ pub(crate) struct Proposal {
     pub(crate) job: Job,
     /// What the nodes of a set have already.
     pub(super) previous: Option<Record>,
+    /// Empty for a pull.
+    pub(super) profiles: CustomProfiles,
     pub(super) facts: Facts,
 }
 
@@ -25,8 +27,13 @@ impl Proposal {
     pub(crate) async fn of(cluster: &Cluster, kind: WorkKind, mut manifest: Value) -> Result<Self> {
         const MALFORMED: &str = "its metadata is malformed";
         let job: Job = serde_json::from_value(manifest.clone()).context(MALFORMED)?;
+        let profiles = if kind.is_upgrade() {
+            CustomProfiles::list(&cluster.client).await
+        } else {
+            CustomProfiles::default()
+        };
         let Some(own) = kind.desired else {
-            return Ok(Self { kind, job, previous: None, facts: Facts::new() });
+            return Ok(Self { kind, job, previous: None, profiles, facts: Facts::new() });
         };
         let name = object_name(&job.meta.name).map_err(Error::msg)?;
         let all: Vec<DesiredObject> =
@@ -58,17 +65,14 @@ impl Proposal {
             let read = Records::new(&cluster.client).named(name, &kind.shape).await;
             previous = ReadError::if_readable(read).map_err(record_error)?;
         }
-        let rivals = others.into_iter().filter(|_| kind.is_upgrade());
-        let mut rivals: Vec<_> = rivals.map(|it| Desired::new(it, own, &kind.shape)).collect();
-        if !rivals.is_empty() {
-            let profiles = CustomProfiles::list(&cluster.client).await;
-            let subjects = |it: &Desired| {
-                profiles.subjects(&it.as_job().fields(&kind.shape), &it.as_job().annotations)
-            };
-            rivals.retain(|other| subjects(other).overlaps(&subjects(&desired)));
-        }
+        let subjects = |job: &Job| profiles.subjects(&job.fields(&kind.shape), &job.annotations);
+        let own_subjects = subjects(desired.as_job());
+        let rivals: Vec<_> = (others.into_iter().filter(|_| kind.is_upgrade()))
+            .map(|it| Desired::new(it, own, &kind.shape))
+            .filter(|other| subjects(other.as_job()).overlaps(&own_subjects))
+            .collect();
         let job =
             desired.job_of(&Revision { cause: RevisionCause::Edit, record: None, ..next }, &rivals);
-        Ok(Self { kind, job, previous, facts: vec![("Revision:", fact)] })
+        Ok(Self { kind, job, previous, profiles, facts: vec![("Revision:", fact)] })
     }
 }

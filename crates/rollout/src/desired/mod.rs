@@ -33,6 +33,8 @@ pub(crate) use revise::Circumstances;
 pub use shape::DesiredShape;
 
 const DEFAULT_HISTORY_LIMIT: usize = 10;
+/// The fields of a release that a host gives back when they leave the spec.
+const SETTINGS: [&str; 2] = ["config", "files"];
 
 /// A `HostRelease` or an `ImageSet`. It decodes from the API's JSON whatever its spec and status hold.
 #[derive(Clone, Debug, Deserialize)]
@@ -188,9 +190,7 @@ impl Desired {
     pub(crate) fn differs_from(&self, other: &Self) -> bool {
         let [ours, theirs] = [self, other].map(|it| it.fields.get("version")?.as_str());
         ours.map(|it| it.trim_start_matches('v')) != theirs.map(|it| it.trim_start_matches('v'))
-            || ["config", "files"]
-                .iter()
-                .any(|name| self.fields.get(*name) != other.fields.get(*name))
+            || SETTINGS.iter().any(|name| self.fields.get(*name) != other.fields.get(*name))
     }
 
     /// Orders owners from the oldest to the newest.

@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodeward_api::desired::{NamedVersion, Revision, RevisionCause};
 use serde_json::{Value, json};
 
-use super::{Desired, Report};
+use super::{Desired, Report, SETTINGS};
 use crate::accepted::digest;
 
 /// A return to a version older than so many is a downgrade again.
@@ -86,7 +86,7 @@ impl Desired {
         }
         Revision {
             had_settings: last.had_settings
-                || ["config", "files"].iter().any(|it| self.fields.contains_key(*it)),
+                || SETTINGS.iter().any(|it| self.fields.contains_key(*it)),
             reboots,
             reboot_since,
             number: last.number.max(known.highest).saturating_add(1),

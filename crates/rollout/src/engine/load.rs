@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodeward_api::NodeRolloutSpec;
-use nodeward_api::{NodeRollout, NodeRolloutStatus};
+use nodeward_api::{NodeRollout, NodeRolloutSpec, NodeRolloutStatus};
 use nodeward_core::task::{JobStatus, NodeState, NodeStatus};
 
 use nodeward_core::ApiError;

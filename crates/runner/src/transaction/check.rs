@@ -85,7 +85,7 @@ fn admit(
         journal.ledger = draft.ledger;
     } else {
         let payload = version.as_ref().map_or(image, Version::payload);
-        let tried = examine((daemon, *pid), check, &changes, payload, &mut draft);
+        let tried = examine(daemon, *pid, check, &changes, payload, &mut draft);
         remove_trials(host, &draft)?;
         let mut tried = tried?.into_iter();
         journal.checked.push(Plan {
@@ -114,7 +114,8 @@ fn admit(
 
 /// Tries all that can be tried, and gives the files of the payload.
 fn examine(
-    (daemon, pid): (&Daemon, u32),
+    daemon: &Daemon,
+    pid: u32,
     check: &Check,
     changes: &[Box<dyn Change + '_>],
     payload: &dyn Payload,
@@ -164,7 +165,7 @@ fn examine(
     changes.iter().try_for_each(|change| change.try_program(daemon, &program, draft))?;
     if starts_agent {
         let new = Start { program: &program, changed: edited };
-        let (note, output) = rehearsal::run((daemon, pid), &new, check.allow_unproven_config)?;
+        let (note, output) = rehearsal::run(daemon, pid, &new, check.allow_unproven_config)?;
         changes.iter().try_for_each(|change| change.read_rehearsal(daemon, &output))?;
         draft.notes.extend(note);
         // After the rehearsal, whose message says more.

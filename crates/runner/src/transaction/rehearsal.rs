@@ -30,7 +30,8 @@ pub(super) struct Start<'a> {
 /// Fails if an agent rejects the configuration. Otherwise gives a note on what it did not show, and
 /// what the new one has printed.
 pub(super) fn run(
-    (daemon, pid): (&Daemon, u32),
+    daemon: &Daemon,
+    pid: u32,
     new: &Start,
     allow_unproven_config: bool,
 ) -> Result<(Option<String>, String)> {

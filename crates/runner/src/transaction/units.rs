@@ -9,26 +9,24 @@ use crate::host::Host;
 
 /// Stops at the first that fails.
 pub(super) fn restart(host: &dyn Host, plan: &Plan) -> Result<()> {
-    plan.units.iter().try_for_each(|unit| {
-        host.log(&format!("restarting {unit}"));
-        systemd::await_start(host, "restart", unit, &plan.profile)
-            .with_context(|| format!("restarting {unit}"))
-    })
+    each(host, plan, "restart").collect()
 }
 
 /// For a rollback, in which one that fails must not keep the others from their old files.
 pub(super) fn restart_each(host: &dyn Host, plan: &Plan) {
-    for unit in &plan.units {
-        host.log(&format!("restarting {unit}"));
-        log_failure(host, systemd::await_start(host, "restart", unit, &plan.profile));
-    }
+    each(host, plan, "restart").for_each(|result| log_failure(host, result));
 }
 
 /// After a boot, which may not have come to them yet.
 pub(super) fn start(host: &dyn Host, plan: &Plan) -> Result<()> {
-    plan.units.iter().try_for_each(|unit| {
-        systemd::await_start(host, "start", unit, &plan.profile)
-            .with_context(|| format!("starting {unit}"))
+    each(host, plan, "start").collect()
+}
+
+fn each(host: &dyn Host, plan: &Plan, verb: &str) -> impl Iterator<Item = Result<()>> {
+    plan.units.iter().map(move |unit| {
+        let work = format!("{verb}ing {unit}");
+        host.log(&work);
+        systemd::await_start(host, verb, unit, &plan.profile).context(work)
     })
 }
 

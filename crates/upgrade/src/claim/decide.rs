@@ -211,7 +211,7 @@ pub(super) fn after_listing(view: &View, pods: Result<&[Workload], String>) -> O
         _ => return None,
     };
     if let Some(reason) =
-        pods.map_or_else(Some, |pods| workloads::objection((node, claim.source), pods, drain))
+        pods.map_or_else(Some, |pods| workloads::objection(node, claim.source, pods, drain))
     {
         return Some(give_up_drain(view, &reason));
     }

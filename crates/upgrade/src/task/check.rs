@@ -121,7 +121,7 @@ impl Upgrade {
                 if checked.is_current {
                     self.found_current(at, order, &checked)
                 } else {
-                    self.claim(at, order, (image(order, &memo), checked))
+                    self.claim(at, order, image(order, &memo), checked)
                 }
             }
             Answer::Reported(Report::Checked { .. } | Report::Provisional { .. }) => {
@@ -135,7 +135,7 @@ impl Upgrade {
     fn found_current(&self, at: &AtNode, order: &Order, checked: &Checked) -> Observation {
         let is_new = self.release.is_some() && !self.is_known_current(at);
         let Some(update) =
-            self.update(at.node, order.profile, (&checked.running, false)).filter(|_| is_new)
+            self.update(at.node, order.profile, &checked.running, false).filter(|_| is_new)
         else {
             let mut state = self.target(&self.state(at.node));
             if !checked.running.is_empty() {
@@ -176,8 +176,7 @@ impl Upgrade {
             validity.as_secs().unsigned_abs(),
         );
         check.from = self.historic_state(at).version;
-        check.settings =
-            self.settings_for(at.node, order.profile).ok().filter(|_| order.has_settings);
+        check.settings.clone_from(&order.settings);
         memo.keeps_version = order.version.is_none();
         check.allow_unproven_config = self.allowed.unproven_config;
         check.from_backup = memo.from_backup;

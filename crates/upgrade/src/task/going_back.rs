@@ -8,7 +8,6 @@ use nodeward_runner::Settings;
 
 use super::{Allowed, Upgrade};
 use crate::payload::Payload;
-use crate::preconditions;
 use crate::spec::{Origin, Spec};
 use crate::version::{self, State, Version};
 
@@ -98,13 +97,7 @@ impl Upgrade {
         if named(&self.earlier, &parsed).is_some_and(|it| it.withdrawn) {
             return Some(format!("it ran {version}, which was withdrawn as well"));
         }
-        let api_server = *self.environment.api_server.borrow();
-        preconditions::objection(
-            (node, self.version_source(node)),
-            (version, &parsed),
-            true,
-            api_server,
-        )
+        self.objection(node, version, &parsed, Allowed { downgrade: true, ..self.allowed })
     }
 
     /// A newer version's tag may have moved to a corrected payload, and so that is pulled.

@@ -119,7 +119,8 @@ impl Upgrade {
         &self,
         at: &AtNode,
         order: &Order,
-        (image, Checked { note, reboots, running, settings, .. }): (Option<&str>, Checked),
+        image: Option<&str>,
+        Checked { note, reboots, running, settings, .. }: Checked,
     ) -> Observation {
         let Some(policy) = at.policy else {
             return self
@@ -137,8 +138,8 @@ impl Upgrade {
         let mut from = self.historic_state(at);
         from.settings = settings.unwrap_or(from.settings);
         if !running.is_empty() {
-            if let Some(reason) = order.version.and_then(|to| self.objection(at.node, &running, to))
-            {
+            let objection = |to| self.objection(at.node, &running, to, self.allowed);
+            if let Some(reason) = order.version.and_then(objection) {
                 return preparing(order::refused(reason));
             }
             from.version = running;
@@ -164,7 +165,7 @@ impl Upgrade {
             source: order.profile.version_source(),
             boot: reboots.then(|| at.node.boot_id.clone()),
             restarted: None,
-            applied: self.update(at.node, order.profile, (&to.version, reboots)),
+            applied: self.update(at.node, order.profile, &to.version, reboots),
             started: at.now,
             stage: if drain.is_some() || self.harms_pods(at.node) {
                 claim::Stage::Inspect { drain }

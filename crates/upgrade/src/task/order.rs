@@ -5,7 +5,7 @@ use nodeward_core::task::Outcome;
 use nodeward_rollout::{AtNode, Policy, Progress};
 use nodeward_runner::{Profile, Settings};
 
-use super::Upgrade;
+use super::{Allowed, Upgrade};
 use crate::version::{Version, VersionFrom};
 use crate::workloads::{self, DrainRules};
 use crate::{Agent, preconditions, rules};
@@ -17,7 +17,8 @@ pub(super) struct Order<'a> {
     /// The error is for a node that has only its backup to go by.
     pub image: Result<String, String>,
     pub tries_backup: bool,
-    pub has_settings: bool,
+    /// `None` if its host is told of none.
+    pub settings: Option<Settings>,
 }
 
 pub(super) fn refused(reason: String) -> Progress {
@@ -28,6 +29,11 @@ impl Upgrade {
     /// Whether the Pods on this node could forbid its upgrade.
     pub fn depends_on_workloads(&self, node: &Node, policy: &Policy) -> bool {
         self.drain(policy, self.is_due_to_boot(node)).is_some() || self.harms_pods(node)
+    }
+
+    /// The controller's flags that must allow the change, such as `--allow-reboot`.
+    pub fn needed_flags(&self) -> Vec<&'static str> {
+        rules::flags_for(&self.spec.settings)
     }
 
     /// A boot ends every Pod, so it drains even if the policy does not say so.
@@ -42,18 +48,20 @@ impl Upgrade {
         !self.allowed.undrained && self.spec.version.as_ref().is_some_and(needs_drain)
     }
 
-    pub(super) fn objection(&self, node: &Node, from: &str, to: &Version) -> Option<String> {
-        let api_server = *self.environment.api_server.borrow();
-        preconditions::objection(
-            (node, self.version_source(node)),
-            (from, to),
-            self.allowed.downgrade,
-            api_server,
-        )
+    pub(super) fn objection(
+        &self,
+        node: &Node,
+        from: &str,
+        to: &Version,
+        allowed: Allowed,
+    ) -> Option<String> {
+        let (source, api_server) =
+            (self.version_source(node), *self.environment.api_server.borrow());
+        preconditions::objection(node, source, from, to, allowed.downgrade, api_server)
     }
 
     /// As the node's host is told them. The error is for those that its profile does not allow.
-    pub(super) fn settings_for(&self, node: &Node, profile: &Profile) -> Result<Settings, String> {
+    fn settings_for(&self, node: &Node, profile: &Profile) -> Result<Settings, String> {
         let mut settings = self.spec.settings.clone();
         profile.allow.as_ref().map_or(Ok(()), |limits| rules::narrow(&mut settings, limits))?;
         if let Some(reboot) = &mut settings.reboot {
@@ -73,9 +81,8 @@ impl Upgrade {
             return Err(if node.is_ready() { unchanged } else { Progress::Ready });
         }
         preconditions::why_never(node).map_or(Ok(()), |reason| Err(refused(reason)))?;
-        if profile.allow.is_some() {
-            self.settings_for(node, profile).map_err(refused)?;
-        }
+        let settings = self.has_settings(node).then(|| self.settings_for(node, profile));
+        let settings = settings.transpose().map_err(refused)?;
         let from = self.historic_state(at).version;
         let is_wanted = |_: &&Version| !self.is_met_by(&from) || self.asks_every_host(node);
         let version = self.spec.version.as_ref().filter(is_wanted);
@@ -87,11 +94,11 @@ impl Upgrade {
             && self.depends_on_workloads(node, policy)
             && let drain = self.drain(policy, self.is_due_to_boot(node))
             && let Some(reason) =
-                workloads::objection((node, self.version_source(node)), pods, drain.as_ref())
+                workloads::objection(node, self.version_source(node), pods, drain.as_ref())
         {
             return Err(refused(reason));
         }
-        Ok(Order { profile, version, image, tries_backup, has_settings: self.has_settings(node) })
+        Ok(Order { profile, version, image, tries_backup, settings })
     }
 
     /// Also says whether the node's backup is tried first.
@@ -104,7 +111,8 @@ impl Upgrade {
         let (node, source) = (at.node, profile.version_source());
         // What the Node remembers of another daemon may be out of date, so the check decides.
         if source != VersionFrom::Trial {
-            self.objection(node, &self.version_on(node), version).map_or(Ok(()), Err)?;
+            let objection = self.objection(node, &self.version_on(node), version, self.allowed);
+            objection.map_or(Ok(()), Err)?;
         }
         match source {
             _ if !self.spec.payload.is_default => {}

@@ -54,12 +54,13 @@ impl Upgrade {
     /// # Ok::<(), serde_json::Error>(())
     /// ```
     pub fn for_preview(job: &Job, api_server: &str) -> Result<Self, Problem> {
-        Self::for_preview_with((job, SHAPE), api_server, &CustomProfiles::default())
+        Self::for_preview_with(job, SHAPE, api_server, &CustomProfiles::default())
     }
 
     /// Likewise, for a job of either kind and with the cluster's profiles.
     pub fn for_preview_with(
-        (job, shape): (&Job, Shape),
+        job: &Job,
+        shape: Shape,
         api_server: &str,
         CustomProfiles(custom): &CustomProfiles,
     ) -> Result<Self, Problem> {
@@ -75,7 +76,7 @@ impl Upgrade {
         // The profile may be applied together with the job.
         let profiles = Profiles::choose(job.annotation(PROFILE_ANNOTATION), custom)
             .or_else(|_| Profiles::choose(None, custom));
-        Self::parse((job, shape), &job.fields(&shape), profiles, &environment)
+        Self::parse(job, shape, &job.fields(&shape), profiles, &environment)
     }
 
     /// Has a preview refuse the nodes on which these Pods forbid the upgrade.
@@ -88,7 +89,8 @@ impl Upgrade {
     }
 
     pub(crate) fn parse(
-        (job, shape): (&Job, Shape),
+        job: &Job,
+        shape: Shape,
         fields: &Fields,
         profiles: Result<Profiles, String>,
         environment: &Environment,

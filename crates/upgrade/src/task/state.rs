@@ -125,7 +125,8 @@ impl Upgrade {
         &self,
         node: &Node,
         profile: &Profile,
-        (version, boots): (&str, bool),
+        version: &str,
+        boots: bool,
     ) -> Option<Update> {
         let Settings { digest, reboot, goes_back, .. } = &self.spec.settings;
         let is_hidden = profile.version_source() == VersionFrom::Trial && !version.is_empty();

@@ -129,7 +129,7 @@ fn a_profile_that_goes_bad_holds_a_new_job_and_parks_the_nodes_of_a_running_one(
         let job = json!({"metadata": {}, "spec": {"version": "v1.34.3", "image": "a.io/p"}, "status": status});
         let job: Job = serde_json::from_str(&job.to_string()).unwrap();
         let environment = upgrade(&json!({}), &json!({})).environment;
-        Upgrade::parse((&job, SHAPE), &job.fields(&SHAPE), Err("gone".into()), &environment)
+        Upgrade::parse(&job, SHAPE, &job.fields(&SHAPE), Err("gone".into()), &environment)
     };
     assert_eq!(parse(Value::Null).unwrap_err(), Problem::Hold("gone".into()));
     let running = parse(json!({"phase": "InProgress", "nodeStatus": [{"nodeName": "a"}]})).unwrap();

@@ -28,7 +28,7 @@ impl Change for Files<'_> {
                 "{} is named twice, through a link",
                 target.display()
             );
-            hold(daemon, (owner, file), &target, draft)?;
+            hold(daemon, owner, file, &target, draft)?;
             wanted.push(target);
         }
         let is_dropped = |path: &PathBuf, held: &mut HeldFile| {
@@ -74,7 +74,8 @@ fn confine(host: &dyn Host, HostFile { path, under, .. }: &HostFile) -> Result<P
 
 fn hold(
     daemon: &Daemon,
-    (owner, file): (&str, &HostFile),
+    owner: &str,
+    file: &HostFile,
     target: &Path,
     draft: &mut Draft,
 ) -> Result<()> {
