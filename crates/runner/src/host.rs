@@ -107,8 +107,8 @@ pub enum Attributes<'a> {
     Of(&'a Path),
     /// Root's, with this mode.
     Mode(u32),
-    /// This mode, and this user and group.
-    Owned(u32, (u32, u32)),
+    /// This mode, and this user and group. The extended attributes are those of the file, if one is named.
+    Owned(u32, (u32, u32), Option<&'a Path>),
 }
 
 /// A program to run as root, with no shell and no environment of ours.

@@ -184,7 +184,7 @@ impl Disk for Machine {
         let (mode, owner) = match like {
             Attributes::Of(model) => self.entry(model).map(|it| (it.mode, it.owner))?,
             Attributes::Mode(mode) => (mode, (0, 0)),
-            Attributes::Owned(mode, owner) => (mode, owner),
+            Attributes::Owned(mode, owner, _) => (mode, owner),
         };
         self.change(path, true, |files| {
             files.write(path, &content, self.wall_clock());

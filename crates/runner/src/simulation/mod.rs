@@ -196,6 +196,10 @@ impl Host for Machine {
             (Some("systemctl"), _) => return Ok(self.systemctl(args)),
             (Some("journalctl"), _) => "panic: a simulated crash\nstarting\n".into(),
             (Some("false"), _) => return Ok(failure("")),
+            (Some("cp"), _) => {
+                self.write(args[1], &self.read(args[0]).unwrap_or_default());
+                String::new()
+            }
             (_, Some(executable)) if has_word(&executable, "foreign") => {
                 return Err(io::Error::other("Exec format error"));
             }

@@ -46,6 +46,10 @@ pub struct Systemd {
     pub does_agent_hang: bool,
     /// No unit can be stopped.
     pub does_stop_fail: bool,
+    /// It refuses to reboot.
+    pub does_reboot_fail: bool,
+    /// Stopping a unit ends all its processes, and not only the main one.
+    pub kills_all: bool,
     /// No rehearsal can be had.
     pub lacks_sandbox: bool,
 }
@@ -83,6 +87,11 @@ impl Machine {
         let Agent { executable, started } = systemd.agent.as_ref()?;
         let age = self.now().uptime.saturating_sub(*started);
         (!has_word(executable, "crashes") || age.as_secs() <= 10).then(|| executable.clone())
+    }
+
+    /// Whether the agent's configuration keeps it from the control plane.
+    pub fn is_cut_off(&self) -> bool {
+        self.any_has(&self.systemd.borrow().config, |text| text.contains("unreachable"))
     }
 
     pub(super) fn any_has(&self, paths: &[PathBuf], is_bad: impl Fn(&str) -> bool) -> bool {
@@ -165,6 +174,7 @@ impl Machine {
                 let is_active = systemd.others.get(unit).is_some_and(|(_, is_active)| *is_active);
                 format!("ActiveState={}", if is_active { "active" } else { "inactive" })
             }
+            "KillMode" if systemd.kills_all => "KillMode=control-group".into(),
             "KillMode" => "KillMode=process".into(),
             "MainPID" if is_agent && self.agent().is_some() => {
                 format!("MainPID={}", systemd.starts.len())
@@ -177,7 +187,9 @@ impl Machine {
                 format!("RequiredBy={DEPENDENT}")
             }
             _ if property.contains("FragmentPath") => {
-                format!("FragmentPath=/etc/systemd/system/{unit}")
+                format!(
+                    "FragmentPath=/etc/systemd/system/{unit}\nEnvironmentFiles=/etc/default/agent (ignore_errors=yes)"
+                )
             }
             _ => String::new(),
         }
@@ -189,8 +201,13 @@ impl Machine {
         }
         let mut systemd = self.systemd.borrow_mut();
         match *args {
+            ["show", "--property", "SystemState"] => {
+                let state = if systemd.is_stopping { "stopping" } else { "running" };
+                return Output { exit: Exit::Success, text: format!("SystemState={state}") };
+            }
             ["reset-failed", ..] => {}
             ["daemon-reload"] => systemd.reloads += 1,
+            ["reboot"] if systemd.does_reboot_fail => return failure("blocked by an inhibitor"),
             ["reboot"] => {
                 systemd.reboots += u32::from(!systemd.is_stopping);
                 systemd.is_stopping = true;

@@ -80,7 +80,7 @@ fn begin(host: &dyn Host, journal: &mut Locked, id: &str, payload: &dyn Payload)
         host.log(&format!("staging {}", file.target.display()));
         write.stage(host, &file.staged())?;
     }
-    draft.ledger.keep_originals(host, &journal.ledger)?;
+    draft.keep_originals(host, &journal.ledger)?;
     // The guard stops the agent next.
     if let Some(veto) = veto::find(host, Step::Stage) {
         bail!(veto);

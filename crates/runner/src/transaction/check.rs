@@ -81,7 +81,7 @@ fn admit(
     let applied = release.and_then(|it| journal.ledger.applied(&it.owner)).cloned();
     let is_current = draft.is_empty();
     if is_current {
-        draft.ledger.keep_originals(host, &journal.ledger)?;
+        draft.keep_originals(host, &journal.ledger)?;
         journal.ledger = draft.ledger;
     } else {
         let payload = version.as_ref().map_or(image, Version::payload);

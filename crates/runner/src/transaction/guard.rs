@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use super::health::{self, Revival, Watch};
 use super::journal::{Journal, Phase, Transaction};
 use super::lock::{Locked, Place};
-use super::{STATE_FOLDER, backup, commands, files, guard_unit, rollback, systemd, units};
+use super::{STATE_FOLDER, backup, change, commands, files, guard_unit, rollback, systemd, units};
 use crate::host::Host;
 use crate::{Report, VersionFrom};
 
@@ -195,6 +195,9 @@ fn install(host: &dyn Host, open: &Transaction) -> Result<Phase> {
         file.swap(host)?;
     }
     commands::run_hooks(host, "beforeStart", &profile.hooks.before_start)?;
+    if !profile.hooks.before_start.is_empty() {
+        change::set_again(host, &open.plan)?;
+    }
     if open.plan.reboots {
         files::sync(host, &open.plan.folders(host))?;
         return Ok(Phase::Rebooting);

@@ -83,28 +83,22 @@ impl Ledger {
         settings.drain(..settings.len().saturating_sub(SETTINGS_KEPT));
     }
 
-    /// Copies the files that it holds, and `before` does not.
-    pub(super) fn keep_originals(&self, host: &dyn Host, before: &Self) -> Result<()> {
-        for (path, _) in
-            self.files.iter().filter(|(path, it)| it.existed && !before.files.contains_key(*path))
-        {
-            files::create_folder(host, &originals(), 0o700)?;
-            files::create(
-                host,
-                &original_of(path),
-                files::open(host, path)?,
-                Attributes::Of(path),
-            )?;
-        }
-        Ok(())
-    }
-
     /// Removes the copies of the files that it does not hold, which are in their place.
     pub(super) fn drop_spent_originals(&self, host: &dyn Host) -> Result<()> {
         let mut copies = host.list(&originals()).unwrap_or_default();
         copies.retain(|copy| self.files.keys().all(|path| original_of(path) != *copy));
         copies.iter().try_for_each(|copy| files::remove(host, copy))
     }
+}
+
+/// Copies the file, with `text` in the place of its content if that is given.
+pub(super) fn keep_original(host: &dyn Host, path: &Path, text: Option<&String>) -> Result<()> {
+    let content = match text {
+        Some(text) => Box::new(text.as_bytes()),
+        None => files::open(host, path)?,
+    };
+    files::create_folder(host, &originals(), 0o700)?;
+    files::create(host, &original_of(path), content, Attributes::Of(path))
 }
 
 fn originals() -> PathBuf {

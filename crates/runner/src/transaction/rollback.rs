@@ -152,13 +152,30 @@ impl Attempt {
                 units::restart_each(host, plan);
             }
         }
-        let has_held =
-            self.agent.get_or_insert_default().has_held(host, "the old agent", &plan.profile)?;
-        // Only at the end, since a unit may need the agent, and so be started again by systemd.
-        if has_held {
-            units::Watch::default().ensure_alive(host, plan)?;
+        self.agent.get_or_insert_default().has_held(host, "the old agent", &plan.profile)
+    }
+}
+
+/// What is not well on the old files.
+enum Trouble {
+    Agent(anyhow::Error),
+    /// Another unit. No fallback of the agent's would help that.
+    Unit(String),
+}
+
+impl Trouble {
+    fn state(&self) -> String {
+        match self {
+            Self::Agent(_) => "no agent stays healthy".to_owned(),
+            Self::Unit(unit) => format!("the old agent runs, but {unit} does not"),
         }
-        Ok(has_held)
+    }
+
+    fn cause(&self) -> String {
+        match self {
+            Self::Agent(error) => format!("{error:#}"),
+            Self::Unit(unit) => format!("{unit} exited"),
+        }
     }
 }
 
@@ -180,19 +197,21 @@ pub(super) fn revive(
             attempt.has_held(host, &open, &report)
         }
     };
-    let is_well = match health {
+    let trouble = match health {
         Ok(false) => return false,
-        Ok(true) => true,
-        Err(error) => {
-            if open.rollback.illness.is_empty() || open.rollback.is_resumed {
-                open.rollback.illness = format!("{error:#}{}", log(host, &open));
-            }
-            false
-        }
+        Ok(true) if is_untouched => None,
+        // Only now, since a unit may need the agent, and so be started again by systemd.
+        Ok(true) => units::failed(host, &open.plan).cloned().map(Trouble::Unit),
+        Err(error) => Some(Trouble::Agent(error)),
     };
+    if let Some(trouble) = &trouble
+        && (open.rollback.illness.is_empty() || open.rollback.is_resumed)
+    {
+        open.rollback.illness = format!("{}{}", trouble.cause(), log(host, &open));
+    }
     *attempt = None;
     let earlier = earlier(host, journal, &open);
-    if let (false, Report::RolledBack(failure)) = (is_well, &report)
+    if let (Some(Trouble::Agent(_)), Report::RolledBack(failure)) = (&trouble, &report)
         && let Some(fallback) = next_fallback(host, &open, earlier.as_ref())
     {
         host.log(&format!("the old agent is not well; the next fallback is {fallback:?}"));
@@ -202,8 +221,8 @@ pub(super) fn revive(
         return true;
     }
     let earlier_version = earlier.map(|backup| backup.manifest.version).unwrap_or_default();
-    let outcome = outcome(report.clone(), &open.rollback, is_well, &earlier_version);
-    finish(host, journal, open, report, outcome, is_well);
+    let outcome = outcome(report.clone(), &open.rollback, trouble.as_ref(), &earlier_version);
+    finish(host, journal, open, report, outcome, trouble.is_none());
     true
 }
 
@@ -264,7 +283,12 @@ fn next_fallback(
 }
 
 /// `report` is how the transaction ends if the node is back where it was.
-fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: &str) -> Report {
+fn outcome(
+    report: Report,
+    rollback: &Rollback,
+    trouble: Option<&Trouble>,
+    earlier_version: &str,
+) -> Report {
     let Rollback { fallback, pending, obstacle, illness, data_note, .. } = rollback;
     let Some(Failure { step, reason, interruption }) = report.failure() else {
         return report;
@@ -274,14 +298,16 @@ fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: 
         let version = if earlier_version.is_empty() { "the agent" } else { earlier_version };
         format!("the node runs on the {what} that {version} had before the last upgrade")
     };
-    let (state, command, cause) = match fallback {
-        _ if !is_well => ("no agent stays healthy".to_owned(), RECOVERY_COMMAND, illness),
+    let (state, command, cause) = match (trouble, fallback) {
+        (Some(trouble), _) => (trouble.state(), RECOVERY_COMMAND, illness),
         _ if !pending.is_empty() => {
             let state = "the agent runs, but its old files could not be written back".to_owned();
             (state, RECOVERY_COMMAND, obstacle)
         }
-        Fallback::EarlierConfig => (earlier("configuration"), read_log.as_str(), illness),
-        Fallback::EarlierAgent => (earlier("executable and configuration"), &*read_log, illness),
+        (_, Fallback::EarlierConfig) => (earlier("configuration"), read_log.as_str(), illness),
+        (_, Fallback::EarlierAgent) => {
+            (earlier("executable and configuration"), &*read_log, illness)
+        }
         _ if data_note.is_empty() => return report,
         _ => {
             let noted = Failure::new(*step, &format!("({data_note}) {reason}"));
@@ -290,7 +316,7 @@ fn outcome(report: Report, rollback: &Rollback, is_well: bool, earlier_version: 
     };
     let given_up = reason.split("; the log of").next().unwrap_or_default();
     let text = format!(
-        "{state}. On the node, run `{command}`. The upgrade was given up because {given_up}. Then: {cause}"
+        "{state}. On the node, run `{command}`. The change was given up at step {step} because {given_up}. Then: {cause}"
     );
     Report::NeedsAttention(Failure::new(*step, &text))
 }

@@ -126,13 +126,16 @@ fn forget_failures(host: &dyn Host, unit: &str) {
     let _ = systemctl(host, &["reset-failed", "--", unit]);
 }
 
+pub(super) fn is_in_its_folders(path: &Path) -> bool {
+    path.iter().any(|part| part == "systemd")
+}
+
 /// Only if the plan can have changed a unit. Under the systemd cgroup driver, a reload takes GPUs
 /// and other devices away from running containers.
 pub(super) fn reload_if_needed(host: &dyn Host, plan: &Plan) -> Result<()> {
     let Profile { unit, hooks, .. } = &plan.profile;
-    let is_systemds = |path: &Path| path.iter().any(|part| part == "systemd");
     let has_hooks = !hooks.before_stop.is_empty() || !hooks.before_start.is_empty();
-    if plan.others.iter().chain(&plan.edits).any(|file| is_systemds(&file.target))
+    if plan.others.iter().chain(&plan.edits).any(|file| is_in_its_folders(&file.target))
         || has_hooks && properties(host, unit, "NeedDaemonReload")? == ["yes"]
     {
         systemctl(host, &["daemon-reload"])?;

@@ -169,7 +169,7 @@ impl State {
                 let version = format!("containerd://{}", version.trim_start_matches('v'));
                 self.node.report_info(json!({"containerRuntimeVersion": version})).await.ok();
             }
-            let is_disconnected = value(&agent, "link").is_some();
+            let is_disconnected = value(&agent, "link").is_some() || self.machine.is_cut_off();
             if std::mem::replace(&mut self.is_disconnected, is_disconnected) != is_disconnected {
                 let behavior = if is_disconnected { Behavior::Offline } else { Behavior::Healthy };
                 self.node.set(behavior).await.ok();

@@ -137,7 +137,8 @@ fn create(path: &Path, content: &mut dyn Read, like: Attributes) -> io::Result<(
     match like {
         Attributes::Of(model) => copy_attributes(model, &file)?,
         Attributes::Mode(mode) => file.set_permissions(Permissions::from_mode(mode))?,
-        Attributes::Owned(mode, (user, group)) => {
+        Attributes::Owned(mode, (user, group), model) => {
+            model.map_or(Ok(()), |model| copy_attributes(model, &file))?;
             fchown(&file, Some(user), Some(group))?;
             file.set_permissions(Permissions::from_mode(mode))?;
         }
@@ -186,9 +187,14 @@ mod tests {
         fs::set_permissions(&model, Permissions::from_mode(0o2750)).unwrap();
         // A label is an extended attribute like this one, which a test can set without SELinux.
         let is_labelled = setxattr(&model, "user.label", b"bin_t", XattrFlags::empty()).is_ok();
-        create(&copy, &mut &b"new"[..], Attributes::Of(&model)).unwrap();
-        assert_eq!(copy.metadata().unwrap().mode() & 0o7777, 0o2750);
-        assert_eq!(getxattr(&copy, "user.label", &mut [0; 8]).is_ok(), is_labelled);
+        let owner = model.metadata().map(|it| (it.uid(), it.gid())).unwrap();
+        let with_mode = Attributes::Owned(0o640, owner, Some(&model));
+        for (attributes, mode) in [(Attributes::Of(&model), 0o2750), (with_mode, 0o640)] {
+            create(&copy, &mut &b"new"[..], attributes).unwrap();
+            assert_eq!(copy.metadata().unwrap().mode() & 0o7777, mode);
+            assert_eq!(getxattr(&copy, "user.label", &mut [0; 8]).is_ok(), is_labelled);
+            fs::remove_file(&copy).unwrap();
+        }
     }
 
     #[test]

@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::{Change, Content, Daemon, Draft};
-use crate::host::{Command, Host};
-use crate::transaction::ledger::HeldKey;
-use crate::transaction::{commands, files, untyped, yaml};
-use crate::{Key, Segment, Setting, Settings, Wanted};
+use super::{Access, Change, Content, Daemon, Draft};
+use crate::host::{Attributes, Command, Host};
+use crate::transaction::ledger::{self, HeldKey};
+use crate::transaction::plan::Plan;
+use crate::transaction::{commands, files, systemd, untyped, yaml};
+use crate::{HostFile, Key, Profile, Segment, Setting, Settings, Wanted};
 
 const DEFAULTS_LIMIT: Duration = Duration::from_secs(30);
 
@@ -24,13 +25,45 @@ struct Document {
     text: String,
     old: Value,
     new: Value,
+    /// `None` if it keeps its mode and owner.
+    access: Option<Access>,
+}
+
+impl Document {
+    /// `path` is the file that has its text.
+    fn read(host: &dyn Host, path: &Path, unit: &str) -> Result<Self> {
+        let text = files::read(host, path)?.unwrap_or_default();
+        let old = yaml::parse(&text)
+            .with_context(|| format!("keys cannot be set in {}", path.display()))?;
+        Ok(Self { unit: unit.into(), text, new: old.clone(), old, access: None })
+    }
+
+    fn edited(&self, path: &Path) -> Result<String> {
+        if self.old == self.new {
+            return Ok(self.text.clone());
+        }
+        yaml::rewrite(&self.text, &self.old, &self.new)
+            .with_context(|| format!("editing {}", path.display()))
+    }
+
+    fn set(&mut self, file: &Path, key: &Key, value: &Wanted) -> Result<()> {
+        let value = match value {
+            Wanted::Json(value) => Some(value.clone()),
+            Wanted::Text(text) => {
+                Some(untyped::value(text, get(&self.new, &key.0).unwrap_or(&Value::Null)))
+            }
+            Wanted::Absent => None,
+        };
+        set(&mut self.new, &key.0, value)
+            .with_context(|| format!("setting {key} in {}", file.display()))
+    }
 }
 
 impl Change for Config<'_> {
     /// Gives back all that the owner holds, and then sets what it wants. What comes out the same is no change.
     fn add_to(&self, daemon: &Daemon, draft: &mut Draft) -> Result<()> {
         let (host, Settings { owner, is_job, config, .. }) = (daemon.host, self.0);
-        let file = (!config.is_empty()).then(|| first_file(daemon)).transpose()?;
+        let file = (!config.is_empty()).then(|| first_file(host, daemon.profile)).transpose()?;
         let is_given_back = |held: &mut HeldKey| {
             let is_taken = Some(&held.file) == file.as_ref()
                 && config.iter().any(|it| it.key.overlaps(&held.key));
@@ -42,26 +75,22 @@ impl Change for Config<'_> {
             give_back(&mut open(host, &mut documents, &held.file, &held.unit)?.new, held);
         }
         if let Some(file) = &file {
-            if let Some(held) =
-                draft.ledger.files.get(file).filter(|held| !is_job && held.owner != *owner)
-            {
-                bail!(
-                    "the release {} keeps all of {}, so its keys cannot be set",
-                    held.owner,
-                    file.display()
-                );
+            if let Some(document) = self.give_back_whole(daemon, file, draft)? {
+                documents.insert(file.clone(), document);
             }
             let document = open(host, &mut documents, file, &daemon.profile.unit)?;
             self.set_all(file, document, draft)?;
             draft.notes.extend(self.overridden(daemon, file));
         }
-        for (path, Document { unit, text, old, new }) in
-            documents.into_iter().filter(|(_, it)| it.old != it.new)
-        {
-            let text = yaml::rewrite(&text, &old, &new)
-                .with_context(|| format!("editing {}", path.display()))?;
-            draft.write(path, Content::Text(text, None))?;
-            draft.restarts.insert(unit);
+        for (path, document) in documents {
+            let text = document.edited(&path)?;
+            let access = document.access.filter(|it| Access::of(host, &path) != Some(*it));
+            if self.wants_whole(host, &path) {
+                draft.originals.insert(path, text);
+            } else if access.is_some() || !files::has_content(host, &path, &text) {
+                draft.write(path, Content::Text(text, access))?;
+                draft.restarts.insert(document.unit);
+            }
         }
         Ok(())
     }
@@ -109,12 +138,43 @@ impl Change for Config<'_> {
 }
 
 impl Config<'_> {
+    fn wants_whole(&self, host: &dyn Host, path: &Path) -> bool {
+        let is_it =
+            |file: &HostFile| files::resolve(host, file.path.as_ref()).is_ok_and(|it| it == path);
+        self.0.files.iter().any(is_it)
+    }
+
+    /// If the owner has held all of the file until now, its keys go into what was there before.
+    fn give_back_whole(
+        &self,
+        daemon: &Daemon,
+        file: &Path,
+        draft: &mut Draft,
+    ) -> Result<Option<Document>> {
+        let Some(held) = draft.ledger.files.get(file).filter(|_| !self.0.is_job) else {
+            return Ok(None);
+        };
+        let (host, name) = (daemon.host, file.display());
+        ensure!(
+            held.owner == self.0.owner && !self.wants_whole(host, file),
+            "the release {} keeps all of {name}, so its keys cannot be set",
+            held.owner
+        );
+        ensure!(held.existed, "without the release's own, there is no file {name} to set keys in");
+        let active = held.restart.iter().filter(|unit| systemd::is_active(host, unit));
+        draft.restarts.extend(active.cloned());
+        draft.ledger.files.remove(file);
+        let original = ledger::original_of(file);
+        let document = Document::read(host, &original, &daemon.profile.unit)?;
+        Ok(Some(Document { access: Access::of(host, &original), ..document }))
+    }
+
     fn set_all(&self, file: &Path, document: &mut Document, draft: &mut Draft) -> Result<()> {
-        let (Settings { owner, is_job, config, .. }, tree) = (self.0, &mut document.new);
+        let Settings { owner, is_job, config, .. } = self.0;
         let mut undo = Vec::new();
         for Setting { key, value } in config {
+            let tree = &document.new;
             let key = if *is_job { spelled(key, tree) } else { key.clone() };
-            let old = get(tree, &key.0).cloned();
             if *is_job {
                 // An element goes back with its whole list, and a new map goes as a whole.
                 let names = key
@@ -132,7 +192,7 @@ impl Config<'_> {
                     &key,
                     draft.ledger.keys.iter().filter(|held| held.file == file),
                 );
-                let original = old.clone().map_or(Wanted::Absent, Wanted::Json);
+                let original = get(tree, &key.0).cloned().map_or(Wanted::Absent, Wanted::Json);
                 draft.ledger.keys.push(HeldKey {
                     owner,
                     file: file.into(),
@@ -142,13 +202,7 @@ impl Config<'_> {
                     depth,
                 });
             }
-            let new = match value {
-                Wanted::Json(value) => Some(value.clone()),
-                Wanted::Text(text) => Some(untyped::value(text, &old.unwrap_or_default())),
-                Wanted::Absent => None,
-            };
-            set(tree, &key.0, new)
-                .with_context(|| format!("setting {key} in {}", file.display()))?;
+            document.set(file, &key, value)?;
         }
         if *is_job && !self.0.goes_back && document.old != document.new {
             draft.ledger.undo = Some(Settings { config: undo, ..self.0.clone() });
@@ -186,12 +240,27 @@ impl Config<'_> {
     }
 }
 
-fn first_file(Daemon { host, profile, .. }: &Daemon) -> Result<PathBuf> {
+/// After a hook, which may have written the file anew, as `kubeadm upgrade node` does.
+pub(in crate::transaction) fn set_again(host: &dyn Host, plan: &Plan) -> Result<()> {
+    let Some(settings) = plan.settings.as_ref().filter(|it| !it.config.is_empty()) else {
+        return Ok(());
+    };
+    let file = first_file(host, &plan.profile)?;
+    let mut document = Document::read(host, &file, &plan.profile.unit)?;
+    settings.config.iter().try_for_each(|it| document.set(&file, &it.key, &it.value))?;
+    if document.old == document.new {
+        return Ok(());
+    }
+    host.log(&format!("setting the keys in {} again", file.display()));
+    files::replace(host, &file, document.edited(&file)?.as_bytes(), Attributes::Of(&file))
+}
+
+fn first_file(host: &dyn Host, profile: &Profile) -> Result<PathBuf> {
     let path = profile.config_paths().next().filter(|path| !path.contains('*'));
     let path = path.context(
         "the profile names no single file under config, so there is none to set keys in",
     )?;
-    files::matching(*host, path)?
+    files::matching(host, path)?
         .pop()
         .with_context(|| format!("there is no file {path} to set keys in"))
 }
@@ -204,12 +273,7 @@ fn open<'a>(
 ) -> Result<&'a mut Document> {
     Ok(match documents.entry(path.into()) {
         Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(place) => {
-            let text = files::read(host, path)?.unwrap_or_default();
-            let old = yaml::parse(&text)
-                .with_context(|| format!("keys cannot be set in {}", path.display()))?;
-            place.insert(Document { unit: unit.into(), text, new: old.clone(), old })
-        }
+        Entry::Vacant(place) => place.insert(Document::read(host, path, unit)?),
     })
 }
 

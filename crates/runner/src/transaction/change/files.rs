@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Change, Content, Daemon, Draft};
-use crate::host::{Attributes, Host};
+use super::{Access, Change, Content, Daemon, Draft};
+use crate::host::Host;
 use crate::transaction::ledger::{self, HeldFile};
 use crate::transaction::{STATE_FOLDER, files, restore, systemd};
 use crate::{HostFile, Settings, VETO_FILE};
 
-const NEW_MODE: u32 = 0o644;
+const NEW_FILE: Access = Access { mode: 0o644, owner: (0, 0) };
 const SET_ID: u32 = 0o6000;
 /// Nothing there could be put back.
 const NO_FILES: [&str; 3] = ["/dev", "/proc", "/sys"];
@@ -79,9 +79,8 @@ fn hold(
     target: &Path,
     draft: &mut Draft,
 ) -> Result<()> {
-    let (host, entry) = (daemon.host, daemon.host.entry(target).ok());
-    let present = entry.map(|entry| (entry.mode & 0o7777, entry.owner));
-    let (mode, ids) = present.unwrap_or((NEW_MODE, (0, 0)));
+    let (host, present) = (daemon.host, Access::of(daemon.host, target));
+    let Access { mode, owner: ids } = present.unwrap_or(NEW_FILE);
     ensure!(mode & SET_ID == 0, "{} has a set-id bit, and so is not replaced", target.display());
     if let Some(held) = draft.ledger.keys.iter().find(|held| held.file == target) {
         bail!(
@@ -91,11 +90,11 @@ fn hold(
         );
     }
     let ids = file.owner.as_ref().map_or(Ok(ids), |owner| owner_ids(host, owner, ids.1))?;
-    let mode = file.mode.unwrap_or(mode);
+    let access = Access { mode: file.mode.unwrap_or(mode), owner: ids };
     let folders = files::missing_folders(host, target);
     let held = HeldFile {
         owner: owner.into(),
-        existed: entry.is_some(),
+        existed: present.is_some(),
         restart: Vec::new(),
         folders: Vec::new(),
     };
@@ -105,8 +104,8 @@ fn hold(
         folders.iter().filter(|it| !held.folders.contains(it)).cloned().collect::<Vec<_>>(),
     );
 
-    let has_attributes = present == Some((mode, ids));
-    if has_attributes && files::has_content(host, target, &file.content) {
+    let new_access = Some(access).filter(|it| present != Some(*it));
+    if new_access.is_none() && files::has_content(host, target, &file.content) {
         return Ok(());
     }
     for unit in &file.restart {
@@ -118,8 +117,7 @@ fn hold(
     }
     draft.restarts.extend(file.restart.iter().cloned().chain(reader(daemon, target)?));
     draft.folders.extend(folders);
-    let attributes = (!has_attributes).then_some(Attributes::Owned(mode, ids));
-    draft.write(target.into(), Content::Text(file.content.clone(), attributes))
+    draft.write(target.into(), Content::Text(file.content.clone(), new_access))
 }
 
 fn give_back(daemon: &Daemon, path: PathBuf, held: HeldFile, draft: &mut Draft) -> Result<()> {
@@ -148,12 +146,17 @@ fn give_back(daemon: &Daemon, path: PathBuf, held: HeldFile, draft: &mut Draft) 
 /// start, with no guard beside it.
 fn reader(Daemon { host, profile, .. }: &Daemon, path: &Path) -> Result<Option<String>> {
     let unit = &profile.unit;
-    let is_read = profile.config_paths().any(|pattern| files::fits(*host, pattern, path))
-        || files::all_matching(*host, profile.config_paths())?.contains(path)
-        || files::folder_of(path).ends_with(format!("{unit}.d"))
-        || systemd::files_of(*host, unit)?
-            .iter()
-            .any(|it| host.resolve(it).is_ok_and(|it| it == path));
+    let of_unit = systemd::files_of(*host, unit)?;
+    let patterns = || profile.config_paths().chain(of_unit.iter().filter_map(|it| it.to_str()));
+    let folder = files::folder_of(path);
+    // systemd lists a drop-in, or a unit file that hides another, only once it exists.
+    let is_new_to_systemd = systemd::is_in_its_folders(path)
+        && (path.ends_with(unit)
+            || folder.ends_with(format!("{unit}.d"))
+            || folder.ends_with("service.d"));
+    let is_read = is_new_to_systemd
+        || patterns().any(|pattern| files::fits(*host, pattern, path))
+        || files::all_matching(*host, patterns())?.contains(path);
     Ok(is_read.then(|| unit.clone()))
 }
 

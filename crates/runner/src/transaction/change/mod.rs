@@ -5,17 +5,18 @@ mod files;
 mod reboot;
 mod version;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use self::config::Config;
+pub(super) use self::config::set_again;
 use self::files::Files;
 use self::reboot::Reboot;
 pub(super) use self::version::Version;
-use super::ledger::Ledger;
+use super::ledger::{self, Ledger};
 use crate::host::{Attributes, Host, Payload, Process};
 use crate::{Profile, Settings};
 
@@ -55,6 +56,8 @@ pub(super) struct Draft {
     pub folders: BTreeSet<PathBuf>,
     /// As it is after the commit.
     pub ledger: Ledger,
+    /// For each file that goes from being held by its keys to being held whole, its text without those keys.
+    pub originals: BTreeMap<PathBuf, String>,
     pub notes: Vec<String>,
 }
 
@@ -68,10 +71,23 @@ pub(super) enum Content {
     /// This file of the payload.
     Payload(String),
     /// With a mode and an owner, unless it keeps those of the target.
-    Text(String, Option<Attributes<'static>>),
+    Text(String, Option<Access>),
     /// This file of the host, with its attributes.
     Copy(PathBuf),
     Absent,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Access {
+    mode: u32,
+    owner: (u32, u32),
+}
+
+impl Access {
+    /// `None` if there is no such file.
+    fn of(host: &dyn Host, path: &Path) -> Option<Self> {
+        host.entry(path).ok().map(|entry| Self { mode: entry.mode & 0o7777, owner: entry.owner })
+    }
 }
 
 impl Write {
@@ -86,10 +102,12 @@ impl Write {
 
     /// Writes an edit at `path`, and says whether it has any content.
     pub(super) fn stage(&self, host: &dyn Host, path: &Path) -> Result<bool> {
-        use super::files::{create, create_folder, folder_of, open};
+        use super::files::{create, create_folder, exists, folder_of, open};
         let (content, attributes): (Box<dyn Read>, _) = match &self.content {
-            Content::Text(text, given) => {
-                (Box::new(text.as_bytes()), given.unwrap_or(Attributes::Of(&self.target)))
+            Content::Text(text, None) => (Box::new(text.as_bytes()), Attributes::Of(&self.target)),
+            Content::Text(text, Some(Access { mode, owner })) => {
+                let model = Some(self.target.as_path()).filter(|it| exists(host, it));
+                (Box::new(text.as_bytes()), Attributes::Owned(*mode, *owner, model))
             }
             Content::Copy(source) => (open(host, source)?, Attributes::Of(source)),
             Content::Payload(_) | Content::Absent => return Ok(false),
@@ -127,6 +145,16 @@ impl Draft {
     /// The writes that come from no payload.
     pub(super) fn edits(&self) -> impl Iterator<Item = &Write> {
         self.writes.iter().filter(|write| !matches!(write.content, Content::Payload(_)))
+    }
+
+    /// Saves what was there before each file that it comes to hold whole.
+    pub(super) fn keep_originals(&self, host: &dyn Host, before: &Ledger) -> Result<()> {
+        let is_new = |path: &&PathBuf| !before.files.contains_key(*path);
+        let replaced =
+            self.ledger.files.iter().filter(|(_, held)| held.existed).map(|(path, _)| path);
+        replaced
+            .filter(is_new)
+            .try_for_each(|path| ledger::keep_original(host, path, self.originals.get(path)))
     }
 
     fn write(&mut self, target: PathBuf, content: Content) -> Result<()> {

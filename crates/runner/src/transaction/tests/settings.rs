@@ -18,8 +18,12 @@ impl Node {
         node.write(CONFIG, YAML);
         node.write("/etc/passwd", "root:x:0:0\ntill:x:1000:1000\n");
         node.write("/etc/runtime/other", "");
-        node.create(RUNTIME_CONFIG.as_ref(), &mut &b"theirs"[..], Attributes::Owned(0o640, (0, 7)))
-            .unwrap();
+        node.create(
+            RUNTIME_CONFIG.as_ref(),
+            &mut &b"theirs"[..],
+            Attributes::Owned(0o640, (0, 7), None),
+        )
+        .unwrap();
         node.systemd().others.insert(RUNTIME.into(), (0, true));
         node.pass(1);
         node.reboot();
@@ -264,6 +268,108 @@ fn a_file_is_kept_whole_or_by_its_keys_and_never_both() {
         node.want(second).owner = "other".into();
         assert_fails(&node.again(), Step::Check, "the release shops");
     }
+}
+
+#[test]
+fn a_release_moves_between_a_whole_file_and_its_keys() {
+    let same = json!({CONFIG: YAML.replace("110", "77")});
+    let (keys, other) = (json!({"maxPods": 77}), json!({CONFIG: "maxPods: 5\n"}));
+    for order in [[&same, &keys], [&keys, &same], [&other, &keys], [&keys, &other]] {
+        let mut node = Node::configured();
+        for spec in order {
+            node.want(spec).files.iter_mut().for_each(|file| file.mode = Some(0o604));
+            assert_eq!(node.again().failure(), None);
+            let expected = spec.get(CONFIG).unwrap_or(&same[CONFIG]);
+            assert_eq!(node.read(CONFIG).as_deref(), expected.as_str());
+        }
+        assert_eq!(node.change(&json!({})), Report::Committed);
+        assert_eq!(node.snapshot(), Node::configured().snapshot());
+    }
+}
+
+#[test]
+fn a_new_file_that_the_agent_starts_from_restarts_it() {
+    for (path, restarts) in [
+        ("/etc/default/agent", 1),
+        ("/etc/systemd/system/agent.service.d/a.conf", 1),
+        ("/etc/systemd/system/service.d/a.conf", 1),
+        ("/etc/systemd/system.control/agent.service", 1),
+        ("/etc/default/other", 0),
+    ] {
+        let mut node = Node::configured();
+        node.want(&json!({path: "a"})).files[0].restart.clear();
+        assert_eq!(
+            (node.again(), node.restarts()),
+            (Report::Committed, [restarts, 0, 0]),
+            "{path}"
+        );
+    }
+}
+
+/// As `kubeadm upgrade node` does.
+#[test]
+fn keys_outlast_a_hook_that_writes_the_file_anew() {
+    let mut node = Node::configured();
+    node.write("/etc/template", "maxPods: 100\nadded: 1\nhub:\n  port: 9\n");
+    node.check.profile.hooks.before_start =
+        vec![["cp", "/etc/template", CONFIG].map(Into::into).into()];
+    node.check.version = NEW.into();
+    assert_eq!(node.change(&json!({"maxPods": 77, "hub.port": 1})), Report::Committed);
+    assert_eq!(node.read(CONFIG).unwrap(), "maxPods: 77\nadded: 1\nhub:\n  port: 1\n");
+    assert_eq!(node.restarts(), [1, 0, 0]);
+}
+
+#[test]
+fn another_unit_that_stays_down_costs_a_healthy_agent_no_data() {
+    let mut node = Node::configured();
+    node.want(&json!({"maxPods": 77, MIRROR: "mirror"}));
+    node.check("job");
+    node.apply("job");
+    node.write(DATABASE, "newer");
+    node.write("/etc/runtime/other", &format!("breaks {RUNTIME}"));
+    let Report::NeedsAttention(failure) = node.revert("job") else { panic!() };
+    assert_eq!([CONFIG, DATABASE].map(|it| node.read(it).unwrap()), [YAML, "newer"]);
+    for text in ["the old agent runs, but runtime.service does not", "given up at step confirm"] {
+        assert!(failure.reason.contains(text), "{failure}");
+    }
+}
+
+#[test]
+fn a_refused_reboot_undoes_the_change_and_is_still_owed() {
+    let mut node = Node::configured();
+    node.systemd().does_reboot_fail = true;
+    let report = node.change(&json!({"maxPods": 77, "reboot": "1"}));
+    assert_fails(&report, Step::Reboot, "inhibitor");
+    assert_eq!(node.snapshot(), Node::configured().snapshot());
+    node.systemd().does_reboot_fail = false;
+    assert_eq!((node.again(), node.restarts()[2]), (Report::Committed, 1));
+}
+
+#[test]
+fn a_flag_or_a_drop_in_that_beats_a_key_is_named() {
+    let mut node = Node::configured();
+    node.write("/etc/agent/conf.d/a.conf", "hub: {port: 3}");
+    node.check
+        .profile
+        .config
+        .push(serde_json::from_value(json!({"path": "/etc/agent/conf.d/*.conf"})).unwrap());
+    node.check.allow_unproven_config = true;
+    node.systemd().args = vec!["--max-pods=5".into()];
+    node.want(&json!({"maxPods": 77, "hub.port": 2}));
+    let Report::Checked(checked) = node.check("job") else { panic!() };
+    assert_eq!(
+        checked.note,
+        "hub.port may have no effect, since /etc/agent/conf.d/a.conf sets it too; \
+         maxPods may have no effect, since --max-pods sets it too"
+    );
+}
+
+#[test]
+fn a_runtime_whose_stop_would_end_its_containers_is_not_replaced() {
+    let mut node = Node::new(NEW);
+    node.check.profile.version_from = Some(crate::VersionFrom::Runtime);
+    node.systemd().kills_all = true;
+    node.assert_unchanged(node.upgrade("job"), Step::Check, "KillMode=control-group");
 }
 
 #[test]
