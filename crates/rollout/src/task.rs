@@ -57,8 +57,13 @@ pub trait Task: NodeTask + Send + Sync + 'static {
         None
     }
 
-    /// Whether the work would boot the node. A change that it undoes is then not tried again.
+    /// Whether the work would boot the node.
     fn boots(&self, _node: &Node) -> bool {
+        false
+    }
+
+    /// Whether undoing the work takes a second boot. A change that the node undoes is then not tried again.
+    fn boots_to_roll_back(&self, _node: &Node) -> bool {
         false
     }
 

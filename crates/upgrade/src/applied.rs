@@ -32,8 +32,9 @@ pub(crate) struct Entry {
     pub settings: String,
     /// The digest of the last value of `reboot` that is served.
     pub reboot: String,
-    /// The boot in which the host was last looked at, and the time.
+    /// When the host was last looked at: its boot, the version of the release's daemon, and the time.
     pub boot: String,
+    pub version: String,
     pub verified: Timestamp,
 }
 
@@ -47,6 +48,9 @@ pub(crate) struct Update {
     /// As in its [`Entry`].
     pub settings: String,
     pub reboot: Option<String>,
+    /// The daemon's version under which the host is known to have the settings.
+    #[serde(rename = "verifiedAtVersion")]
+    pub verified_at_version: String,
 }
 
 impl Applied {
@@ -75,6 +79,7 @@ impl Update {
                 settings: self.settings.clone(),
                 reboot,
                 boot: node.boot_id.clone(),
+                version: self.verified_at_version.clone(),
                 verified: now,
             };
         }
@@ -88,7 +93,7 @@ mod tests {
     use super::*;
 
     const FORMAT_1: &str = r#"{"format":1,"installation":7,"versions":{"till.service":"v2.0.0"},
-        "releases":{"shops":{"settings":"ab","reboot":"cd","boot":"b","verified":"1970-01-01T00:00:00Z"}}}"#;
+        "releases":{"shops":{"settings":"ab","reboot":"cd","boot":"b","version":"v1.34.3","verified":"1970-01-01T00:00:00Z"}}}"#;
 
     #[test]
     fn format_1_opens_whole_and_a_new_installation_keeps_only_its_boots() {

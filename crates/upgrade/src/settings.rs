@@ -16,6 +16,12 @@ use sha2::{Digest, Sha256};
 const MOST_BYTES: usize = 96 << 10;
 /// Go's names for the structs that edgecore's file has inline.
 const EMBEDDED: [&str; 2] = ["TailoredKubeletFlag", "ContainerRuntimeOptions"];
+/// The fields whose name in edgecore's file is another word than in Go, each after its parent.
+const RENAMED: [[&str; 3]; 3] = [
+    ["edgeStream", "TunnelServer", "server"],
+    ["eventBus", "TLS", "eventBusTLS"],
+    ["tailoredKubeletConfig", "ResolverConfig", "resolvConf"],
+];
 /// edgecore's maps whose keys may begin with a capital.
 const MAPS: [&str; 2] = ["featureGates", "nodeLabels"];
 
@@ -56,26 +62,33 @@ fn key(field: &str, name: &str) -> Result<Key, String> {
     name.parse().map_err(|fault| format!("{field}: the key {:?} {fault}", text::clip(name, 100)))
 }
 
-/// KubeEdge's releases also take Go's names. Those differ only in case, which the node overlooks.
+/// KubeEdge's releases also take Go's names.
 fn with_yaml_names(Key(segments): Key) -> Key {
     let mut names: Vec<Segment> = Vec::new();
     for segment in segments {
-        let is_entry = matches!(names.last(), Some(Segment::Name(it)) if MAPS.iter().any(|map| map.eq_ignore_ascii_case(it)));
+        let parent = if let Some(Segment::Name(name)) = names.last() { name.as_str() } else { "" };
+        let is_entry = MAPS.iter().any(|map| map.eq_ignore_ascii_case(parent));
         match segment {
             Segment::Name(name)
                 if !is_entry && !names.is_empty() && EMBEDDED.contains(&name.as_str()) => {}
-            Segment::Name(mut name) if !is_entry => {
-                let capitals = name.bytes().take_while(u8::is_ascii_uppercase).count();
-                // In `HTTPServer`, the last capital begins the next word.
-                let length =
-                    if capitals > 1 && capitals < name.len() { capitals - 1 } else { capitals };
-                name[..length].make_ascii_lowercase();
-                names.push(Segment::Name(name));
-            }
+            Segment::Name(name) if !is_entry => names.push(Segment::Name(yaml_name(parent, name))),
             other => names.push(other),
         }
     }
     Key(names)
+}
+
+/// It may still differ from the file's in case, which the node overlooks.
+fn yaml_name(parent: &str, mut name: String) -> String {
+    let is_renamed = |[under, go, _]: &[&str; 3]| under.eq_ignore_ascii_case(parent) && *go == name;
+    if let Some([.., yaml]) = RENAMED.into_iter().find(is_renamed) {
+        return yaml.to_owned();
+    }
+    let capitals = name.bytes().take_while(u8::is_ascii_uppercase).count();
+    // In `HTTPServer`, the last capital begins the next word.
+    let length = if capitals > 1 && capitals < name.len() { capitals - 1 } else { capitals };
+    name[..length].make_ascii_lowercase();
+    name
 }
 
 fn file(FileSpec { path, content, mode, owner, restart }: FileSpec) -> Result<HostFile, String> {
@@ -143,10 +156,24 @@ mod tests {
                 "Modules.Edged.TailoredKubeletConfig.ClusterDNS[1]",
                 "modules.edged.tailoredKubeletConfig.clusterDNS[1]",
             ),
+            ("Modules.EdgeStream.TunnelServer", "modules.edgeStream.server"),
+            ("modules.eventBus.TLS.Enable", "modules.eventBus.eventBusTLS.enable"),
+            (
+                "Modules.Edged.TailoredKubeletConfig.ResolverConfig",
+                "modules.edged.tailoredKubeletConfig.resolvConf",
+            ),
+            ("modules.other.TLS", "modules.other.tls"),
             ("featureGates.RequireAuthorization", "featureGates.RequireAuthorization"),
         ] {
             assert_eq!(with_yaml_names(written.parse().unwrap()).to_string(), meant);
         }
+    }
+
+    #[test]
+    fn elements_are_set_in_the_order_of_their_numbers() {
+        let fields = ["a[10]", "a[2]"].map(|key| (key.to_owned(), String::new()));
+        let keys = of_job(fields.into()).unwrap().config.into_iter().map(|it| it.key.to_string());
+        assert_eq!(keys.collect::<Vec<_>>(), ["a[2]", "a[10]"]);
     }
 
     /// If it changed, every node of every release would be taken for out of date.

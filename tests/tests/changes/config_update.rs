@@ -8,7 +8,7 @@ use nodeward_tests::{UpgradeJob, cases};
 use serde_json::{Value, json};
 
 use crate::ALLOWED;
-use crate::world::{World, crash, node};
+use crate::world::{OURS, World, crash, node};
 
 const CONFIG: &str = "/etc/kubeedge/config/edgecore.yaml";
 const YAML: &str = "modules:\n  edgeHub:\n    rotateCertificates: true\n    websocket:\n      server: a:1  # the hub\n  \
@@ -68,6 +68,7 @@ async fn on_our_crd() -> Result<()> {
         the_result_arrives_after_the_restart_with_a_time_for_each_action,
         a_silent_node_times_out,
         a_configuration_that_stops_edgecore_is_rolled_back_and_fails,
+        a_configuration_that_cuts_the_link_is_undone_by_the_node,
         values_stay_text_and_no_executable_is_touched,
         both_spellings_reach_maps_embedded_fields_and_single_elements,
         a_mistyped_key_is_reported,
@@ -81,7 +82,8 @@ async fn on_our_crd() -> Result<()> {
 async fn on_kubeedges_crds() -> Result<()> {
     let Some(folder) = upstream_dir().map(|all| all.join("kubeedge")) else { return Ok(()) };
     let on = async |version: &str| {
-        let world = &World::start(&["--allow-config-keys=modules.edgeStream.enable"]).await?;
+        let world =
+            &World::start(&["--allow-config-keys=modules.edgeStream.enable,modules.edged"]).await?;
         let crd = std::fs::read_to_string(folder.join(format!(
             "config-update-crds/{version}/operations_v1alpha2_configupdatejob.yaml"
         )))?;
@@ -103,7 +105,7 @@ async fn on_kubeedges_crds() -> Result<()> {
         job.ends("Completed").await?;
         job.node(&name).await?.assert("Successful Check BackUp Update", &[]);
         assert_eq!(world.text(&name, CONFIG).await?, YAML.replace("false", "true"));
-        anyhow::Ok(())
+        a_configuration_that_stops_edgecore_is_rolled_back_and_fails(world).await
     };
     tokio::try_join!(Box::pin(on("v1.21.0")), Box::pin(on("head-16cd8548"))).map(drop)
 }
@@ -167,6 +169,28 @@ async fn a_configuration_that_stops_edgecore_is_rolled_back_and_fails(world: &Wo
         "{retry}"
     );
     world.plugin.wait_until_it_says(&format!("history --node {name}"), "stops").await.map(drop)
+}
+
+async fn a_configuration_that_cuts_the_link_is_undone_by_the_node(world: &World) -> Result<()> {
+    let name = world.add_edgecore("cut").await?;
+    let spec = json!({
+        "unit": "edgecore.service", "agent": "/usr/local/bin/edgecore", "trial": {"args": ["--minconfig"]},
+        "health": {"hold": "1s"}, "commitWithin": "5s",
+    });
+    world.apply(&json!({"apiVersion": OURS, "kind": "UpgradeProfile", "metadata": {"name": "cut"}, "spec": spec})).await?;
+    let annotations = json!({"nodeward.dev/policy": "cut", "nodeward.dev/profile": "cut"});
+    let manifest = json!({
+        "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ConfigUpdateJob",
+        "metadata": {"name": "cut", "annotations": annotations},
+        "spec": {"nodeNames": [name], "updateFields": {"modules.edgeHub.websocket.server": "unreachable:1"}},
+    });
+    let job = Update(UpgradeJob::apply(world, &manifest).await?);
+    job.ends("Failure").await?;
+    job.node(&name)
+        .await?
+        .assert("Failure Check BackUp !Update RollBack", &["did not confirm the change"]);
+    assert_eq!(world.text(&name, CONFIG).await?, YAML);
+    Ok(())
 }
 
 async fn values_stay_text_and_no_executable_is_touched(world: &World) -> Result<()> {

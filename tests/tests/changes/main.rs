@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use world::World;
 
 const ALLOWED: [&str; 3] =
-    ["--allow-config-keys=*", "--allow-file-paths=/etc/runtime", "--allow-reboot"];
+    ["--allow-config-keys=*", "--allow-file-paths=/etc/runtime,/var/lib/kubelet", "--allow-reboot"];
 const CONFIG: &str = "/var/lib/kubelet/config.yaml";
 const YAML: &str = "# Ours.\nmaxPods: 110\n";
 const MIRROR: &str = "/etc/runtime/a.io/hosts.toml";

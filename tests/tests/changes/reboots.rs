@@ -14,7 +14,10 @@ async fn nodes_boot_once() -> Result<()> {
     let world = &World::start(&ALLOWED).await?;
     cases!(world;
         a_revert_a_restore_and_a_new_node_boot_nothing,
+        a_value_that_comes_again_boots_the_nodes_that_it_had_not_reached,
+        a_node_that_stumbles_after_its_boot_is_looked_at_again,
         a_node_is_drained_first,
+        an_undrained_node_boots_under_its_pods,
         a_change_that_fails_takes_one_more_and_no_retry,
         a_budget_counts_across_kinds,
     );
@@ -62,6 +65,49 @@ async fn a_revert_a_restore_and_a_new_node_boot_nothing(world: &World) -> Result
         .release(("once", "once"), json!({"reboot": "may", "config": {"maxPods": 77}}))
         .await?;
     assert_eq!(boots(&restored, 2).await?, [2, 1]);
+    Ok(())
+}
+
+async fn a_value_that_comes_again_boots_the_nodes_that_it_had_not_reached(
+    world: &World,
+) -> Result<()> {
+    world.add_hosts("again", "a1", json!({})).await?;
+    let release = world.release(("again", "again"), json!({"reboot": "may"})).await?;
+    release.is("Ready", "1 of 1 node").await?;
+    for (value, between, boots) in [("june", json!("may"), 2), ("july", json!(null), 3)] {
+        release.edit(json!({"reboot": value, "paused": true})).await?;
+        release.tells("paused").await?;
+        release.edit(json!({"reboot": between, "paused": null})).await?;
+        release.is("Ready", "1 of 1 node").await?;
+        release.edit(json!({"reboot": value})).await?;
+        release.is("Ready", "1 of 1 node").await?;
+        assert_eq!(world.restarts("again-a1").await?[1], boots, "{value}");
+    }
+    Ok(())
+}
+
+async fn a_node_that_stumbles_after_its_boot_is_looked_at_again(world: &World) -> Result<()> {
+    world.add_hosts("stumble", "a1", json!({})).await?;
+    let release = world
+        .release(("stumble", "stumble"), json!({"config": {"maxPods": 77}, "failureTolerate": "1"}))
+        .await?;
+    release.is("Ready", "1 of 1 node").await?;
+    // The start at boot, and the guard's three.
+    world.host("stumble-a1", |host| host.systemd.borrow_mut().failing_starts = 4).await?;
+    release.edit(json!({"reboot": "1"})).await?;
+    release.says("stumble-a1", "step health: the agent exited").await?;
+    release.is("Ready", "1 of 1 node").await?;
+    assert_eq!(world.restarts("stumble-a1").await?[1], 1);
+    Ok(())
+}
+
+async fn an_undrained_node_boots_under_its_pods(world: &World) -> Result<()> {
+    world.add_hosts("under", "a1", json!({"gates": {"workloads": false}})).await?;
+    world.block_drain("under-a1").await?;
+    let release =
+        world.release(("under", "under"), json!({"reboot": "1", "allow": ["Undrained"]})).await?;
+    release.is("Ready", "1 of 1 node").await?;
+    assert_eq!(world.restarts("under-a1").await?[1], 1);
     Ok(())
 }
 

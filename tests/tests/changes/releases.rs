@@ -15,6 +15,7 @@ async fn hosts_converge() -> Result<()> {
         a_node_that_matches_is_not_restarted,
         a_status_names_the_step_that_failed,
         an_edit_by_hand_is_noticed_after_a_boot_and_at_the_interval,
+        keys_that_an_upgrade_has_erased_are_set_again,
         a_node_that_has_lost_its_annotation_is_asked_again,
         releases_are_rivals_only_for_what_both_name,
         a_failed_gate_takes_the_settings_back,
@@ -102,6 +103,32 @@ async fn an_edit_by_hand_is_noticed_after_a_boot_and_at_the_interval(world: &Wor
     world.until_it_reads("hand-a1", MIRROR, Some("ours")).await?;
     assert_eq!(release.is("Ready", "1 of 1 node").await?["revision"]["number"], 1);
     Ok(())
+}
+
+/// As `kubeadm upgrade node` does.
+async fn keys_that_an_upgrade_has_erased_are_set_again(world: &World) -> Result<()> {
+    world.add_hosts("erased", "a1 a2", json!({})).await?;
+    let hooks = json!({"beforeStart": [["cp", "/etc/template", CONFIG]]});
+    let spec = json!({"unit": "kubelet.service", "agent": "/usr/local/bin/kubelet", "trial": {"args": ["--version"]}, "hooks": hooks});
+    world.apply(&json!({"apiVersion": OURS, "kind": "UpgradeProfile", "metadata": {"name": "erased"}, "spec": spec})).await?;
+    for (node, group) in [("erased-a1", "erased-keys"), ("erased-a2", "erased-whole")] {
+        world.host(node, |host| host.write("/etc/template", "maxPods: 100\n")).await?;
+        world.node(node).patch(&json!({"metadata": {"labels": {"group": group}}})).await?;
+        world.policy(group, json!({"soak": "0s"})).await?;
+    }
+    let keys =
+        world.release(("erased-keys", "erased-keys"), json!({"config": {"maxPods": 77}})).await?;
+    keys.is("Ready", "1 of 1 node").await?;
+    let mut upgrade = json!({"version": NEW, "image": PAYLOAD, "profile": "erased"});
+    let agent = world.release(("erased-agent", "erased-keys"), upgrade.clone()).await?;
+    agent.is("Ready", "1 of 1 node").await?;
+    world.until_it_reads("erased-a1", CONFIG, Some("maxPods: 77\n")).await?;
+
+    // The hook of a release erases that release's own file.
+    upgrade["files"] = json!([{"path": CONFIG, "content": "maxPods: 5\n"}]);
+    let whole = world.release(("erased-whole", "erased-whole"), upgrade).await?;
+    whole.is("Ready", "1 of 1 node").await?;
+    world.until_it_reads("erased-a2", CONFIG, Some("maxPods: 5\n")).await
 }
 
 async fn a_node_that_has_lost_its_annotation_is_asked_again(world: &World) -> Result<()> {

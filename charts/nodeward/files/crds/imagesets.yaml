@@ -333,17 +333,22 @@ spec:
                     - name
                     - uid
                     type: object
-                  rebootSince:
-                    description: >-
-                      When reboot got its present value, unless it has had that before. A node that
-                      joined later does not boot.
-                    format: date-time
-                    nullable: true
-                    type: string
                   reboots:
-                    description: Digests of the values that reboot has had, the latest last.
+                    description: The values that reboot has had, in the order in which each first came.
                     items:
-                      type: string
+                      description: A value that `reboot` has had.
+                      properties:
+                        digest:
+                          description: Of its text.
+                          type: string
+                        since:
+                          description: When it first came. A node that joined later does not boot for it.
+                          format: date-time
+                          type: string
+                      required:
+                      - digest
+                      - since
+                      type: object
                     type: array
                   record:
                     description: Its `NodeRollout`, once that has its nodes. No other is trusted.

@@ -4,4 +4,6 @@ mod spec;
 mod status;
 
 pub use spec::{Common, HostFile, HostReleaseSpec, HostRisk, ImageRisk, ImageSetSpec, PullPolicy};
-pub use status::{Coverage, NamedVersion, RecordName, Revision, RevisionCause, Status};
+pub use status::{
+    Coverage, NamedVersion, RebootValue, RecordName, Revision, RevisionCause, Status,
+};

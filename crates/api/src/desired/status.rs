@@ -85,12 +85,9 @@ pub struct Revision {
     /// Whether it or an earlier revision has config or files, which a host may have yet to give back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub had_settings: bool,
-    /// Digests of the values that reboot has had, the latest last.
+    /// The values that reboot has had, in the order in which each first came.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub reboots: Vec<String>,
-    /// When reboot got its present value, unless it has had that before. A node that joined later does not boot.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub reboot_since: Option<Timestamp>,
+    pub reboots: Vec<RebootValue>,
 }
 
 /// Why a revision began.
@@ -115,6 +112,15 @@ pub struct RecordName {
     pub name: String,
     /// Its UID.
     pub uid: String,
+}
+
+/// A value that `reboot` has had.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RebootValue {
+    /// Of its text.
+    pub digest: String,
+    /// When it first came. A node that joined later does not boot for it.
+    pub since: Timestamp,
 }
 
 /// A version that a revision has named.

@@ -1,7 +1,7 @@
 //! When a revision begins, and what it takes over from the last.
 
 use jiff::{SignedDuration, Timestamp};
-use nodeward_api::desired::{NamedVersion, Revision, RevisionCause};
+use nodeward_api::desired::{NamedVersion, RebootValue, Revision, RevisionCause};
 use serde_json::{Value, json};
 
 use super::{Desired, Report, SETTINGS};
@@ -73,22 +73,17 @@ impl Desired {
             earlier.push(NamedVersion { withdrawn: known.is_withdrawn, ..old });
             earlier.drain(..earlier.len().saturating_sub(MOST_EARLIER));
         }
-        let (mut reboots, mut reboot_since) = (last.reboots, None);
-        if let Some(value) = text("reboot").map(|it| digest(&json!(it.trim()))) {
-            reboot_since = match reboots.iter().position(|it| *it == value) {
-                None => Some(known.now),
-                Some(place) if place + 1 == reboots.len() => last.reboot_since,
-                Some(_) => None,
-            };
-            reboots.retain(|it| *it != value);
-            reboots.push(value);
+        let mut reboots = last.reboots;
+        if let Some(digest) = text("reboot").map(|it| digest(&json!(it.trim())))
+            && reboots.iter().all(|it| it.digest != digest)
+        {
+            reboots.push(RebootValue { digest, since: known.now });
             reboots.drain(..reboots.len().saturating_sub(MOST_EARLIER));
         }
         Revision {
             had_settings: last.had_settings
                 || SETTINGS.iter().any(|it| self.fields.contains_key(*it)),
             reboots,
-            reboot_since,
             number: last.number.max(known.highest).saturating_add(1),
             digest: self.digest.clone(),
             cause,

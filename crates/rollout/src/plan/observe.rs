@@ -148,7 +148,7 @@ impl<'a, T: Task> Pass<'a, T> {
         let is_unconfirmed = match observation.interruption {
             _ if status.state != NodeState::Running => return false,
             Some(Interruption::Untouched) => false,
-            Some(Interruption::Unconfirmed) if self.inputs.task.boots(node) => {
+            Some(Interruption::Unconfirmed) if self.inputs.task.boots_to_roll_back(node) => {
                 self.amend_findings(&node.name, |findings| findings.was_unconfirmed = true);
                 return false;
             }

@@ -94,7 +94,9 @@ pub(super) fn next_try(task: &impl Task, node: &Node, status: &NodeStatus) -> Op
     if is_current == Some(true) && is_verified && status.findings().returns_to.is_empty() {
         return Some(failed + TIME_TO_REPORT);
     }
-    if matches!(status.reason.cause, Some(Cause::RolledBack { .. })) && task.boots(node) {
+    if matches!(status.reason.cause, Some(Cause::RolledBack { .. }))
+        && task.boots_to_roll_back(node)
+    {
         return None;
     }
     let retries = usize::from(status.findings().retries);

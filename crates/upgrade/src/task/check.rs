@@ -133,14 +133,17 @@ impl Upgrade {
 
     /// The check found nothing to change. A release first records that on the Node, so that it need not check again.
     fn found_current(&self, at: &AtNode, order: &Order, checked: &Checked) -> Observation {
-        let is_new = self.release.is_some() && !self.is_known_current(at);
-        let Some(update) =
-            self.update(at.node, order.profile, &checked.running, false).filter(|_| is_new)
-        else {
-            let mut state = self.target(&self.state(at.node));
-            if !checked.running.is_empty() {
-                state.version.clone_from(&checked.running);
+        let mut state = self.target(&self.state(at.node));
+        let running = match checked.running.as_str() {
+            "" => self.version_on(at.node),
+            running => {
+                running.clone_into(&mut state.version);
+                running.to_owned()
             }
+        };
+        let is_new = self.release.is_some() && !self.is_known_current(at);
+        let update = self.update(at.node, order.profile, &running, &running, false);
+        let Some(update) = update.filter(|_| is_new) else {
             return outcome::unchanged(&state, &state);
         };
         let mut patch = serde_json::json!({});

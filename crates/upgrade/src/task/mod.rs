@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodeward_api::desired::NamedVersion;
+use nodeward_api::desired::{NamedVersion, RebootValue};
 use nodeward_api::{Cause, Reason};
 use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Excluded, Fence, Fleet, Node, Selection, Targets};
@@ -62,8 +62,8 @@ pub struct Upgrade {
     pub(crate) spec: Spec,
     /// Whether any of the release's revisions has had keys or files.
     had_settings: bool,
-    /// Only a node that had joined by then boots.
-    reboot_since: Option<Timestamp>,
+    /// The values that the release's `reboot` has had.
+    reboots: Arc<[RebootValue]>,
     /// The error is for a profile that has gone bad since the job began.
     profiles: Result<Profiles, String>,
     /// The profile that the job names for all nodes.
@@ -165,7 +165,7 @@ impl Upgrade {
             source: order.profile.version_source(),
             boot: reboots.then(|| at.node.boot_id.clone()),
             restarted: None,
-            applied: self.update(at.node, order.profile, &to.version, reboots),
+            applied: self.update(at.node, order.profile, &from.version, &to.version, reboots),
             started: at.now,
             stage: if drain.is_some() || self.harms_pods(at.node) {
                 claim::Stage::Inspect { drain }
@@ -297,6 +297,13 @@ impl Task for Upgrade {
 
     fn boots(&self, node: &Node) -> bool {
         self.is_due_to_boot(node)
+    }
+
+    fn boots_to_roll_back(&self, node: &Node) -> bool {
+        let state = self.state(node);
+        let has_the_rest =
+            self.is_met_by(&state.version) && state.settings == self.spec.settings.digest;
+        self.is_due_to_boot(node) && !has_the_rest
     }
 
     fn repeats(&self, previous: &Record) -> bool {

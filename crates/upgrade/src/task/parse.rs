@@ -122,7 +122,7 @@ impl Upgrade {
             origin,
             release: revision.map(|it| it.owner.uid.clone()),
             had_settings: revision.is_some_and(|it| it.revision.had_settings),
-            reboot_since: revision.and_then(|it| it.revision.reboot_since),
+            reboots: revision.map(|it| it.revision.reboots.as_slice()).unwrap_or_default().into(),
             source: if is_return { Source::Return } else { Source::Payload },
             earlier,
             job: job.meta.name.clone(),

@@ -85,12 +85,12 @@ impl Upgrade {
             && self.entry(node).map_or(!self.is_remembered(node), matches)
     }
 
-    /// A boot may have brought other files with it, and anyone may edit them at any time.
+    /// A boot or an upgrade may have brought other files with it, and anyone may edit them at any time.
     pub(super) fn look_due(&self, node: &Node) -> Option<Timestamp> {
         let may_drift = !self.spec.settings.digest.is_empty()
             || self.version_source(node) == VersionFrom::Trial;
         let entry = may_drift.then(|| self.entry(node))??;
-        if entry.boot == node.boot_id {
+        if entry.boot == node.boot_id && version::is_at(&self.version_on(node), &entry.version) {
             entry.verified.checked_add(self.spec.verify_interval?).ok()
         } else {
             Some(Timestamp::MIN)
@@ -104,13 +104,15 @@ impl Upgrade {
             && self.look_due(at.node).is_none_or(|due| at.now < due)
     }
 
-    /// Unless its host has served the value, which only that knows for sure.
+    /// Unless its host has served the value, which only that knows for sure. A boot for a later value
+    /// serves it too, so a revert boots nothing.
     pub(super) fn is_due_to_boot(&self, node: &Node) -> bool {
-        let is_served = |value| self.entry(node).is_some_and(|entry| entry.reboot == value);
-        self.spec.settings.reboot.as_ref().is_some_and(|reboot| {
-            self.reboot_since.is_some_and(|since| node.created <= since)
-                && !is_served(reboot.value.as_str())
-        })
+        let Some(reboot) = &self.spec.settings.reboot else { return false };
+        let served = self.entry(node).map(|entry| entry.reboot).unwrap_or_default();
+        let mut from_this_on =
+            self.reboots.iter().skip_while(|it| it.digest != reboot.value).peekable();
+        from_this_on.peek().is_some_and(|this| node.created <= this.since)
+            && from_this_on.all(|it| it.digest != served)
     }
 
     /// Whether the host is told of settings. Those that a release has dropped are given back then.
@@ -120,18 +122,24 @@ impl Upgrade {
             || self.entry(node).is_some()
     }
 
-    /// What the Node is to remember once its host has the change, and runs `version`.
+    /// What the Node is to remember once its host has the change, which takes its daemon from one
+    /// version to the other.
     pub(super) fn update(
         &self,
         node: &Node,
         profile: &Profile,
-        version: &str,
+        from: &str,
+        to: &str,
         boots: bool,
     ) -> Option<Update> {
         let Settings { digest, reboot, goes_back, .. } = &self.spec.settings;
-        let is_hidden = profile.version_source() == VersionFrom::Trial && !version.is_empty();
+        let is_hidden = profile.version_source() == VersionFrom::Trial && to != UNKNOWN;
+        // The new version may undo the settings as it arrives, so the host is then looked at again.
+        let may_rewrite = !profile.hooks.before_start.is_empty()
+            || profile.config.iter().any(|file| file.rewritten_at_start);
         let update = Update {
-            version: is_hidden.then(|| (profile.unit.clone(), version.to_owned())),
+            version: is_hidden.then(|| (profile.unit.clone(), to.to_owned())),
+            verified_at_version: if may_rewrite { from } else { to }.to_owned(),
             release: (self.origin == Origin::Release && self.has_settings(node))
                 .then(|| self.job.clone()),
             settings: digest.clone(),
