@@ -96,7 +96,8 @@ fn problem_with(name: &str, current: &Fields) -> Option<String> {
     Terms::parse_accepted(&Fields::from_iter([(name.to_owned(), current.get(name)?.clone())])).err()
 }
 
-pub(crate) fn digest(value: &Value) -> String {
+/// Twelve hex digits that name a value. Jobs and nodes store them, so they stay the same from release to release.
+pub fn digest(value: &Value) -> String {
     // Sorted, because a feature of serde_json that any crate may enable keeps the order of keys.
     let mut value = value.clone();
     value.sort_all_objects();

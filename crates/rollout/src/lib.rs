@@ -41,6 +41,7 @@ mod subjects;
 mod task;
 pub mod uninstall;
 
+pub use accepted::digest;
 pub use annotations::{
     ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION, PAUSED_ANNOTATION,
     POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, RETRY_ANNOTATION, VETO_ANNOTATION,

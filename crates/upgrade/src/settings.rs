@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use nodeward_api::desired::HostFile as FileSpec;
 use nodeward_core::text;
-use nodeward_rollout::{Fields, parse_fields};
+use nodeward_rollout::{Fields, digest, parse_fields};
 use nodeward_runner::{
     HostFile, Key, Reboot, Segment, Setting, Settings, Wanted, is_file_path, is_service_name,
 };
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 /// They travel in one argument of a Pod, which Linux limits to 128 KiB.
 const MOST_BYTES: usize = 96 << 10;
@@ -44,7 +43,7 @@ pub(crate) fn of_release(fields: &Fields) -> Result<Settings, String> {
     };
     let mut files: Vec<_> = files.into_iter().map(file).collect::<Result<_, _>>()?;
     files.sort_by(|one, other| one.path.cmp(&other.path));
-    let reboot = reboot.map(|value| Reboot { value: digest(&value.trim()), is_due: false });
+    let reboot = reboot.map(|value| Reboot { value: digest(&json!(value.trim())), is_due: false });
     let config = config.into_iter().map(setting).collect::<Result<_, _>>()?;
     finish(Settings { config, files, reboot, ..Settings::default() })
 }
@@ -131,14 +130,9 @@ fn finish(mut settings: Settings) -> Result<Settings, String> {
         }
     }
     if !settings.config.is_empty() || !settings.files.is_empty() {
-        settings.digest = digest(&(&settings.config, &settings.files));
+        settings.digest = digest(&json!([settings.config, settings.files]));
     }
     Ok(settings)
-}
-
-/// Nodes store it, so it must stay the same from release to release.
-fn digest(content: &impl Serialize) -> String {
-    hex::encode(&Sha256::digest(json!(content).to_string())[..6])
 }
 
 #[cfg(test)]

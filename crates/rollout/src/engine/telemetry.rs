@@ -43,8 +43,13 @@ impl Telemetry {
         }
         for node in plan.failed.iter().filter_map(|name| status.node(name)) {
             self.failures += 1;
+            let reason = match render::reason(&node.reason) {
+                // It was sent back in the same pass.
+                reason if reason.is_empty() => node.findings().failure.clone(),
+                reason => reason,
+            };
+            let node = &node.name;
             // Quoted, since the text comes from the node.
-            let (node, reason) = (&node.name, render::reason(&node.reason));
             if self.failures <= FAILURES_LOGGED {
                 tracing::warn!(controller, job, node, "a node failed: {reason:?}");
             } else {

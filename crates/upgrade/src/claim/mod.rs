@@ -173,7 +173,8 @@ impl Claim {
     /// What a record must hold for this claim to go on: one digest for the swap, and one for a
     /// drain that is still to come.
     pub(crate) fn permits(&self) -> Vec<String> {
-        let digest = |name: &str, terms: Value| {
+        let digest = |name: &str, mut terms: Value| {
+            terms.sort_all_objects();
             format!("{name}:{}", hex::encode(&Sha256::digest(terms.to_string())[..16]))
         };
         let swap = json!([self.job_kind, self.transaction, self.to, self.image, self.payload]);
