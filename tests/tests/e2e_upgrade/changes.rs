@@ -9,12 +9,14 @@ use std::cell::Cell;
 use std::fs;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures::future::try_join_all;
+use nodeward_testkit::eventually;
 use nodeward_testkit::real::{Machine, RealNode};
 use nodeward_tests::{DesiredState, Launcher};
 use serde_json::{Value, json};
 
+use crate::host;
 use crate::site::Site;
 
 const CONFIG: &str = "/var/lib/kubelet/config.yaml";
@@ -74,6 +76,17 @@ impl Site {
 
 fn read(node: &RealNode, path: &str) -> Result<Option<String>> {
     Ok(fs::read_to_string(node.path(path)?).ok())
+}
+
+/// Waits for this line of the runner's log.
+async fn logs_since_its_check(node: &RealNode, line: &str) -> Result<()> {
+    eventually(&format!("the node has logged {line}"), async || {
+        ensure!(
+            host::log(node)?.rsplit(": checked").next().is_some_and(|last| last.contains(line))
+        );
+        Ok(())
+    })
+    .await
 }
 
 async fn has_capacity(node: &RealNode, pods: &str) -> Result<()> {

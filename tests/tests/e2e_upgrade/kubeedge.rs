@@ -124,14 +124,15 @@ async fn its_configuration_is_updated(site: &Site, node: &RealNode) -> Result<()
     manifest["spec"]["updateFields"] = json!({"Modules.EdgeHub.Quic.Enable": "true"});
     run(&manifest).await?.assert("Failure !Check", &["rejects the new configuration"]);
     manifest["metadata"]["name"] = json!("go-names");
-    manifest["spec"]["updateFields"] = json!({"Modules.Edged.TailoredKubeletConfig.MaxPods": "77", "modules.edgeHub.heartbeet": "9"});
+    manifest["spec"]["updateFields"] = json!({"Modules.Edged.TailoredKubeletConfig.MaxPods": "77", "modules.edgeHub.heartbeet": "9", "modules.edged.NodeLabels.zone": "north"});
     run(&manifest)
         .await?
         .assert("Successful Check BackUp Update", &["heartbeet is not among edgecore's defaults"]);
     node.object()
         .wait_until("it takes 77 Pods", |it| it["status"]["capacity"]["pods"] == "77")
-        .await
-        .map(drop)
+        .await?;
+    assert_eq!(config()?["modules"]["edged"]["nodeLabels"]["zone"], "north");
+    Ok(())
 }
 
 async fn an_image_is_pre_pulled(site: &Site, node: &RealNode) -> Result<()> {

@@ -9,7 +9,7 @@ use nodeward_testkit::real::{Debian, Machine, RealNode};
 use nodeward_tests::{DesiredState, repository};
 use serde_json::{Value, json};
 
-use super::read;
+use super::{logs_since_its_check, read};
 use crate::host::{self, Workload};
 use crate::payload;
 use crate::site::Site;
@@ -79,7 +79,23 @@ async fn containerd(site: &Site, node: &RealNode) -> Result<()> {
     host::has_no_trace(node).await?;
     assert!(installed()? == old);
 
-    release.edit(json!({"paused": null, "image": push("containerd", new.clone()).await?})).await?;
+    // The daemon is well, and only a new container shows that its shim is not.
+    let shim = json!({"from": format!("/usr/local/bin/{}", PROGRAMS[1]), "to": PROGRAMS[1]});
+    let spec = json!({
+        "unit": "containerd.service", "agent": "/usr/local/bin/containerd", "files": [shim],
+        "trial": {"args": ["--version"]}, "health": {"hold": "2s"}, "commitWithin": "20s",
+    });
+    site.apply(&json!({"apiVersion": "nodeward.dev/v1alpha1", "kind": "UpgradeProfile", "metadata": {"name": "brief"}, "spec": spec})).await?;
+    let image = push("broken-shim", [new[0].clone(), b"#!/bin/false\n".into()]).await?;
+    release.edit(json!({"paused": null, "profile": "brief", "image": image})).await?;
+    logs_since_its_check(node, r#""name":"healthy""#).await?;
+    release.edit(json!({"paused": true})).await?;
+    logs_since_its_check(node, r#"ended, {"interruption":"unconfirmed""#).await?;
+    shows("1.6.20").await?;
+    assert!(installed()? == old);
+
+    let image = push("containerd", new.clone()).await?;
+    release.edit(json!({"paused": null, "profile": "containerd", "image": image})).await?;
     release.is("Ready", "1 of 1 node").await?;
     shows("1.7.24").await?;
     assert!(installed()? == new);

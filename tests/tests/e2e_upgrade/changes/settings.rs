@@ -3,12 +3,11 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Result, ensure};
-use nodeward_testkit::eventually;
+use anyhow::Result;
 use nodeward_testkit::real::{Machine, RealNode};
 use serde_json::{Value, json};
 
-use super::{CONFIG, has_capacity, read};
+use super::{CONFIG, has_capacity, logs_since_its_check, read};
 use crate::host::{self, Workload};
 use crate::site::Site;
 
@@ -57,19 +56,10 @@ async fn keys(site: &Site, node: &RealNode) -> Result<()> {
     release
         .edit(json!({"profile": "brief", "config": {"maxPodz": null, "contentType": "text/plain"}}))
         .await?;
-    let logs = async |line: &str| {
-        eventually(&format!("the node has logged {line}"), async || {
-            ensure!(
-                host::log(node)?.rsplit(": checked").next().is_some_and(|last| last.contains(line))
-            );
-            Ok(())
-        })
-        .await
-    };
-    logs("installing /var/lib/kubelet").await?;
+    logs_since_its_check(node, "installing /var/lib/kubelet").await?;
     release.edit(json!({"paused": true})).await?;
-    logs(r#""name":"healthy""#).await?;
-    logs(r#"ended, {"interruption":"unconfirmed","reason":"the control plane did not confirm the change"#).await?;
+    logs_since_its_check(node, r#""name":"healthy""#).await?;
+    logs_since_its_check(node, r#"ended, {"interruption":"unconfirmed","reason":"the control plane did not confirm the change"#).await?;
     assert_eq!(read(node, CONFIG)?, good);
 
     release.edit(json!({"profile": "plain", "config": null, "paused": null})).await?;
