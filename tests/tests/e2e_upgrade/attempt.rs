@@ -65,6 +65,11 @@ impl Step {
         }
     }
 
+    /// The guard has yet to take over, so a boot only calls for a new check.
+    pub(crate) fn is_of_apply(self) -> bool {
+        self <= Self::Staging
+    }
+
     pub(crate) fn is_of_rollback(self) -> bool {
         self >= Self::StoppingAgain
     }
@@ -104,6 +109,8 @@ where
 pub(crate) struct Attempt<'a> {
     node: &'a RealNode,
     pub job: UpgradeJob,
+    /// The id of the one that is held.
+    pub transaction: String,
     pub from: &'static str,
     pub to: &'static str,
 }
@@ -130,7 +137,13 @@ impl<'a> Attempt<'a> {
         let job = UpgradeJob::create(site, &name, &annotations, spec).await?;
         steps.pass(step.lines()[0]).await?;
         steps.reached().await?;
-        Ok((Self { node, job, from, to }, steps))
+        let transaction = job.transaction(node.name()).await?;
+        Ok((Self { node, job, transaction, from, to }, steps))
+    }
+
+    /// Whether the node has had a further try.
+    pub(crate) async fn was_retried(&self) -> Result<bool> {
+        Ok(self.job.transaction(self.node.name()).await? != self.transaction)
     }
 
     /// The job has ended, and the node has one whole agent: the new one if `is_upgraded`.

@@ -49,7 +49,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     let may_go_unconfirmed = may_commit || step == Step::Committing;
     let profile = if may_go_unconfirmed { "impatient" } else { "plain" };
     let (attempt, steps) = Attempt::up_to(step, site, node, profile).await?;
-    let transaction = attempt.job.transaction(node.name()).await?;
+    let transaction = &attempt.transaction;
     if may_go_unconfirmed {
         // The swap goes on. A second try waits, or it would race the mending of the disk.
         attempt.job.annotate("paused", "true").await?;
@@ -60,7 +60,7 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
         Fault::DiskError => node.fail_disk()?,
     }
     steps.release()?;
-    let has_rebooted = finds_its_own_way(&transaction, node).await?;
+    let has_rebooted = finds_its_own_way(transaction, node).await?;
     let committed = format!(r#"{transaction}: ended, {{"result":"committed"}}"#);
     let is_upgraded = step.is_after_commit() || may_commit && host::log(node)?.contains(&committed);
     let version = if is_upgraded { attempt.to } else { attempt.from };
@@ -78,9 +78,13 @@ async fn is_survived(site: &Site, node: &RealNode, fault: Fault, step: Step) -> 
     if may_go_unconfirmed {
         attempt.job.annotate("paused", "false").await?;
     }
-    if let Some(ending) = ending.filter(|_| fault == Fault::Full) {
-        ensure!(ending.contains(full_disk_cause(&ending)), "{ending}");
+    let ending = ending.filter(|_| fault == Fault::Full);
+    if let Some(ending) = &ending {
+        ensure!(ending.contains(full_disk_cause(ending)), "{ending}");
+    }
+    if ending.is_some() || fault == Fault::DiskError && step.is_of_apply() {
         let result = attempt.ends(true).await?;
+        ensure!(attempt.was_retried().await?, "its first try has succeeded");
         eprintln!("{fault:?} at {step:?}, tried again: {}", result.summary());
         return host::is_left_at(&attempt.job, node, attempt.to).await.map(drop);
     }

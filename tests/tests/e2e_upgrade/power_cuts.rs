@@ -54,8 +54,8 @@ async fn is_survived(site: &Site, node: &RealNode, cut: &Cut) -> Result<()> {
         // This chooses a moment, and waits for nothing.
         tokio::time::sleep(after).await;
     }
-    // A Settle takes the commit in its own time, so only the journal can say which came first.
-    let is_too_close = cut.step == Step::Committing && cut.after.is_some();
+    // Staging and the commit end in their own time, so only the journal can say which came first.
+    let is_too_close = matches!(cut.step, Step::Staging | Step::Committing) && cut.after.is_some();
     node.cut_power().await?;
     drop(steps);
     node.boot().await?;
@@ -63,9 +63,12 @@ async fn is_survived(site: &Site, node: &RealNode, cut: &Cut) -> Result<()> {
     let is_upgraded = if is_too_close {
         attempt.job.succeeds().await.is_ok()
     } else {
-        cut.step.is_after_commit()
+        cut.step.is_of_apply() || cut.step.is_after_commit()
     };
     let result = attempt.ends(is_upgraded).await?;
+    if cut.step.is_of_apply() {
+        assert_eq!(attempt.was_retried().await?, is_upgraded, "{cut:?}");
+    }
     let causes = ["restarted", "the stand-in gives up"];
     assert!(
         is_upgraded || causes.iter().any(|cause| result.reason().contains(cause)),
