@@ -18,6 +18,7 @@
 
 #[cfg(feature = "transaction")]
 pub mod host;
+mod images;
 mod key;
 mod profile;
 mod report;
@@ -30,6 +31,7 @@ mod space;
 pub mod transaction;
 mod version;
 
+pub use images::{Holding, Shortage, Socket, Transfer};
 pub use key::{Key, Segment};
 pub use profile::{
     Backup, ConfigFile, Health, Hooks, HttpGet, InvalidProfile, Limits, MovedBy, PayloadFile,

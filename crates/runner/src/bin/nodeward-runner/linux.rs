@@ -18,7 +18,7 @@ use nodeward_runner::{HttpGet, Resource};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::{child, image, resources, sandbox};
+use crate::{child, payload, resources, sandbox};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const LARGEST_LOG: u64 = 1 << 20;
@@ -68,7 +68,7 @@ impl Linux {
 
 impl Host for Linux {
     fn runner(&self) -> io::Result<Box<dyn Read + '_>> {
-        image::from_start(&self.runner)
+        payload::from_start(&self.runner)
     }
 
     fn now(&self) -> Moment {

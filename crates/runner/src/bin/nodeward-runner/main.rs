@@ -4,8 +4,9 @@
 
 mod child;
 mod disk;
-mod image;
+mod images;
 mod linux;
+mod payload;
 mod resources;
 mod sandbox;
 
@@ -21,8 +22,8 @@ use clap::Parser;
 use nodeward_runner::transaction::{Guard, Next, Stage};
 use nodeward_runner::{Report, Request, Resource};
 
-use crate::image::Image;
 use crate::linux::Linux;
+use crate::payload::Image;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -48,6 +49,8 @@ enum Command {
         /// The path of the copy.
         to: PathBuf,
     },
+    /// Work on containerd's images, from a privileged Pod that shares the host's processes.
+    Images(images::Arguments),
     /// Carry out one stage of an upgrade, from a privileged Pod that shares the host's processes.
     Upgrade {
         /// The controller's request.
@@ -93,6 +96,9 @@ fn run(command: Command) -> Result<Option<(String, bool)>> {
         Command::Copy { to } => {
             fs::copy(OWN_EXECUTABLE, &to)
                 .with_context(|| format!("copying the runner to {}", to.display()))?;
+        }
+        Command::Images(arguments) => {
+            return Ok(images::run(arguments)?.map(|message| (message, true)));
         }
         Command::Upgrade { request } => {
             let report = upgrade(request)?;

@@ -6,6 +6,7 @@ use std::{fs, io, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use nodeward_runner::{Resource, Space};
+use rustix::fs::StatVfs;
 
 const LIMIT_PERCENT: u64 = 80;
 /// Long enough that the start of our own container does not decide the result.
@@ -87,8 +88,11 @@ pub(crate) fn space_for_images() -> Result<Space> {
 }
 
 pub(crate) fn space(path: &Path) -> io::Result<Space> {
-    let stat = rustix::fs::statvfs(path)?;
-    Ok(Space { capacity: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize })
+    Ok(space_of(&rustix::fs::statvfs(path)?))
+}
+
+pub(crate) fn space_of(stat: &StatVfs) -> Space {
+    Space { capacity: stat.f_blocks * stat.f_frsize, available: stat.f_bavail * stat.f_frsize }
 }
 
 #[cfg(test)]
