@@ -24,6 +24,8 @@ controllers:
     enabled: true
     # Namespaces from which a job's `imageSecrets` may come. nodeward can read the Secrets in them.
     secretNamespaces: []
+    # Most of a node's disk that held images may take, in percent.
+    maxHeldPercent: 25
   upgrade:
     # Run NodeUpgradeJobs. Whoever can create one is root on the eligible nodes.
     enabled: true
@@ -57,6 +59,12 @@ controllers:
 # The servers that a policy's gates may ask. Each has its exact `url`, and may name Secrets in the release's namespace: `caSecret`, with the key `ca.crt`, and `tokenSecret`, with a bearer token under `token`.
 gateEndpoints: []
 
+# containerd's socket on the nodes, by which downloads resume and images are held: `auto` or a path. The Pods that reach it are root on the node. Empty means off.
+runtimeSocket: ""
+
+# The image from which nodes run the runner, such as one from `cargo xtask image --only-runner`. Empty means the controller's image.
+runnerImage: ""
+
 history:
   # How long the record of a job is kept after the job is deleted.
   retention: "90d"
@@ -70,7 +78,7 @@ taskPods:
   labels: {}
   # Annotations for every task Pod.
   annotations: {}
-  # Resources of each container of a task Pod.
+  # Resources of each container that runs in a task Pod.
   resources: {}
   # Priority class of task Pods. With `system-node-critical`, a kubelet admits them under disk pressure, and evicts other Pods from a full node.
   priorityClassName: ""

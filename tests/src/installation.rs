@@ -14,7 +14,7 @@ use kube::{
 };
 use nodeward_testkit::{
     eventually,
-    real::{RealCluster, RealNode},
+    real::{Machine, RealCluster, RealNode},
 };
 use serde_json::{Value, json};
 
@@ -41,14 +41,20 @@ impl Installation {
 
     /// As [`start`](Self::start), with one node for each of these sizes of disk.
     pub async fn with_disks(name: &str, disks: &[u64], values: &Value) -> Result<Self> {
-        let installation = Self::without_chart(name, disks).await?;
+        let machines = disks.iter().map(|&disk| Machine { disk, ..Machine::default() });
+        Self::with_machines(name, &machines.collect::<Vec<_>>(), values).await
+    }
+
+    /// As [`start`](Self::start), with one node for each of these machines.
+    pub async fn with_machines(name: &str, machines: &[Machine], values: &Value) -> Result<Self> {
+        let installation = Self::without_chart(name, machines).await?;
         installation.upgrade(values).await?;
         Ok(installation)
     }
 
     /// As [`start`](Self::start), with the chart and the image of release 0.1. Only in a full run.
     pub async fn of_release_0_1(name: &str, nodes: u8, values: &Value) -> Result<Self> {
-        let this = Self::without_chart(name, &vec![RealCluster::ROOMY_DISK; nodes.into()]).await?;
+        let this = Self::without_chart(name, &vec![Machine::default(); nodes.into()]).await?;
         this.registry().push_layout("nodeward:0.1", &path("IMAGE_0_1")?).await?;
         let values = this.values("0.1", values);
         chart::install_from(&path("CHART_0_1")?, this.kubeconfig(), &values).await?;
@@ -56,9 +62,9 @@ impl Installation {
         Ok(this)
     }
 
-    async fn without_chart(name: &str, disks: &[u64]) -> Result<Self> {
+    async fn without_chart(name: &str, machines: &[Machine]) -> Result<Self> {
         let (image, logs) = (path("IMAGE")?, path("LOGS")?.join(name));
-        let cluster = RealCluster::with_disks(disks, &logs).await?;
+        let cluster = RealCluster::with_machines(machines, &logs).await?;
         cluster.registry().push_layout(&format!("nodeward:{TAG}"), &image).await?;
         Ok(Self { cluster, logs })
     }

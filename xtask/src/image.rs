@@ -24,6 +24,10 @@ pub(crate) struct Options {
     #[arg(long, value_name = "TRIPLE")]
     target: Vec<String>,
 
+    /// Leave the launcher out, for --runner-image on thin links
+    #[arg(long)]
+    only_runner: bool,
+
     /// Push the image, with the credentials of `docker login` or `crane auth login`
     #[arg(long, value_name = "REF")]
     push: Option<String>,
@@ -35,7 +39,9 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         Some(reference) => Some((Tool::Crane.path().await?, reference)),
         None => None,
     };
-    let layout = build(&release::or_host(&options.target)?).await?;
+    let targets = release::or_host(&options.target)?;
+    let layout =
+        if options.only_runner { build_runner(&targets).await? } else { build(&targets).await? };
     if let Some((crane, reference)) = push {
         workspace::run(Command::new(crane).arg("push").arg(layout).arg(reference))?;
     }
@@ -52,9 +58,25 @@ pub(crate) async fn build(targets: &[String]) -> Result<PathBuf> {
         println!("{target}: {} bytes unpacked", launcher.len() + runner.len());
         images.push(image(launcher, runner).architecture(architecture).compressed());
     }
-    let layout = workspace::target("image")?;
+    write("image", &images)
+}
+
+/// Likewise for an image that holds only the runner.
+async fn build_runner(targets: &[String]) -> Result<PathBuf> {
+    let mut images = Vec::new();
+    for (target, architecture) in targets.iter().zip(architectures(targets)?) {
+        let runner = fs::read(RUNNER.compile(target).await?)?;
+        check_sizes(0, runner.len())?;
+        println!("{target}: {} bytes unpacked", runner.len());
+        images.push(runner_image(runner).architecture(architecture).compressed());
+    }
+    write("runner-image", &images)
+}
+
+fn write(folder: &str, images: &[Image]) -> Result<PathBuf> {
+    let layout = workspace::target(folder)?;
     fs::remove_dir_all(&layout).ok();
-    let digest = Image::write_layout(&images, &layout)?;
+    let digest = Image::write_layout(images, &layout)?;
     println!("{digest} is in the OCI layout {}", layout.display());
     Ok(layout)
 }
@@ -78,10 +100,12 @@ pub(crate) fn write_with_libraries(launcher: &Path, runner: &Path, layout: &Path
 }
 
 fn image(launcher: Vec<u8>, runner: Vec<u8>) -> Image {
+    runner_image(runner).file("/nodeward", launcher, 0o755).entrypoint(&["/nodeward"])
+}
+
+fn runner_image(runner: Vec<u8>) -> Image {
     Image::new()
-        .file("/nodeward", launcher, 0o755)
         .file("/nodeward-runner", runner, 0o755)
-        .entrypoint(&["/nodeward"])
         .user("65532:65532")
         .label("org.opencontainers.image.title", "nodeward")
         .label("org.opencontainers.image.version", VERSION)

@@ -222,6 +222,7 @@ prepull:
   - ""
   resources:
   - nodes
+  - nodes/status
   scope: Cluster
   verbs:
   - patch

@@ -63,7 +63,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
       {{- end }}
       {{- $_ = set $flags "gate-endpoints" (toJson $endpoints) }}
     {{- end }}
-    {{- $_ = set $flags "runner-image" (include "nodeward.image" $) }}
+    {{- $_ = set $flags "runner-image" ($.Values.runnerImage | default (include "nodeward.image" $)) }}
+    {{- with $.Values.runtimeSocket }}{{ $_ = set $flags "runtime-socket" . }}{{ end }}
+  {{- end }}
+  {{- if and .prepull.enabled .prepull.maxHeldPercent }}
+    {{- $_ := set $flags "max-held-percent" (int .prepull.maxHeldPercent | toString) }}
   {{- end }}
   {{- if and .prepull.enabled .prepull.secretNamespaces }}
     {{- $_ := set $flags "secret-namespaces" (join "," .prepull.secretNamespaces) }}

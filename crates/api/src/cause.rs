@@ -100,6 +100,14 @@ pub enum Cause {
     RequestFailed,
     /// A check before the work failed.
     CheckFailed,
+    /// The node has `received` so many bytes of the `total` known so far, lately at this `rate` a second.
+    Downloading { received: u64, total: u64, rate: u64 },
+    /// The node has `received` so many bytes of the `total`, and none for so many `seconds`.
+    Stalled { received: u64, total: u64, seconds: i64 },
+    /// The node has part of a download, and has not reached the registry for hours.
+    AwaitsRegistry,
+    /// A pull would have filled the disk, and was stopped.
+    PullStopped,
     /// An image did not arrive.
     PullFailed,
     /// The work would have filled the disk, and was not done.

@@ -41,6 +41,12 @@ pub struct Findings {
     /// What the work does to disks.
     #[serde(skip_serializing_if = "is_default")]
     pub disk: DiskFindings,
+    /// The first node whose download cannot resume.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unresumed: Option<Box<NodeNote>>,
+    /// The first node on which images should be held, and are not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unheld: Option<Box<NodeNote>>,
     /// How far the wave under way is proven.
     #[serde(skip_serializing_if = "is_default")]
     pub wave: WaveFindings,
@@ -56,6 +62,15 @@ pub struct Findings {
     /// The failure for which the nodes that took the change go back.
     #[serde(skip_serializing_if = "is_default")]
     pub withdrawn: Option<Halt>,
+}
+
+/// One node that stands for all with the same lack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeNote {
+    /// Its name.
+    pub node: String,
+    /// What it lacks.
+    pub reason: String,
 }
 
 /// How far a wave is proven.
@@ -108,9 +123,12 @@ pub struct NodeFindings {
     /// What had failed on it before that.
     #[serde(skip_serializing_if = "is_default")]
     pub failure: String,
-    /// Whether it had all that was asked for, and only awaits a refresh.
+    /// Whether it had all that was asked for, and only awaits a refresh or a look.
     #[serde(skip_serializing_if = "is_default")]
     pub was_current: bool,
+    /// How many bytes it has downloaded in this attempt, where that is counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub received: u64,
 }
 
 /// One controller's Pods on one node.

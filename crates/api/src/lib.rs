@@ -30,7 +30,9 @@ mod wait;
 pub use action::{ActionEntry, RolloutAction, RolloutActionSpec, Target, Verb};
 pub use amount::Amount;
 pub use cause::{Cause, Reason};
-pub use findings::{DiskFindings, Findings, NodeFindings, StatusWrite, WaveFindings, Workload};
+pub use findings::{
+    DiskFindings, Findings, NodeFindings, NodeNote, StatusWrite, WaveFindings, Workload,
+};
 pub use halt::Halt;
 pub use pace::{Mean, Pace};
 pub use rollout::{

@@ -62,8 +62,8 @@ pub struct Duration(#[schemars(pattern(r"^([0-9]+(d|h|m|s|ms))+$"))] pub String)
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(description = "", extend("x-kubernetes-validations" = [{
-    "rule": "has(self.maxUnavailable) || has(self.minAvailable)",
-    "message": "set maxUnavailable or minAvailable",
+    "rule": "has(self.maxUnavailable) || has(self.minAvailable) || has(self.seedFirst) && self.seedFirst",
+    "message": "set maxUnavailable, minAvailable or seedFirst",
 }]))]
 pub struct Topology {
     /// A node label. Nodes with the same value form a group, and so do the nodes without the label.
@@ -73,6 +73,8 @@ pub struct Topology {
     pub max_unavailable: Option<Amount>,
     /// How many of a group an upgrade must leave in service. A percentage is rounded down.
     pub min_available: Option<Amount>,
+    /// If true, one node of each group and architecture downloads before the others start.
+    pub seed_first: Option<bool>,
 }
 
 /// Who lets a wave start.

@@ -61,6 +61,8 @@ pub enum Wait {
     OtherJob { names: Vec<String>, count: usize },
     /// These groups are full: `label=value`, or only `label` for the nodes that lack it.
     Budget { names: Vec<String>, count: usize },
+    /// In these groups, each `label=value`, one node downloads before the others.
+    Seed { names: Vec<String>, count: usize },
     /// Other jobs use all of `--max-task-pods`.
     Capacity,
     /// So many nodes are offline, and are waited for `until` then.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -140,6 +141,17 @@ impl Node {
     pub fn uncordon(&self) -> Patch<Value> {
         let (old, new) = (json!({"spec": {}}), json!({"spec": {"unschedulable": false}}));
         patch::conditional(&self.resource_version, &old, &new)
+    }
+
+    /// For a Pod that outlives every job, and goes with the node.
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: "v1".to_owned(),
+            kind: "Node".to_owned(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            ..OwnerReference::default()
+        }
     }
 
     /// Its key in a [`Fleet`].

@@ -1,10 +1,12 @@
 //! The controller: the rollout engine, for sets and jobs.
 
-use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Rule, async_trait};
+use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Kind, Rule, async_trait};
 use nodeward_rollout::{
-    DesiredShape, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, uninstall,
+    DesiredShape, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, SocketPods,
+    uninstall,
 };
 
+use crate::hold::Releaser;
 use crate::secret::{self, Secrets};
 use crate::{ANNOTATIONS, IMAGE_SET, Prepull, SHAPE};
 
@@ -14,12 +16,21 @@ pub struct PrepullController {
     options: Options,
     runner_image: String,
     secret_namespaces: Vec<String>,
+    held_percent: u8,
 }
 
 impl PrepullController {
+    /// The default of [`max_held_percent`](Self::max_held_percent).
+    pub const DEFAULT_HELD_PERCENT: u8 = 25;
+
     /// A controller that measures disks and runs `checkItems` with `/nodeward-runner` of `runner_image`.
     pub fn new(options: Options, runner_image: impl Into<String>) -> Self {
-        Self { options, runner_image: runner_image.into(), secret_namespaces: Vec::new() }
+        Self {
+            options,
+            runner_image: runner_image.into(),
+            secret_namespaces: Vec::new(),
+            held_percent: Self::DEFAULT_HELD_PERCENT,
+        }
     }
 
     /// The namespaces that `imageSecrets` may name. There are none by default.
@@ -31,9 +42,17 @@ impl PrepullController {
         Self { secret_namespaces: namespaces.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// How much of a node's disk the held images of all owners may take together.
+    #[must_use]
+    pub fn max_held_percent(self, percent: u8) -> Self {
+        Self { held_percent: percent, ..self }
+    }
+
     fn jobs(&self, context: &Context) -> Jobs {
         Jobs {
             runner_image: self.runner_image.clone(),
+            socket_pods: SocketPods::new(&self.options, &self.runner_image),
+            held_percent: self.held_percent,
             runner_login: RunnerLogin::new(context, SHAPE, &self.options, &self.runner_image),
             secrets: Secrets::new(context, self.secret_namespaces.clone()),
         }
@@ -51,11 +70,23 @@ impl Controller for PrepullController {
     }
 
     fn rules(&self) -> Vec<Rule> {
-        SHAPE.rules().into_iter().chain(secret::rules()).chain(IMAGE_SET.rules()).collect()
+        let holds = Rule::new(Kind::NODE, &["patch"]).subresource("status").optional();
+        let own = secret::rules().into_iter().chain(IMAGE_SET.rules()).chain([holds]);
+        SHAPE.rules().into_iter().chain(own).collect()
     }
 
     async fn run(&self, context: Context) -> Result<(), BoxError> {
-        Engine::start(&context, self.jobs(&context), self.options.clone()).await?.run().await;
+        let engine = Engine::start(&context, self.jobs(&context), self.options.clone()).await?;
+        let releaser = Releaser {
+            jobs: engine.jobs(),
+            sets: engine.desired(),
+            pods: engine.pods(),
+            nodes: context.nodes().await?,
+            socket_pods: SocketPods::new(&self.options, &self.runner_image),
+            pod_settings: self.options.pods.clone(),
+            context,
+        };
+        tokio::join!(engine.run(), releaser.run());
         Ok(())
     }
 
@@ -77,6 +108,8 @@ impl Controller for PrepullController {
 
 struct Jobs {
     runner_image: String,
+    socket_pods: SocketPods,
+    held_percent: u8,
     runner_login: RunnerLogin,
     secrets: Secrets,
 }
@@ -92,6 +125,7 @@ impl JobKind for Jobs {
     fn parse(&self, job: &Job, fields: &Fields) -> Result<Prepull, Problem> {
         let mut task = Prepull::parse(job, fields)?;
         task.runner_image.clone_from(&self.runner_image);
+        (task.socket_pods, task.held_percent) = (self.socket_pods.clone(), self.held_percent);
         task.runner_login = self.runner_login.copy_name(&job.meta.uid);
         task.passwords = task.spec.secret.as_ref().map(|_| self.secrets.passwords_of(job));
         Ok(task)

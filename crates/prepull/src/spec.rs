@@ -12,9 +12,11 @@ use oci_spec::distribution::Reference;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::HOLD_ANNOTATION;
+
 /// `Always` or `IfNotPresent`. Without it, Kubernetes' default applies: `Always` only for `latest`.
 pub const PULL_POLICY_ANNOTATION: &str = "nodeward.dev/pull-policy";
-const MOST_IMAGES: usize = 256;
+const MOST_IMAGES: usize = 1000;
 const LONGEST_IMAGE: usize = 512;
 
 pub(crate) const CHECK: Stage = Stage { action: "Check", event: "Check", state: "Checking" };
@@ -39,11 +41,12 @@ pub const IMAGE_SET: DesiredShape = DesiredShape {
     kind: IMAGE_SET_KIND,
     fields: &["images", "imageSecrets"],
     annotations: &[("pullPolicy", PULL_POLICY_ANNOTATION)],
+    switches: &[("hold", HOLD_ANNOTATION)],
     allow: &[("LowDisk", ALLOW_LOW_DISK_ANNOTATION)],
     concurrency: 10,
     timeout_seconds: 7200,
     failure_tolerate: "1",
-    tunable: &[],
+    tunable: &["verifyInterval"],
     takes_standing: true,
 };
 
@@ -66,7 +69,7 @@ pub fn check_image(image: &str) -> Result<(), String> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Wire {
-    /// The images to pull, at most 256.
+    /// The images to pull, at most 1,000.
     #[serde(default)]
     images: Vec<String>,
     /// Any of cpu, mem and disk. A node fails its check if more than 80% of one is in use.
@@ -201,11 +204,14 @@ mod tests {
     #[test]
     fn the_limit_counts_distinct_images() {
         let images =
-            |count| (0..count).map(|index| format!("app:{}", index % 257)).collect::<Vec<_>>();
+            |count| (0..count).map(|index| format!("app:{}", index % 1001)).collect::<Vec<_>>();
         assert_eq!(
-            parse(&json!({"images": ([images(256), images(256)].concat())})).unwrap().images.len(),
-            256
+            parse(&json!({"images": ([images(1000), images(1000)].concat())}))
+                .unwrap()
+                .images
+                .len(),
+            1000
         );
-        assert!(parse(&json!({"images": images(257)})).unwrap_err().contains("the limit is 256"));
+        assert!(parse(&json!({"images": images(1001)})).unwrap_err().contains("the limit is 1000"));
     }
 }

@@ -20,6 +20,7 @@ mod annotations;
 mod capacity;
 pub mod crd;
 mod desired;
+mod download;
 mod engine;
 mod gates;
 mod hold;
@@ -49,25 +50,28 @@ pub use annotations::{
 };
 pub use capacity::Capacity;
 pub use desired::{Desired, DesiredObject, DesiredShape, OfRevision};
+pub use download::{Download, SocketAnswer, SocketPods};
 pub use engine::{Backing, Backings, Engine, History, Options};
 pub use gates::GateEndpoints;
 pub use hold::first_hold;
 pub use job::Job;
 pub use kind::{JobKind, Problem};
 pub use logins::{Copies, Logins, RunnerLogin, UnusableLogins};
+pub use nodeward_runner::Socket;
 pub use plan::{
     Action, Bottleneck, Forecast, LateResult, Preview, Situation, WaveForecast, pauses_of_all,
     preview,
 };
 pub use pod::{Container, ContainerState, TaskPod};
-pub use pod_template::{NewPod, PodSettings};
+pub use pod_template::{NewPod, PodSettings, no_resources};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
 pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
 pub use shape::{
     ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape,
 };
-pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list};
+pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list, verify_interval};
 pub use subjects::Subjects;
 pub use task::{
-    AtNode, Digest, Disk, Impact, Interruption, Limit, Observation, Progress, SizeHint, Step, Task,
+    AtNode, Digest, Disk, Impact, Interruption, Limit, Observation, Progress, Refusal, SizeHint,
+    Step, Task,
 };

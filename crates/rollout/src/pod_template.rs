@@ -6,6 +6,7 @@ use std::str::FromStr;
 use k8s_openapi::api::core::v1::{
     LocalObjectReference, Pod, PodSpec, ResourceRequirements, Toleration,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use nodeward_api::{JOB_UID_LABEL, TASK_LABEL};
 use nodeward_core::clock;
@@ -42,13 +43,33 @@ pub struct NewPod {
     pub memo: String,
     /// Containers, volumes and security settings. [`PodSettings::build`] adds the rest.
     pub spec: PodSpec,
+    /// Whether the work can go on without it. If admission refuses it, the task then finds that in
+    /// [`AtNode::refusal`](crate::AtNode::refusal), and nothing fails.
+    pub is_optional: bool,
 }
 
 impl NewPod {
     /// A Pod with no memo.
     pub fn new(stage: &'static str, attempt: u32, spec: PodSpec) -> Self {
-        Self { stage, attempt, memo: String::new(), spec }
+        Self { stage, attempt, memo: String::new(), spec, is_optional: false }
     }
+
+    /// The same Pod with the operator's resources in place of [`no_resources`], if it has those.
+    pub(crate) fn with_usual_resources(&self) -> Option<Self> {
+        let (mut pod, none) = (self.clone(), no_resources());
+        for container in &mut pod.spec.containers {
+            container.resources.take_if(|resources| *resources == none);
+        }
+        (pod != *self).then_some(pod)
+    }
+}
+
+/// For a container that never runs. The zeros are spelt out, or a `LimitRange` would fill in its defaults.
+pub fn no_resources() -> ResourceRequirements {
+    let zeros = ["cpu", "memory", "ephemeral-storage"]
+        .map(|name| (name.to_owned(), Quantity("0".to_owned())));
+    let zeros = Some(BTreeMap::from(zeros));
+    ResourceRequirements { requests: zeros.clone(), limits: zeros, claims: None }
 }
 
 /// What the operator adds to every task Pod. It parses from JSON with these fields in camel case.
@@ -57,7 +78,7 @@ impl NewPod {
 pub struct PodSettings {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
-    /// For each container.
+    /// For each container that runs.
     resources: Option<ResourceRequirements>,
     priority_class_name: String,
     host_network: bool,
@@ -90,7 +111,7 @@ impl PodSettings {
         owner: OwnerReference,
         pod: NewPod,
     ) -> Pod {
-        let NewPod { stage, attempt, memo, spec } = pod;
+        let NewPod { stage, attempt, memo, spec, .. } = pod;
         let (task, place) =
             (address.task(), Sha256::digest(format!("{job_uid}/{}", address.node())));
         let (address_text, attempt_text) = (address.to_string(), attempt.to_string());
@@ -135,8 +156,9 @@ impl PodSettings {
                 ..Toleration::default()
             }]),
             termination_grace_period_seconds: spec.termination_grace_period_seconds.or(Some(1)),
-            priority_class_name: Some(self.priority_class_name.clone())
-                .filter(|name| !name.is_empty()),
+            priority_class_name: spec
+                .priority_class_name
+                .or_else(|| Some(self.priority_class_name.clone()).filter(|name| !name.is_empty())),
             host_network: spec.host_network.or(self.host_network.then_some(true)),
             ..spec
         }

@@ -1,9 +1,12 @@
 //! Tells a pull error that will pass from one that will last, and says how it is waited out.
 
 use jiff::SignedDuration;
+use nodeward_runner::Transfer;
 
 /// How many passing errors in a row are waited out. That takes about two hours.
 pub const MOST_WAITS: u32 = 30;
+/// So many, which take about a day, if giving up would lose part of a download.
+const MOST_WAITS_TO_RESUME: u32 = 300;
 const LONGEST_DELAY: SignedDuration = SignedDuration::from_mins(5);
 
 /// What containerd and CRI-O pass on from a registry that is overloaded or away, and from Go's
@@ -34,6 +37,16 @@ const PASSING: [&str; 19] = [
 pub fn is_passing(message: &str) -> bool {
     let message = message.to_ascii_lowercase();
     PASSING.iter().any(|words| message.contains(words))
+}
+
+/// Whether the message is of a pull that broke off in the middle of a layer.
+pub fn is_broken_download(message: &str) -> bool {
+    is_passing(message) && message.contains("failed to copy")
+}
+
+/// How many passing errors in a row are waited out, on a node with this download.
+pub fn most_waits(transfer: Option<Transfer>) -> u32 {
+    if transfer.is_some_and(|it| it.is_partial()) { MOST_WAITS_TO_RESUME } else { MOST_WAITS }
 }
 
 /// How long after its Pod was made the next may be, when so many errors came before.

@@ -1,10 +1,11 @@
 //! The sentences that people read, made from a record's enums. Nothing reads them back.
 
-use jiff::Timestamp;
+use bytesize::ByteSize;
+use jiff::{SignedDuration, Timestamp};
 use nodeward_api::desired::Coverage;
 use nodeward_api::{
-    ActionEntry, Cause, Counts, Findings, Halt, NodeRolloutSpec, NodeRolloutStatus, Reason, Verb,
-    Wait,
+    ActionEntry, Cause, Counts, Findings, Halt, NodeNote, NodeRolloutSpec, NodeRolloutStatus,
+    Reason, Verb, Wait,
 };
 use nodeward_core::{Excluded, text};
 
@@ -59,6 +60,7 @@ pub fn reason(Reason { cause, message }: &Reason) -> String {
     parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
 }
 
+#[expect(clippy::too_many_lines, reason = "one sentence for each cause")]
 fn cause(cause: &Cause) -> String {
     let away = |state: &str, waited: &Option<_>| match waited {
         Some(waited) => format!("the node is {state}, and was given {waited:#} to return"),
@@ -99,6 +101,23 @@ fn cause(cause: &Cause) -> String {
         ),
         // Their messages are whole sentences.
         Cause::RequestFailed | Cause::CheckFailed | Cause::PullFailed => String::new(),
+        Cause::Downloading { received, total, .. } if received >= total => {
+            format!("downloaded {} so far", ByteSize(*received))
+        }
+        Cause::Downloading { received, total, rate } => format!(
+            "downloading: {} of {} at {}/s",
+            ByteSize(*received),
+            ByteSize(*total),
+            ByteSize(*rate)
+        ),
+        Cause::Stalled { received, total, seconds } => format!(
+            "stalled at {} of {}: nothing has arrived for {:#}",
+            ByteSize(*received),
+            ByteSize(*total),
+            SignedDuration::from_secs(*seconds)
+        ),
+        Cause::AwaitsRegistry => "waiting for the registry, with part of the download kept".into(),
+        Cause::PullStopped => "a pull was stopped".into(),
         Cause::LowDisk => "nothing was pulled".into(),
         Cause::DiskPressure => format!(
             "the node came under disk pressure with these images, so its kubelet removes them and \
@@ -245,6 +264,9 @@ pub fn wait(wait: &Wait, spec: &NodeRolloutSpec) -> String {
             let groups: Vec<_> = names.iter().map(group).collect();
             format!("waiting for room in the topology budget of {}", some(&groups, *count))
         }
+        Wait::Seed { names, count } => {
+            format!("waiting for one node to download first in {}", some(names, *count))
+        }
         Wait::Capacity => "waiting for other jobs to free a Pod under --max-task-pods".into(),
         Wait::Offline { count, until } => {
             format!("waiting for {} until {until:.0}", text::count(*count, "offline node"))
@@ -346,6 +368,13 @@ fn notes<'a>(spec: &'a NodeRolloutSpec, findings: &Findings) -> impl Iterator<It
          run it"
             .to_owned()
     });
+    let unresumed = findings.unresumed.as_deref().map(|NodeNote { node, reason }| {
+        format!("downloads cannot resume, first on {node}: {reason}")
+    });
+    let unheld = findings
+        .unheld
+        .as_deref()
+        .map(|NodeNote { node, reason }| format!("images are not held, first on {node}: {reason}"));
     let left_out = spec.left_out.as_ref().map(|left| {
         let nodes = text::count(left.count, "matching node");
         format!("{nodes} left out by --eligible-nodes ({})", left.selector)
@@ -353,7 +382,7 @@ fn notes<'a>(spec: &'a NodeRolloutSpec, findings: &Findings) -> impl Iterator<It
     let canaries = findings.lacks_canaries.then(|| {
         "none of the job's nodes is among the policy's canaries, so others go first".to_owned()
     });
-    [moved, mixed, unmeasured, canaries, left_out]
+    [moved, mixed, unmeasured, unresumed, unheld, canaries, left_out]
         .into_iter()
         .flatten()
         .chain(spec.adopted_notes.clone())

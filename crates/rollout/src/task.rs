@@ -51,9 +51,9 @@ pub trait Task: NodeTask + Send + Sync + 'static {
         None
     }
 
-    /// When a node that [is current](Self::is_current) must be looked at again, if it ever must. A
-    /// revision then gives it another turn.
-    fn next_look(&self, _node: &Node) -> Option<Timestamp> {
+    /// When a node that has the change must be looked at again, if it ever must. A revision then
+    /// gives it another turn.
+    fn next_look(&self, _node: &Node, _status: &NodeStatus) -> Option<Timestamp> {
         None
     }
 
@@ -129,8 +129,30 @@ pub struct AtNode<'a> {
     pub policy: Option<&'a Policy>,
     /// What the job's nodes have shown so far.
     pub findings: &'a Findings,
+    /// What the API server last refused in this attempt, without failing the node.
+    pub refusal: Option<&'a Refusal>,
     /// The time.
     pub now: Timestamp,
+}
+
+/// A Pod that the API server did not take, with the reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Admission refuses an [optional](NewPod::is_optional) Pod.
+    Admission(String),
+    /// The namespace's quota had no room for an optional Pod.
+    Quota(String),
+    /// It has no room for a Pod that the work needs, so optional ones should go.
+    QuotaOfWork(String),
+}
+
+impl Refusal {
+    /// For the operator.
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Admission(reason) | Self::Quota(reason) | Self::QuotaOfWork(reason) => reason,
+        }
+    }
 }
 
 impl<'a> AtNode<'a> {
@@ -153,6 +175,7 @@ impl<'a> AtNode<'a> {
             is_early: false,
             policy: Some(Policy::none()),
             findings: &NO_FINDINGS,
+            refusal: None,
             now,
         }
     }
@@ -297,6 +320,12 @@ pub struct Observation {
     pub disk: Option<Disk>,
     /// Set if the failure in `progress` need not be the node's result.
     pub interruption: Option<Interruption>,
+    /// How many bytes it has downloaded. Its timeout starts afresh whenever that grows.
+    pub received: Option<u64>,
+    /// Why its download cannot resume.
+    pub unresumed: Option<String>,
+    /// Why images that should be held on it are not.
+    pub unheld: Option<String>,
 }
 
 impl From<Progress> for Observation {
@@ -314,6 +343,9 @@ impl From<Progress> for Observation {
             digests: Vec::new(),
             disk: None,
             interruption: None,
+            received: None,
+            unresumed: None,
+            unheld: None,
         }
     }
 }

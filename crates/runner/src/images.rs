@@ -100,6 +100,9 @@ pub struct Holding {
     pub needed: u64,
     /// What they may take, in bytes.
     pub limit: u64,
+    /// Why containerd could not be reached, if so. Nothing was changed then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_socket: Option<String>,
 }
 
 impl Holding {

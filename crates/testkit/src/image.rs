@@ -11,11 +11,15 @@ use tar::{EntryType, Header};
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 
-/// A Linux image of one layer. The same content always gives the same digest.
+/// Each with its path, content and mode.
+type Files = Vec<(String, Vec<u8>, u32)>;
+
+/// A Linux image. The same content always gives the same digest.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Image {
-    files: Vec<(String, Vec<u8>, u32)>,
+    files: Files,
+    lower_layers: Vec<Files>,
     config: Value,
     platform: Value,
     compressed: bool,
@@ -26,6 +30,7 @@ impl Default for Image {
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         Self {
             files: Vec::new(),
+            lower_layers: Vec::new(),
             config: json!({}),
             platform: json!({"os": "linux", "architecture": architecture}),
             compressed: false,
@@ -42,6 +47,12 @@ impl Image {
     /// Adds a file that belongs to root, and the folders above it.
     pub fn file(mut self, path: &str, content: impl Into<Vec<u8>>, mode: u32) -> Self {
         self.files.push((path.trim_start_matches('/').into(), content.into(), mode));
+        self
+    }
+
+    /// Begins another layer, for the files that follow.
+    pub fn layer(mut self) -> Self {
+        self.lower_layers.push(std::mem::take(&mut self.files));
         self
     }
 
@@ -74,7 +85,7 @@ impl Image {
         self
     }
 
-    /// Compresses the layer with gzip.
+    /// Compresses the layers with gzip.
     pub fn compressed(mut self) -> Self {
         self.compressed = true;
         self
@@ -101,53 +112,53 @@ impl Image {
 
     /// Writes the image's blobs, and returns the descriptor of its manifest.
     fn write(&self, dir: &Path) -> Result<Value> {
-        let tar = self.layer()?;
-        let (layer, diff_id);
-        if self.compressed {
-            let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-            gzip.write_all(&tar)?;
-            layer =
-                write_blob(dir, "application/vnd.oci.image.layer.v1.tar+gzip", &gzip.finish()?)?;
-            diff_id = json!(digest(&tar));
-        } else {
-            layer = write_blob(dir, "application/vnd.oci.image.layer.v1.tar", &tar)?;
-            diff_id = layer["digest"].clone();
+        let (mut layers, mut diff_ids) = (Vec::new(), Vec::new());
+        for files in self.lower_layers.iter().chain([&self.files]) {
+            let tar = archive(files)?;
+            diff_ids.push(digest(&tar));
+            layers.push(if self.compressed {
+                let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+                gzip.write_all(&tar)?;
+                write_blob(dir, "application/vnd.oci.image.layer.v1.tar+gzip", &gzip.finish()?)?
+            } else {
+                write_blob(dir, "application/vnd.oci.image.layer.v1.tar", &tar)?
+            });
         }
         let mut config = self.platform.clone();
         config["config"] = self.config.clone();
-        config["rootfs"] = json!({"type": "layers", "diff_ids": [diff_id]});
+        config["rootfs"] = json!({"type": "layers", "diff_ids": diff_ids});
         let config = write_blob(
             dir,
             "application/vnd.oci.image.config.v1+json",
             config.to_string().as_bytes(),
         )?;
         let manifest =
-            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]});
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": layers});
         let mut descriptor = write_blob(dir, MANIFEST, manifest.to_string().as_bytes())?;
         descriptor["platform"] = self.platform.clone();
         Ok(descriptor)
     }
+}
 
-    fn layer(&self) -> Result<Vec<u8>> {
-        let mut tar = tar::Builder::new(Vec::new());
-        let mut append = |kind, path: &Path, content: &[u8], mode| {
-            let mut header = Header::new_gnu();
-            header.set_entry_type(kind);
-            header.set_size(content.len() as u64);
-            header.set_mode(mode);
-            header.set_uid(0);
-            header.set_gid(0);
-            tar.append_data(&mut header, path, content)
-        };
-        let above = self.files.iter().flat_map(|(path, ..)| Path::new(path).ancestors().skip(1));
-        for folder in above.filter(|path| !path.as_os_str().is_empty()).collect::<BTreeSet<_>>() {
-            append(EntryType::Directory, folder, &[], 0o755)?;
-        }
-        for (path, content, mode) in &self.files {
-            append(EntryType::Regular, Path::new(path), content, *mode)?;
-        }
-        Ok(tar.into_inner()?)
+fn archive(files: &Files) -> Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(Vec::new());
+    let mut append = |kind, path: &Path, content: &[u8], mode| {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(kind);
+        header.set_size(content.len() as u64);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        tar.append_data(&mut header, path, content)
+    };
+    let above = files.iter().flat_map(|(path, ..)| Path::new(path).ancestors().skip(1));
+    for folder in above.filter(|path| !path.as_os_str().is_empty()).collect::<BTreeSet<_>>() {
+        append(EntryType::Directory, folder, &[], 0o755)?;
     }
+    for (path, content, mode) in files {
+        append(EntryType::Regular, Path::new(path), content, *mode)?;
+    }
+    Ok(tar.into_inner()?)
 }
 
 fn write_blob(dir: &Path, media_type: &str, content: &[u8]) -> Result<Value> {
@@ -182,7 +193,7 @@ mod tests {
         let manifest = ImageManifest::from_file(blob(arm.digest().as_ref()))?;
         let config = ImageConfiguration::from_file(blob(manifest.config().digest().as_ref()))?;
         assert_eq!(config.architecture().to_string(), "arm");
-        assert_eq!(config.rootfs().diff_ids(), &[digest(image.layer()?)]);
+        assert_eq!(config.rootfs().diff_ids(), &[digest(archive(&image.files)?)]);
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod emulation;
 mod network;
 mod node;
 mod registry;
+mod relay;
 
 use std::{
     fs,
@@ -23,7 +24,13 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
 use self::network::{HUB_ADDRESS, Namespace, Tunnel};
-pub use self::{disk::Debian, emulation::Arm64Emulation, node::RealNode, registry::Registry};
+pub use self::{
+    disk::Debian,
+    emulation::Arm64Emulation,
+    node::RealNode,
+    registry::Registry,
+    relay::{Link, Relay},
+};
 use crate::{
     Cluster, Image, Process, Tool, User,
     control_plane::{api_server_flags, controller_manager_flags, etcd_flags},
@@ -160,6 +167,16 @@ impl RealCluster {
     /// The registry that asks for no password.
     pub fn registry(&self) -> &Registry {
         &self.registry
+    }
+
+    /// Opens a thin link to [`registry`](Self::registry). There can be one at a time.
+    pub fn relay(&self) -> Result<Relay> {
+        Relay::open(&self.site.hub, self.registry.host())
+    }
+
+    /// Starts a site's pull-through cache, which fetches over the [`relay`](Self::relay).
+    pub async fn cache(&self) -> Result<Registry> {
+        Registry::start(self.site.clone(), registry::CACHE).await
     }
 
     /// Two registries, each of which demands a password of its own.

@@ -8,7 +8,8 @@ use nodeward_core::{
     async_trait,
 };
 use nodeward_rollout::{
-    Backings, Copies, Engine, Job, JobKind, Options, RunnerLogin, Shape, TaskPod, uninstall,
+    Backings, Copies, Engine, Job, JobKind, Options, RunnerLogin, Shape, SocketPods, TaskPod,
+    uninstall,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -68,6 +69,7 @@ impl UpgradeController {
         let jobs = Jobs {
             environment: Environment {
                 runner_image: self.runner_image.clone(),
+                socket_pods: SocketPods::new(&self.options, &self.runner_image),
                 rules: self.rules.clone(),
                 changes: self.changes.clone(),
                 api_server: api_server.subscribe(),

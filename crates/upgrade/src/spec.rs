@@ -8,7 +8,7 @@ use nodeward_core::task::Stage;
 use nodeward_core::{Kind, text};
 use nodeward_rollout::{
     ALLOW_LOW_DISK_ANNOTATION, CheckItem, DesiredShape, Fields, HOST_RELEASE_KIND, Layout, Shape,
-    Subjects, crd, parse_duration, parse_fields,
+    Subjects, crd, parse_fields, verify_interval,
 };
 use nodeward_runner::{Profile, Resource, Settings};
 use schemars::JsonSchema;
@@ -65,6 +65,7 @@ pub const HOST_RELEASE: DesiredShape = DesiredShape {
     kind: HOST_RELEASE_KIND,
     fields: &["version", "image", "config", "files", "reboot"],
     tunable: &["verifyInterval"],
+    switches: &[],
     annotations: &[("profile", PROFILE_ANNOTATION)],
     allow: &[
         ("Downgrade", ALLOW_DOWNGRADE_ANNOTATION),
@@ -122,9 +123,6 @@ struct UpdateWire {
     #[serde(default)]
     update_fields: BTreeMap<String, String>,
 }
-
-/// A shorter one would keep a node at work.
-const SHORTEST_VERIFY_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
 /// Which kind of object some fields are from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,18 +194,6 @@ fn settings(origin: Origin, fields: &Fields) -> Result<Settings, String> {
             settings::of_job(parse_fields::<UpdateWire>(fields)?.update_fields)
         }
         Origin::Release => settings::of_release(fields),
-    }
-}
-
-fn verify_interval(fields: &Fields) -> Result<Option<SignedDuration>, String> {
-    let Some(text) = fields.get("verifyInterval").and_then(|it| it.as_str()) else {
-        return Ok(None);
-    };
-    match parse_duration(text).map_err(|error| format!("verifyInterval: {error}"))? {
-        interval if interval < SHORTEST_VERIFY_INTERVAL => {
-            Err(format!("verifyInterval must be at least {SHORTEST_VERIFY_INTERVAL:#}"))
-        }
-        interval => Ok(Some(interval)),
     }
 }
 

@@ -55,7 +55,7 @@ spec:
                     description: One Secret with registry credentials, as namespace/name.
                     type: string
                   images:
-                    description: The images to pull, at most 256.
+                    description: The images to pull, at most 1,000.
                     items:
                       type: string
                     type: array
@@ -245,7 +245,7 @@ spec:
                     description: One Secret with registry credentials, as namespace/name.
                     type: string
                   images:
-                    description: The images to pull, at most 256.
+                    description: The images to pull, at most 1,000.
                     items:
                       type: string
                     type: array

@@ -73,6 +73,12 @@ spec:
                 x-kubernetes-validations:
                 - message: give a share such as "0.1" or "10%"
                   rule: self.matches('^(0?[.][0-9]+|0|1([.]0+)?|([0-9]{1,2}([.][0-9]+)?|100)%)$')
+              hold:
+                description: >-
+                  If true, the kubelet does not remove the images, even under disk pressure. The
+                  controller needs --runtime-socket.
+                nullable: true
+                type: boolean
               imageSecrets:
                 description: One Secret with registry credentials, as namespace/name.
                 maxLength: 317
@@ -93,7 +99,7 @@ spec:
                       case
                     rule: >-
                       self.matches('^([a-zA-Z0-9.-]+(:[0-9]+)?/)?[a-z0-9]([a-z0-9._/-]*[a-z0-9])?(:[a-zA-Z0-9_][a-zA-Z0-9._-]*)?(@sha256:[a-f0-9]{64})?$')
-                maxItems: 256
+                maxItems: 1000
                 minItems: 1
                 type: array
               labelSelector:
@@ -172,6 +178,16 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              verifyInterval:
+                description: >-
+                  How often each node is checked for images that have gone, such as 24h; never if
+                  absent.
+                maxLength: 32
+                nullable: true
+                type: string
+                x-kubernetes-validations:
+                - message: give a duration such as 30m, 24h or 7d
+                  rule: self.matches('^(([0-9]+[dhms])+)$')
             required:
             - labelSelector
             - images

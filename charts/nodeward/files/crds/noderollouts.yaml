@@ -444,6 +444,34 @@ spec:
                     - manager
                     - time
                     type: object
+                  unheld:
+                    description: The first node on which images should be held, and are not.
+                    nullable: true
+                    properties:
+                      node:
+                        description: Its name.
+                        type: string
+                      reason:
+                        description: What it lacks.
+                        type: string
+                    required:
+                    - node
+                    - reason
+                    type: object
+                  unresumed:
+                    description: The first node whose download cannot resume.
+                    nullable: true
+                    properties:
+                      node:
+                        description: Its name.
+                        type: string
+                      reason:
+                        description: What it lacks.
+                        type: string
+                    required:
+                    - node
+                    - reason
+                    type: object
                   wave:
                     description: How far the wave under way is proven.
                     properties:
@@ -767,6 +795,12 @@ spec:
                             limit:
                               nullable: true
                               type: string
+                            rate:
+                              minimum: 0.0
+                              type: integer
+                            received:
+                              minimum: 0.0
+                              type: integer
                             release:
                               type: string
                             seconds:
@@ -776,6 +810,9 @@ spec:
                               type: string
                             times:
                               maximum: 255.0
+                              minimum: 0.0
+                              type: integer
+                            total:
                               minimum: 0.0
                               type: integer
                             type:
@@ -799,6 +836,10 @@ spec:
                               - TimedOut
                               - RequestFailed
                               - CheckFailed
+                              - Downloading
+                              - Stalled
+                              - AwaitsRegistry
+                              - PullStopped
                               - PullFailed
                               - LowDisk
                               - DiskPressure
@@ -866,6 +907,7 @@ spec:
                       - Disks
                       - OtherJob
                       - Budget
+                      - Seed
                       - Capacity
                       - Offline
                       - Parked

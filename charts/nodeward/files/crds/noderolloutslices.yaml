@@ -54,6 +54,10 @@ spec:
                             Whether someone has resumed the rollout although the node had failed, or was
                             dark.
                           type: boolean
+                        received:
+                          description: How many bytes it has downloaded in this attempt, where that is counted.
+                          minimum: 0.0
+                          type: integer
                         retries:
                           description: How often it has been tried again since it last succeeded.
                           maximum: 255.0
@@ -68,7 +72,7 @@ spec:
                           minimum: 0.0
                           type: integer
                         wasCurrent:
-                          description: Whether it had all that was asked for, and only awaits a refresh.
+                          description: Whether it had all that was asked for, and only awaits a refresh or a look.
                           type: boolean
                         wasUnconfirmed:
                           description: Whether it has once undone its change for want of a confirmation.
@@ -149,6 +153,12 @@ spec:
                             limit:
                               nullable: true
                               type: string
+                            rate:
+                              minimum: 0.0
+                              type: integer
+                            received:
+                              minimum: 0.0
+                              type: integer
                             release:
                               type: string
                             seconds:
@@ -158,6 +168,9 @@ spec:
                               type: string
                             times:
                               maximum: 255.0
+                              minimum: 0.0
+                              type: integer
+                            total:
                               minimum: 0.0
                               type: integer
                             type:
@@ -181,6 +194,10 @@ spec:
                               - TimedOut
                               - RequestFailed
                               - CheckFailed
+                              - Downloading
+                              - Stalled
+                              - AwaitsRegistry
+                              - PullStopped
                               - PullFailed
                               - LowDisk
                               - DiskPressure

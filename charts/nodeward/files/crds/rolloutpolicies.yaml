@@ -287,12 +287,20 @@ spec:
                       minimum: 0.0
                       pattern: ^([0-9]+|([0-9]{1,2}|100)%)$
                       x-kubernetes-int-or-string: true
+                    seedFirst:
+                      description: >-
+                        If true, one node of each group and architecture downloads before the others
+                        start.
+                      nullable: true
+                      type: boolean
                   required:
                   - label
                   type: object
                   x-kubernetes-validations:
-                  - message: set maxUnavailable or minAvailable
-                    rule: has(self.maxUnavailable) || has(self.minAvailable)
+                  - message: set maxUnavailable, minAvailable or seedFirst
+                    rule: >-
+                      has(self.maxUnavailable) || has(self.minAvailable) || has(self.seedFirst) &&
+                      self.seedFirst
                 maxItems: 8
                 type: array
               waitForOffline:

@@ -18,6 +18,10 @@ fn matching(pattern: &str, message: &str) -> Value {
     json!([{"rule": format!("self.matches('^({pattern})$')"), "message": message}])
 }
 
+fn interval() -> Value {
+    matching("([0-9]+[dhms])+", "give a duration such as 30m, 24h or 7d")
+}
+
 /// The fields of both kinds.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -81,7 +85,7 @@ pub struct HostReleaseSpec {
     #[schemars(length(min = 1, max = 253))]
     pub reboot: Option<String>,
     /// How often a node's config and files are looked at again, such as 24h; only after each boot if absent.
-    #[schemars(length(max = 32), extend("x-kubernetes-validations" = matching("([0-9]+[dhms])+", "give a duration such as 30m, 24h or 7d")))]
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = interval()))]
     pub verify_interval: Option<String>,
     /// The name of an `UpgradeProfile`, or containerd; the built-in one for each node's agent if absent.
     #[schemars(length(max = 253), extend("x-kubernetes-validations" = matching(NAME, "give the name of an UpgradeProfile, or leave the field out")))]
@@ -145,6 +149,11 @@ pub struct ImageSetSpec {
     pub image_secrets: Option<String>,
     /// Whether a node that has a tag asks the registry even so; only for latest if absent.
     pub pull_policy: Option<PullPolicy>,
+    /// If true, the kubelet does not remove the images, even under disk pressure. The controller needs --runtime-socket.
+    pub hold: Option<bool>,
+    /// How often each node is checked for images that have gone, such as 24h; never if absent.
+    #[schemars(length(max = 32), extend("x-kubernetes-validations" = interval()))]
+    pub verify_interval: Option<String>,
     /// The safeguards to lift.
     pub allow: Option<Vec<ImageRisk>>,
 }
@@ -155,7 +164,7 @@ fn images(_: &mut SchemaGenerator) -> Schema {
         "rule": format!("self.matches('{pattern}')"),
         "message": "give one image, such as example.com/shop/till:4.2, with its repository in lower case",
     }]});
-    schemars::json_schema!({"type": "array", "minItems": 1, "maxItems": 256, "items": image})
+    schemars::json_schema!({"type": "array", "minItems": 1, "maxItems": 1000, "items": image})
 }
 
 /// As in a container.

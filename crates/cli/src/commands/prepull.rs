@@ -1,5 +1,5 @@
 use anyhow::{Error, Result};
-use nodeward_prepull::PULL_POLICY_ANNOTATION;
+use nodeward_prepull::{HOLD_ANNOTATION, PULL_POLICY_ANNOTATION};
 use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, IMAGES_SIZE_ANNOTATION};
 
 use crate::cluster::{Connection, object_name};
@@ -20,6 +20,7 @@ const TIMEOUT_SECONDS: i32 = 2 * 3600;
 
 /// What to pull, and where.
 #[derive(Debug, clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Request {
     #[command(flatten)]
     sources: Sources,
@@ -44,6 +45,10 @@ pub(crate) struct Request {
     #[arg(long, conflicts_with = "images_size")]
     allow_low_disk: bool,
 
+    /// Keep the kubelet from removing the images until the job or set is deleted; needs the controller's --runtime-socket
+    #[arg(long)]
+    hold: bool,
+
     /// Make a set instead of a job, which also gives later nodes the images
     #[arg(long, conflicts_with_all = ["nodes", "check", "retries"])]
     as_set: bool,
@@ -66,6 +71,7 @@ impl Request {
         draft.annotate(PULL_POLICY_ANNOTATION, self.always.then_some("Always"));
         draft.annotate(IMAGES_SIZE_ANNOTATION, self.images_size.as_deref());
         draft.annotate(ALLOW_LOW_DISK_ANNOTATION, self.allow_low_disk.then_some("true"));
+        draft.annotate(HOLD_ANNOTATION, self.hold.then_some("true"));
         if let Some(secret) = &self.secret {
             let (namespace, name) = match secret.split_once('/') {
                 Some((namespace, name)) => (namespace.to_owned(), name),

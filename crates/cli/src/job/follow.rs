@@ -24,6 +24,8 @@ use crate::show::{Page, Stream, Tone, View, ViewFlag, brief};
 
 /// Keeps the times on display current.
 const REDRAW_INTERVAL: Duration = Duration::from_secs(1);
+/// A node's bytes change only its slice, which is not watched.
+const REREAD_INTERVAL: Duration = Duration::from_secs(5);
 /// Reading a large record may take one part of the time in this many.
 const PAUSE_PER_READ: u32 = 10;
 
@@ -117,6 +119,7 @@ async fn until_it_ends(
         let now = json.map(|json| Found::decode(found.kind, &found.endpoint, &json)).transpose()?;
         let now = now.filter(|it| it.job.meta.uid == meta.uid);
         let now = now.with_context(|| format!("{} was deleted", meta.name))?;
+        is_stale |= record.status.counts.running > 0 && read_at + REREAD_INTERVAL <= Instant::now();
         let mut is_away = objects.watching_since().is_none();
         if is_stale && (read_at <= Instant::now() || now.has_ended()) {
             let began = Instant::now();
@@ -211,6 +214,9 @@ impl Display {
         let mut page = Page::on(self.stream);
         if let Some(bar) = &self.bar {
             page.line(summary.tally());
+            for line in summary.downloads.lines(ViewFlag::BRIEF) {
+                page.line(line);
+            }
             for reason in summary.reasons_from_now() {
                 page.line(Tone::Doubtful.on(reason));
             }
@@ -226,6 +232,7 @@ impl Display {
             return Ok(());
         }
         let parts = position.chain([summary.tally()]).chain(summary.reasons.iter().cloned());
+        let parts = parts.chain(summary.downloads.lines(ViewFlag::BRIEF));
         let line = parts.collect::<Vec<_>>().join("; ");
         if line != self.last_line {
             let elapsed = brief(self.began.elapsed().try_into().unwrap_or_default());

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
+use nodeward_api::Cause;
 use nodeward_core::task::{NodeState, NodeStatus, Outcome};
 use nodeward_core::text;
 use nodeward_rollout::render;
@@ -21,10 +22,11 @@ pub(super) struct Group {
 }
 
 /// In the order of what needs a look most.
-const STATES: [(&str, Tone); 9] = [
+const STATES: [(&str, Tone); 10] = [
     ("failed", Tone::Bad),
     ("timed out", Tone::Bad),
     ("refused", Tone::Bad),
+    ("stalled", Tone::Doubtful),
     ("offline", Tone::Doubtful),
     ("waiting", Tone::Doubtful),
     ("running", Tone::Plain),
@@ -63,9 +65,11 @@ pub(super) fn group<'a>(
 }
 
 pub(super) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>) -> Vec<Group> {
-    group(
-        nodes.into_iter().map(|node| (state_name(node.state), node.name.as_str(), reason_of(node))),
-    )
+    let state = |node: &NodeStatus| match node.reason.cause {
+        Some(Cause::Stalled { .. }) => "stalled",
+        _ => state_name(node.state),
+    };
+    group(nodes.into_iter().map(|node| (state(node), node.name.as_str(), reason_of(node))))
 }
 
 /// Upstream's controller leaves the node's own reason empty, and puts it in the failed action.

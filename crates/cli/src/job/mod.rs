@@ -1,6 +1,7 @@
 //! Jobs, releases and sets: finding one, drafting one, and describing them.
 
 mod action;
+mod downloads;
 mod draft;
 mod follow;
 mod forecast;

@@ -8,6 +8,7 @@ use nodeward_core::text;
 use nodeward_rollout::{Fields, PAUSED_ANNOTATION, POLICY_ANNOTATION, Record, render};
 use serde::Serialize;
 
+use super::downloads::Downloads;
 use super::forecast::{Forecast, when};
 use super::groups::{Group, group_statuses};
 use super::{Found, WorkKind};
@@ -47,6 +48,8 @@ pub(crate) struct Summary {
     ends: Vec<Option<Timestamp>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     groups: Vec<Group>,
+    #[serde(skip_serializing_if = "Downloads::is_empty")]
+    pub(super) downloads: Downloads,
     #[serde(skip)]
     short: &'static str,
     #[serde(skip)]
@@ -121,6 +124,7 @@ impl Summary {
             reasons,
             ends,
             groups: group_statuses(record.nodes.nodes()),
+            downloads: Downloads::of(record.nodes.nodes()),
             work: describe_work(shape.kind.name, &fields),
             short: found.kind.short,
             state,
@@ -252,6 +256,7 @@ impl View for Summary {
         facts.extend(self.policy.iter().map(|policy| row!["Policy:", policy]));
         facts.extend([row!["Phase:", self.phase()], row!["Nodes:", self.tally()]]);
         facts.extend((!progress.is_empty()).then(|| row!["Progress:", progress.join(", ")]));
+        facts.extend(self.downloads.total().map(|total| row!["Downloads:", total]));
         let labels = std::iter::once("Reason:").chain(std::iter::repeat(""));
         facts
             .extend(labels.zip(self.reasons_from_now()).map(|(label, reason)| row![label, reason]));

@@ -3,7 +3,9 @@
 use std::num::NonZeroUsize;
 
 use jiff::SignedDuration;
-use nodeward_rollout::{Capacity, GateEndpoints, History, Options, PodSettings, parse_duration};
+use nodeward_rollout::{
+    Capacity, GateEndpoints, History, Options, PodSettings, Socket, parse_duration,
+};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -16,6 +18,11 @@ pub(crate) struct Flags {
     /// Secrets in our namespace with the login for that image, which then serves no other image
     #[arg(long, env = "NODEWARD_RUNNER_PULL_SECRETS", value_delimiter = ',', value_parser = secret_name, value_name = "LIST")]
     runner_pull_secrets: Vec<String>,
+
+    /// containerd's socket on the nodes, by which downloads resume and images are held: `off`, `auto`
+    /// or a path. The Pods that reach it are root on the node
+    #[arg(long, env = "NODEWARD_RUNTIME_SOCKET", default_value = "off", value_parser = runtime_socket, value_name = "SOCKET")]
+    runtime_socket: RuntimeSocket,
 
     /// Most nodes with a task Pod at work, across all jobs
     #[arg(long, env = "NODEWARD_MAX_TASK_PODS", default_value_t = Capacity::DEFAULT_LIMIT, value_name = "COUNT")]
@@ -43,6 +50,11 @@ pub(crate) struct Flags {
     #[cfg(feature = "prepull")]
     #[arg(long, env = "NODEWARD_SECRET_NAMESPACES", value_delimiter = ',', value_name = "LIST")]
     secret_namespaces: Vec<String>,
+
+    /// Most of a node's disk that held images may take
+    #[cfg(feature = "prepull")]
+    #[arg(long, env = "NODEWARD_MAX_HELD_PERCENT", default_value_t = nodeward_prepull::PrepullController::DEFAULT_HELD_PERCENT, value_parser = clap::value_parser!(u8).range(1..=80), value_name = "PERCENT")]
+    max_held_percent: u8,
 
     /// Repositories that an upgrade's payload may come from; any without it
     #[cfg(feature = "upgrade")]
@@ -84,6 +96,7 @@ impl Flags {
         options.capacity = Capacity::new(self.max_task_pods);
         options.history = History { retention: self.history_retention, limit: self.history_limit };
         options.gate_endpoints = self.gate_endpoints.clone();
+        options.runtime_socket.clone_from(&self.runtime_socket);
         options.pods = self.task_pods.clone();
         options.runner_pull_secrets = nodeward_rollout::tidy_list(&self.runner_pull_secrets);
         options
@@ -93,6 +106,7 @@ impl Flags {
     pub(crate) fn prepull(&self, options: &Options) -> nodeward_prepull::PrepullController {
         nodeward_prepull::PrepullController::new(options.clone(), &self.runner_image)
             .secret_namespaces(nodeward_rollout::tidy_list(&self.secret_namespaces))
+            .max_held_percent(self.max_held_percent)
     }
 
     #[cfg(feature = "upgrade")]
@@ -108,6 +122,13 @@ impl Flags {
             .payloads(rules)
             .changes(changes)
     }
+}
+
+/// An alias, or clap would take it for a flag that may be absent.
+type RuntimeSocket = Option<Socket>;
+
+fn runtime_socket(text: &str) -> Result<RuntimeSocket, &'static str> {
+    if matches!(text.trim(), "" | "off") { Ok(None) } else { text.parse().map(Some) }
 }
 
 /// The name goes into a request's path.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nodeward_core::{redact_known, text};
 use nodeward_rollout::{TaskPod, pull_error};
-use nodeward_runner::Space;
+use nodeward_runner::{Space, Transfer};
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Check, Pull, digest_of, is_denial};
@@ -12,8 +12,12 @@ use crate::spec::Spec;
 
 /// Version 1 lacks the fields that have a default.
 const FORMAT_VERSION: u32 = 2;
-/// So that the causes of 256 images fit in a Pod's annotations.
+/// The most images in one Pod. A kubelet reports on them only once it has tried them all.
+pub(super) const BATCH: usize = 20;
+/// So that the causes fit in a Pod's annotations.
 const LONGEST_CAUSE: usize = 512;
+const MOST_CAUSES: usize = 256;
+const CAUSE_NOT_KEPT: &str = "failed, after too many others to keep the cause";
 
 /// A new Pod shows the cause again.
 const PODS_TO_FIND_A_CAUSE: u32 = 2;
@@ -24,7 +28,7 @@ const PODS_TO_FIND_A_CAUSE: u32 = 2;
 pub(super) struct Attempt {
     version: u32,
     pub(super) is_checked: bool,
-    /// The images of this Pod, each with how often it has failed.
+    /// The images that are left, each with how often it has failed. This Pod has the first batch.
     wanted: BTreeMap<usize, u32>,
     /// The images that were given up, each with the cause.
     lost: BTreeMap<usize, String>,
@@ -43,18 +47,23 @@ pub(super) struct Attempt {
     /// The images for which the registry is asked, whatever the node holds.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub(super) asked_again: BTreeSet<usize>,
-    /// How many Pods came before the first that could pull.
+    /// How many Pods came before the first that could pull this batch.
     #[serde(default)]
     pods_without_pulls: u32,
     /// How many Pods in a row have met an error that passes.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub(super) waits: u32,
+    /// How many bytes had arrived when this Pod was made.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    received: u64,
     #[serde(skip)]
     latest_cause: Option<(usize, String)>,
 }
 
 pub(super) enum State<'a> {
     Wanted,
+    /// For a later batch.
+    Queued,
     Arrived,
     Lost(&'a str),
 }
@@ -91,7 +100,7 @@ impl Attempt {
     /// For the Pod with this number.
     pub(super) fn memo(&self, number: u32) -> String {
         let mut memo = Self { version: FORMAT_VERSION, ..self.clone() };
-        if self.before.is_none() && self.latest_cause.is_none() && self.asked_again.is_empty() {
+        if self.latest_cause.is_none() && self.asked_again.is_empty() {
             memo.pods_without_pulls = number;
         }
         serde_json::json!(memo).to_string()
@@ -127,17 +136,21 @@ impl Attempt {
         next
     }
 
-    /// What is left once the Pod has reported on all its images.
+    /// What is left once the Pod has reported on all its images. `transfer` is from after that.
     pub(super) fn next(
         mut self,
         pod: &TaskPod,
         check: &Check,
         spec: &Spec,
-        passwords: &[String],
+        (passwords, transfer): (&[String], Option<Transfer>),
     ) -> Option<Self> {
         let number = pod.attempt.saturating_sub(self.pods_without_pulls);
         let waits = std::mem::take(&mut self.waits);
-        for (index, failures) in std::mem::take(&mut self.wanted) {
+        let most_waits = pull_error::most_waits(transfer);
+        let received = transfer.map_or(self.received, |it| it.received);
+        let has_advanced = received > std::mem::replace(&mut self.received, received);
+        for index in self.batch().collect::<Vec<_>>() {
+            let failures = self.wanted.remove(&index)?;
             let (failures, cause) = match Pull::of(pod, check, index) {
                 Pull::Unreported => return None,
                 Pull::Arrived => {
@@ -147,14 +160,16 @@ impl Attempt {
                     continue;
                 }
                 Pull::Interrupted(cause) => (failures, cause),
-                Pull::Failed(cause)
-                    if pull_error::is_passing(&cause) && waits < pull_error::MOST_WAITS =>
-                {
+                Pull::Failed(cause) | Pull::Unexplained(cause) if has_advanced => {
+                    self.waits = 1;
+                    (failures, cause)
+                }
+                Pull::Failed(cause) if pull_error::is_passing(&cause) && waits < most_waits => {
                     self.waits = waits + 1;
                     (failures, cause)
                 }
                 // An older kubelet shows the error that is being waited out only for a moment.
-                Pull::Unexplained(cause) if (1..pull_error::MOST_WAITS).contains(&waits) => {
+                Pull::Unexplained(cause) if (1..most_waits).contains(&waits) => {
                     self.waits = waits + 1;
                     (failures, cause)
                 }
@@ -167,7 +182,9 @@ impl Attempt {
                 }
                 Pull::Failed(cause) | Pull::Unexplained(cause) | Pull::Hopeless(cause) => {
                     let cause = text::clip(&redact_known(&cause, passwords), LONGEST_CAUSE);
-                    self.lost.insert(index, cause);
+                    let is_kept = self.lost.len() < MOST_CAUSES;
+                    self.lost
+                        .insert(index, if is_kept { cause } else { CAUSE_NOT_KEPT.to_owned() });
                     continue;
                 }
             };
@@ -189,8 +206,25 @@ impl Attempt {
         self.wanted.is_empty()
     }
 
-    pub(super) fn wanted(&self) -> impl Iterator<Item = usize> {
-        self.wanted.keys().copied()
+    pub(super) fn batch(&self) -> impl Iterator<Item = usize> {
+        self.wanted.keys().copied().take(BATCH)
+    }
+
+    pub(super) fn is_last_batch(&self) -> bool {
+        self.wanted.len() <= BATCH
+    }
+
+    /// The error for which an image is tried again.
+    pub(super) fn latest_cause(&self) -> Option<&str> {
+        self.latest_cause.as_ref().map(|(_, cause)| cause.as_str())
+    }
+
+    /// Such as `pulling`, or `pulling: 40 of 700 images are done`.
+    pub(super) fn describe(&self, spec: &Spec) -> String {
+        match spec.images.len() {
+            ..=BATCH => "pulling".to_owned(),
+            all => format!("pulling: {} of {all} images are done", all - self.wanted.len()),
+        }
     }
 
     pub(super) fn most_failures(&self) -> u32 {
@@ -200,16 +234,17 @@ impl Attempt {
     pub(super) fn state_of(&self, index: usize) -> State<'_> {
         match self.lost.get(&index) {
             Some(cause) => State::Lost(cause),
-            None if self.wanted.contains_key(&index) => State::Wanted,
+            None if self.batch().any(|it| it == index) => State::Wanted,
+            None if self.wanted.contains_key(&index) => State::Queued,
             None => State::Arrived,
         }
     }
 
     pub(super) fn why_again(&self, spec: &Spec) -> String {
-        self.latest_cause
-            .as_ref()
-            .map(|(index, cause)| format!("trying {} again: {cause}", spec.images[*index]))
-            .unwrap_or_default()
+        self.latest_cause.as_ref().map_or_else(
+            || self.describe(spec),
+            |(index, cause)| format!("trying {} again: {cause}", spec.images[*index]),
+        )
     }
 
     /// Why the node has failed, if it has.
@@ -224,7 +259,6 @@ impl Attempt {
     }
 }
 
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-fn is_zero(count: &u32) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
 }

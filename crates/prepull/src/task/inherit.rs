@@ -13,7 +13,12 @@ impl Prepull {
     /// The places of the images that an earlier revision or try has put on the node.
     pub(super) fn held<'a>(&'a self, at: &AtNode<'a>) -> impl Iterator<Item = usize> + use<'a> {
         let arrived = at.status.items.iter().filter(|item| item.failure.is_none());
-        arrived.filter_map(|item| self.spec.images.iter().position(|image| *image == item.name))
+        arrived.filter_map(|item| self.places.get(&item.name).copied())
+    }
+
+    /// Whether the node's turn only asks if its images are still there, as `verifyInterval` has it.
+    pub(super) fn is_look(&self, at: &AtNode) -> bool {
+        at.status.findings().was_current && (!self.is_refresh || at.status.attempt > 1)
     }
 }
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{
     Capabilities, Container, EmptyDirVolumeSource, LocalObjectReference, PodSecurityContext,
     PodSpec, SeccompProfile, SecurityContext, Volume, VolumeMount,
 };
-use nodeward_rollout::{CheckItem, NewPod};
+use nodeward_rollout::{AtNode, CheckItem, NewPod, no_resources};
 
 use super::Prepull;
 use super::attempt::Attempt;
@@ -17,18 +17,22 @@ const USER: i64 = 65532;
 const SCRATCH: &str = "scratch";
 
 impl Prepull {
-    pub(super) fn pod(&self, number: u32, attempt: &Attempt) -> NewPod {
+    pub(super) fn pod(&self, at: &AtNode, number: u32, attempt: &Attempt) -> NewPod {
+        let usual_policy = self.is_look(at).then_some("IfNotPresent").or(self.pull_policy);
         // No image can hold this path: the UID is younger than any of them.
         let command = vec![format!("{NEVER_RUNS}-{}", self.job_uid)];
         let pull = |index| {
-            let policy =
-                attempt.asked_again.contains(&index).then_some("Always").or(self.pull_policy);
+            let policy = attempt.asked_again.contains(&index).then_some("Always").or(usual_policy);
             Container {
+                resources: Some(no_resources()),
                 image_pull_policy: policy.map(str::to_owned),
                 ..confined(container_name(index), &self.spec.images[index], command.clone())
             }
         };
-        let measure = attempt.room.map(|_| self.runner(MEASURE_CONTAINER, ["--room=0".to_owned()]));
+        let measure = attempt
+            .room
+            .filter(|_| attempt.is_last_batch())
+            .map(|_| self.runner(MEASURE_CONTAINER, ["--room=0".to_owned()]));
         let has_runner = measure.is_some() || !attempt.is_checked;
         let secrets = [
             self.spec.secret.as_ref().map(|_| secret::copy_name(&self.job_uid)),
@@ -42,7 +46,7 @@ impl Prepull {
             ..Volume::default()
         };
         let spec = PodSpec {
-            containers: attempt.wanted().map(pull).chain(measure).collect(),
+            containers: attempt.batch().map(pull).chain(measure).collect(),
             init_containers: (!attempt.is_checked)
                 .then(|| vec![self.check(attempt.room, checks_disk)]),
             volumes: checks_disk.then(|| vec![scratch()]),

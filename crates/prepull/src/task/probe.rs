@@ -3,11 +3,11 @@
 
 use nodeward_api::Cause;
 use nodeward_core::task::Outcome;
-use nodeward_rollout::{AtNode, NewPod, Observation, Progress, TaskPod};
+use nodeward_rollout::{AtNode, NewPod, Observation, Progress, Step, TaskPod};
 use oci_spec::distribution::Reference;
 
 use super::Prepull;
-use super::attempt::Attempt;
+use super::attempt::{Attempt, BATCH};
 use super::verdict::{Check, Pull, digest_of};
 
 const STAGE: &str = "probe";
@@ -30,17 +30,26 @@ impl Prepull {
         let working =
             Observation::from(Progress::Working("looking for the images on the node".to_owned()));
         let Some(pod) = at.latest(STAGE) else {
-            return at.has_slot.then(|| working.then(self.probe_pod().into()));
+            return at.has_slot.then(|| working.then(self.probe_pod(at, 0).into()));
         };
-        let indexes = 0..self.spec.images.len();
-        let pulls: Vec<_> =
-            indexes.map(|index| Pull::of(pod, &Check::Passed(None), index)).collect();
-        if pulls.contains(&Pull::Unreported) {
+        let earlier = at.pods.iter().filter(|it| it.stage == STAGE && it.attempt < pod.attempt);
+        let spent = earlier.filter(|it| !it.is_deleting).cloned().map(Step::DeletePod);
+        let (working, batch) = (spent.fold(working, Observation::then), self.probed(pod.attempt));
+        let pulls: Vec<_> = batch
+            .batch()
+            .map(|index| (index, Pull::of(pod, &Check::Passed(None), index)))
+            .collect();
+        if pulls.iter().any(|(_, pull)| *pull == Pull::Unreported) {
             return Some(working);
         }
         let is_held = |(index, pull)| pull == Pull::Arrived && self.is_current(at, pod, index);
-        let held = Progress::Ended(Outcome::Unchanged, HAS_IMAGES.to_owned());
-        Some(if pulls.into_iter().enumerate().all(is_held) { held.into() } else { refused })
+        if !pulls.into_iter().all(is_held) {
+            Some(refused)
+        } else if batch.is_last_batch() {
+            Some(Progress::Ended(Outcome::Unchanged, HAS_IMAGES.to_owned()).into())
+        } else {
+            Some(working.then(self.probe_pod(at, pod.attempt + 1).into()))
+        }
     }
 
     /// Where the job would have asked the registry, another node must have had the same image from it.
@@ -54,14 +63,19 @@ impl Prepull {
         let Ok(reference) = image.parse::<Reference>() else { return false };
         let asks =
             self.pull_policy.map_or(reference.tag() == Some("latest"), |policy| policy == "Always");
-        !asks || reference.digest().is_some()
+        !asks || self.is_look(at) || reference.digest().is_some()
     }
 
-    fn probe_pod(&self) -> NewPod {
-        let mut spec = self.pod(0, &Attempt::first(&self.spec, None).unmeasured("")).spec;
+    /// What is left for the probe with this number.
+    fn probed(&self, number: u32) -> Attempt {
+        Attempt::first(&self.spec, None).unmeasured("").without(0..number as usize * BATCH)
+    }
+
+    fn probe_pod(&self, at: &AtNode, number: u32) -> NewPod {
+        let mut spec = self.pod(at, 0, &self.probed(number)).spec;
         for container in &mut spec.containers {
             container.image_pull_policy = Some("Never".to_owned());
         }
-        NewPod::new(STAGE, 0, spec)
+        NewPod::new(STAGE, number, spec)
     }
 }

@@ -1,12 +1,10 @@
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use nodeward_core::Node;
-use nodeward_core::task::NodeStatus;
-use nodeward_rollout::NewPod;
+use nodeward_rollout::{NewPod, TaskPod, pull_error};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::spec::{CHECK, PULL};
 
 fn task(more: &Value) -> Prepull {
     let mut fields = more.as_object().unwrap().clone();

@@ -182,7 +182,8 @@ impl Desired {
         format!("{}-{}", &hash[..8], self.owner.uid)
     }
 
-    pub(crate) fn targets(&self) -> Option<Targets> {
+    /// Its nodes, unless its spec is invalid.
+    pub fn targets(&self) -> Option<Targets> {
         Terms::parse(&self.fields).ok().map(|terms| terms.targets)
     }
 

@@ -19,6 +19,8 @@ pub struct DesiredShape {
     pub tunable: &'static [&'static str],
     /// Its own fields that a job has as annotations, each with the annotation.
     pub annotations: &'static [(&'static str, &'static str)],
+    /// Likewise, those that are true or false.
+    pub switches: &'static [(&'static str, &'static str)],
     /// The values of `allow`, each with the job's annotation.
     pub allow: &'static [(&'static str, &'static str)],
     /// The default of `concurrency`.
@@ -49,7 +51,8 @@ impl DesiredShape {
 
     /// The fields that say which nodes should have what. An edit of one begins a revision.
     pub(super) fn content(&self, spec: &Fields) -> Fields {
-        let own = self.fields.iter().chain(self.annotations.iter().map(|(field, _)| field));
+        let annotated = self.annotations.iter().chain(self.switches).map(|(field, _)| field);
+        let own = self.fields.iter().chain(annotated);
         pick(spec, own.chain(&["labelSelector", "allow"]))
     }
 
@@ -73,8 +76,9 @@ impl DesiredShape {
         let allow = spec.get("allow").and_then(Value::as_array);
         let is_allowed = |name: &str| allow.is_some_and(|all| all.iter().any(|it| it == name));
         let allowed = self.allow.iter().filter(|(name, _)| is_allowed(name)).map(|(_, key)| *key);
-        let paused = (spec.get("paused") == Some(&Value::Bool(true))).then_some(PAUSED_ANNOTATION);
-        let switches = allowed.chain(paused).map(|key| (key, "true"));
+        let switches = self.switches.iter().chain(&[("paused", PAUSED_ANNOTATION)]);
+        let on = switches.filter(|(field, _)| spec.get(*field) == Some(&Value::Bool(true)));
+        let switches = allowed.chain(on.map(|(_, key)| *key)).map(|key| (key, "true"));
         texts.chain(switches).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
     }
 
@@ -92,6 +96,9 @@ impl DesiredShape {
         }
         for (field, key) in self.annotations.iter().chain(&[("policy", POLICY_ANNOTATION)]) {
             spec.extend(annotations.remove(*key).map(|value| ((*field).to_owned(), json!(value))));
+        }
+        for (field, key) in self.switches {
+            spec.extend(annotations.remove(*key).map(|_| ((*field).to_owned(), json!(true))));
         }
         let allowed = self.allow.iter().filter(|(_, key)| annotations.remove(*key).is_some());
         let allowed: Vec<_> = allowed.map(|(name, _)| name).collect();

@@ -12,6 +12,7 @@ const RELEASES: DesiredShape = DesiredShape {
     kind: HOST_RELEASE_KIND,
     fields: &["version"],
     annotations: &[],
+    switches: &[],
     allow: &[],
     concurrency: 1,
     timeout_seconds: 1,

@@ -1,6 +1,6 @@
 use jiff::SignedDuration;
 
-use crate::{Capacity, GateEndpoints, PodSettings};
+use crate::{Capacity, GateEndpoints, PodSettings, Socket};
 
 /// What the operator sets for all jobs. Give clones of one to all engines, so that they share the capacity.
 #[derive(Clone, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct Options {
     pub pods: PodSettings,
     /// Secrets in our namespace with the login for the runner's image. It serves no other image.
     pub runner_pull_secrets: Vec<String>,
+    /// With it, downloads resume and images can be held. The Pods that reach it are root on the node.
+    pub runtime_socket: Option<Socket>,
     /// How long records outlive their jobs.
     pub history: History,
     /// The servers that a policy's gates may ask.

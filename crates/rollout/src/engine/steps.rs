@@ -5,18 +5,21 @@ use std::sync::{Arc, Weak};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
 use nodeward_core::task::Address;
-use nodeward_core::{ApiError, Node};
+use nodeward_core::{ApiError, Node, text};
 use serde_json::{Value, value::RawValue};
 
 use super::setup::Refreshed;
 use super::shared::Shared;
 use crate::plan::StepError;
-use crate::{Job, JobKind, Step, TaskPod};
+use crate::{Job, JobKind, NewPod, Refusal, Step, TaskPod};
+
+const LONGEST_REFUSAL: usize = 300;
 
 /// How a node's steps went.
 pub(super) struct Taken {
     pub(super) node: String,
     pub(super) deleted: Vec<Arc<TaskPod>>,
+    pub(super) refusal: Option<Refusal>,
     pub(super) result: Result<(), StepError>,
 }
 
@@ -41,13 +44,12 @@ impl<K: JobKind> Shared<K> {
             self.refresh(&job, &task, &refreshed).await;
         }
         let _held = self.write_limit.acquire().await;
-        let mut taken = Taken { node, deleted: Vec::new(), result: Ok(()) };
+        let mut taken = Taken { node, deleted: Vec::new(), refusal: None, result: Ok(()) };
         for step in steps {
             let Some(owner) = owner.upgrade().as_deref().cloned() else {
                 break;
             };
-            taken.result =
-                self.take_step((owner, &job.meta.uid), &taken.node, step, &mut taken.deleted).await;
+            taken.result = self.take_step((owner, &job.meta.uid), step, &mut taken).await;
             if taken.result.is_err() {
                 break;
             }
@@ -58,21 +60,20 @@ impl<K: JobKind> Shared<K> {
     async fn take_step(
         &self,
         (owner, job_uid): (OwnerReference, &str),
-        node: &str,
         step: Step,
-        deleted: &mut Vec<Arc<TaskPod>>,
+        Taken { node, deleted, refusal, .. }: &mut Taken,
     ) -> Result<(), StepError> {
         let address = Address::new(node, K::SHAPE.name, &owner.name)
             .map_err(|error| StepError::OfNode(error.to_string()))?;
         let creates = matches!(step, Step::CreatePod(_));
         let result = match step {
             Step::CreatePod(pod) => {
-                let pod = self.options.pods.build(&address, job_uid, owner, *pod);
-                self.pods
-                    .endpoint()
-                    .create::<Box<RawValue>>(&pod)
-                    .await
-                    .map(|created| self.pods.record(&created))
+                let answer = self.create_pod(&address, job_uid, &owner, &pod).await;
+                *refusal =
+                    answer.as_ref().err().and_then(|it| refusal_in(it, &pod)).or(refusal.take());
+                answer.or_else(|error| {
+                    if pod.is_optional && error.is_refusal() { Ok(()) } else { Err(error) }
+                })
             }
             Step::DeletePod(pod) => self
                 .pods
@@ -110,6 +111,32 @@ impl<K: JobKind> Shared<K> {
         })
     }
 
+    async fn create_pod(
+        &self,
+        address: &Address,
+        job_uid: &str,
+        owner: &OwnerReference,
+        pod: &NewPod,
+    ) -> Result<(), ApiError> {
+        let create = async |pod: NewPod| {
+            let pod = self.options.pods.build(address, job_uid, owner.clone(), pod);
+            let created = self.pods.endpoint().create::<Box<RawValue>>(&pod).await?;
+            self.pods.record(&created);
+            Ok::<_, ApiError>(())
+        };
+        match create(pod.clone()).await {
+            // A LimitRange or a policy may demand a minimum of each container.
+            Err(error)
+                if error.is_refusal()
+                    && !is_quota_full(&error)
+                    && let Some(pod) = pod.with_usual_resources() =>
+            {
+                create(pod).await
+            }
+            created => created,
+        }
+    }
+
     /// Quietly: the same error may come from thousands of nodes, whose status shows it.
     pub(super) fn note_step_failure(&self, address: &Address, error: &ApiError) {
         if !error.is_conflict() {
@@ -139,10 +166,29 @@ fn ensure_kept(annotations: &Value, node: &RawValue) -> Result<(), StepError> {
     })
 }
 
+fn is_quota_full(error: &ApiError) -> bool {
+    error.message.contains("exceeded quota")
+}
+
+/// Without the Pod's name, so that the same refusal reads the same on every node.
+fn cause_in(message: &str) -> &str {
+    message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause)
+}
+
+fn refusal_in(error: &ApiError, pod: &NewPod) -> Option<Refusal> {
+    let reason =
+        format!("a Pod was refused: {}", text::clip(cause_in(&error.message), LONGEST_REFUSAL));
+    match (is_quota_full(error), pod.is_optional) {
+        (true, true) => Some(Refusal::Quota(reason)),
+        (true, false) => Some(Refusal::QuotaOfWork(reason)),
+        (false, true) if error.is_refusal() => Some(Refusal::Admission(reason)),
+        (false, _) => None,
+    }
+}
+
 /// Admission gives all its refusals one status code, so only the text tells them apart.
 fn refusal_of_pod(message: &str, namespace: &str) -> StepError {
-    // Without the Pod's name, so that the same refusal reads the same on every node.
-    let cause = message.split_once(" is forbidden: ").map_or(message, |(_, cause)| cause);
+    let cause = cause_in(message);
     let has = |words| cause.contains(words);
     let of_job =
         |remedy: &str| StepError::OfJob(format!("task Pods are refused: {remedy}: {cause}"));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use nodeward_api::desired::{Revision, Status};
-use nodeward_api::{Counts, Wait, Wave};
+use nodeward_api::{Cause, Counts, Wait, Wave};
 use nodeward_core::task::{JobState, JobStatus, Tally};
 use nodeward_core::{Gauges, Metrics, text};
 
@@ -20,12 +20,21 @@ pub(super) struct Telemetry {
     failures: usize,
     /// Present while the job is expected to move.
     progress: Option<Gauges>,
+    /// Present while any node downloads.
+    downloads: Option<Gauges>,
 }
 
 impl Telemetry {
     pub(super) fn resuming(job: &Job, status: &JobStatus) -> Self {
         let state = job.summary.as_ref().map_or(status.state(), |summary| summary.state);
-        Self { state, tally: status.tally(), wave: None, failures: 0, progress: None }
+        Self {
+            state,
+            tally: status.tally(),
+            wave: None,
+            failures: 0,
+            progress: None,
+            downloads: None,
+        }
     }
 
     pub(super) fn report_pass<K: JobKind>(
@@ -61,13 +70,46 @@ impl Telemetry {
             self.wave = plan.wave;
             tracing::info!(controller, job, "wave {} started", wave.number);
         }
-        let has_moved = std::mem::replace(&mut self.tally, status.tally()) != status.tally();
+        if shared.options.runtime_socket.is_some() {
+            self.count_downloads(shared.context.metrics(), (controller, job), status, plan);
+        }
+        let has_moved = std::mem::replace(&mut self.tally, status.tally()) != status.tally()
+            || plan.downloaded > 0;
         if plan.demand.held == 0 && (is_idle || plan.waits.iter().any(Wait::is_intended)) {
             self.progress = None;
         } else if has_moved || self.progress.is_none() {
             let gauges = || progress_gauge(shared.context.metrics());
             let labels = [("controller", controller), ("name", job)];
             self.progress.get_or_insert_with(gauges).set(&labels, now.as_second());
+        }
+    }
+
+    fn count_downloads(
+        &mut self,
+        metrics: &Metrics,
+        (controller, job): (&str, &str),
+        status: &JobStatus,
+        plan: &Plan,
+    ) {
+        let bytes = metrics.counters("nodeward_downloaded_bytes", "Layers that nodes have fetched");
+        bytes.add(&[("controller", controller)], plan.downloaded);
+        let (mut moving, mut stalled) = (0, 0);
+        for position in status.running() {
+            match status.nodes()[position].reason.cause {
+                Some(Cause::Downloading { .. }) => moving += 1,
+                Some(Cause::Stalled { .. }) => stalled += 1,
+                _ => {}
+            }
+        }
+        if moving + stalled == 0 {
+            self.downloads = None;
+            return;
+        }
+        let gauges =
+            || metrics.gauges("nodeward_job_downloads", "A job's nodes that download, by state");
+        let gauges = self.downloads.get_or_insert_with(gauges);
+        for (state, nodes) in [("moving", moving), ("stalled", stalled)] {
+            gauges.set(&[("controller", controller), ("name", job), ("state", state)], nodes);
         }
     }
 

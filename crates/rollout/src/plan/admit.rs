@@ -9,6 +9,7 @@ use nodeward_core::task::{NodeEvent, NodeState, Outcome};
 
 use super::budget::Budgets;
 use super::idle::{Candidate, Idle};
+use super::seeds::Seeds;
 use super::waves::Wave;
 use super::{Admission, Lists, Pass, TIME_TO_RETURN, first_few};
 use crate::{Impact, Task};
@@ -61,7 +62,7 @@ impl<'a, T: Task> Pass<'a, T> {
         let (wave_room, takes_only_canaries) = (wave.room, wave.takes_only_canaries);
         let mut walk = Walk { allowance, wave_room, takes_only_canaries, ..Walk::default() };
         // Nodes have ended since they were counted.
-        self.budgets = Budgets::default();
+        (self.budgets, self.seeds) = (Budgets::default(), Seeds::default());
         // Those that go back, or are tried again, may start while all others are held.
         started.sort_by_key(
             |idle| !matches!(idle, Idle::Startable(it) if self.is_tried_again(&it.node.name)),
@@ -108,7 +109,7 @@ impl<'a, T: Task> Pass<'a, T> {
         if wait.is_some() && budgets.counts_other_jobs && !self.inputs.task.disrupts() {
             self.wake_at(self.now() + LOOK_AGAIN);
         }
-        self.waits.extend(wait);
+        self.waits.extend(wait.into_iter().chain(self.seeds.wait()));
         budgets.next_relief().into_iter().for_each(|time| self.wake_at(time));
         if self.memory.slots.is_empty() {
             // It is not our own work that fills their budget, so that may last.
@@ -223,6 +224,10 @@ impl<'a, T: Task> Pass<'a, T> {
             walk.taken.push(&node.name);
             return;
         }
+        if self.awaits_seed(node) {
+            walk.has_skipped = true;
+            return;
+        }
         if !self.has_room_for(node) {
             walk.over_budget.extend((!is_new).then_some(node.name.as_str()));
             return;
@@ -234,6 +239,7 @@ impl<'a, T: Task> Pass<'a, T> {
             return;
         }
         self.count_as_out(node);
+        self.count_as_seed(node);
         walk.allowance -= 1;
         walk.wave_room -= usize::from(is_new);
         self.plan.demand.took_a_turn = true;

@@ -367,7 +367,7 @@ impl Projection<'_> {
 
     fn bottleneck(&self, plan: &Plan) -> Bottleneck {
         let of_wait = |wait: &Wait| match wait {
-            Wait::Budget { .. } => Some(Bottleneck::Budgets),
+            Wait::Budget { .. } | Wait::Seed { .. } => Some(Bottleneck::Budgets),
             Wait::Canary { .. } => Some(Bottleneck::Canary),
             Wait::Soak { .. } => Some(Bottleneck::Soaks),
             Wait::Window { .. } if plan.demand.held == 0 => Some(Bottleneck::Windows),

@@ -57,8 +57,10 @@ impl<'a, T: Task> Pass<'a, T> {
             if reason.cause == Some(Cause::AwaitsWindow) {
                 self.is_in_window(node);
             }
-            let may_last =
-                matches!(reason.cause, Some(Cause::VetoedOnHost | Cause::KeptByOlder { .. }));
+            let may_last = matches!(
+                reason.cause,
+                Some(Cause::VetoedOnHost | Cause::AwaitsRegistry | Cause::KeptByOlder { .. })
+            );
             (Idle::Parked(reason.clone()), reason, may_last)
         } else if let Some(cause) = self.why_offline(node) {
             (Idle::Offline(node), cause.into(), true)

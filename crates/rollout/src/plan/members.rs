@@ -192,7 +192,7 @@ impl<'a, T: Task> Pass<'a, T> {
                 if is_current == Some(false) && node.is_ready() {
                     self.restore(node);
                 } else if let Some(due) =
-                    self.inputs.task.next_look(node).filter(|_| node.is_ready())
+                    self.inputs.task.next_look(node, status).filter(|_| node.is_ready())
                 {
                     self.look_again(node, due);
                 }

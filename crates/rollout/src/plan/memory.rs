@@ -20,7 +20,7 @@ use super::soak::{RemoteGates, Soak};
 use super::topology::Topology;
 use super::watch::Watch;
 use super::workloads::Workloads;
-use crate::record;
+use crate::{Refusal, record};
 
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 
@@ -87,6 +87,7 @@ pub(crate) struct Memory {
     /// The nodes whose steps are under way.
     pub(super) busy: HashSet<String>,
     pub(super) retries: HashMap<String, Retry>,
+    pub(crate) refusals: HashMap<String, Refusal>,
     pub(super) job_error: Option<String>,
     pub(crate) halt: Option<Halt>,
     /// The distinct results by item. Most nodes have the same, and there can be millions.
@@ -215,6 +216,7 @@ impl Memory {
         self.slots.remove(node);
         self.unadmitted.remove(node);
         self.retries.remove(node);
+        self.refusals.remove(node);
         self.limit_steps.remove(node);
     }
 }

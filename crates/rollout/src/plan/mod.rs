@@ -8,6 +8,7 @@ mod canary;
 mod coverage;
 mod digests;
 mod disk;
+mod downloads;
 mod failure;
 mod forecast;
 mod idle;
@@ -20,6 +21,7 @@ mod pace;
 mod preview;
 mod report;
 mod retry;
+mod seeds;
 mod sites;
 mod soak;
 #[cfg(test)]
@@ -55,6 +57,7 @@ pub use late::LateResult;
 pub(crate) use memory::{Memory, StepError};
 pub(crate) use newer::Newer;
 pub use preview::{Preview, preview};
+use seeds::Seeds;
 use sites::Darkness;
 pub(crate) use workloads::Listing;
 
@@ -188,6 +191,8 @@ pub(crate) struct Plan {
     pub(crate) demand: Demand,
     /// The nodes that failed in this pass.
     pub(crate) failed: Vec<String>,
+    /// How many more bytes its nodes have reported.
+    pub(crate) downloaded: u64,
     /// For a job with several.
     pub(crate) wave: Option<Wave>,
     pub(crate) waits: Vec<Wait>,
@@ -221,6 +226,7 @@ pub(crate) fn plan<T: Task>(
         stop: None,
         nodes: Vec::new(),
         budgets: Budgets::default(),
+        seeds: Seeds::default(),
         darkness: Darkness::default(),
         openings: RefCell::new(Openings::new(windows, inputs.world.wall_clock)),
         first_opening: None,
@@ -243,6 +249,7 @@ struct Pass<'a, T> {
     /// The fleet by position, once a topology group has been asked for.
     nodes: Vec<&'a Node>,
     budgets: Budgets<'a>,
+    seeds: Seeds<'a>,
     darkness: Darkness<'a>,
     openings: RefCell<Openings<'a>>,
     /// When the first window opens that a node waits for, by the system's clock.

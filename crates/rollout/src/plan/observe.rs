@@ -58,6 +58,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.suspend_if_away(node, &mut observation);
         let is_taken_over = self.take_over_change(node, &mut observation);
         self.record(node, &observation);
+        self.note_download(node, &observation);
         if self.learn_digests(node, &observation) {
             observation.progress = Progress::Untimed(String::new());
         }
@@ -291,6 +292,7 @@ impl<'a, T: Task> Pass<'a, T> {
             is_early: self.is_early(node),
             policy: self.inputs.policy,
             findings: &self.memory.findings,
+            refusal: self.memory.refusals.get(&node.name),
             now: self.now(),
         }
     }

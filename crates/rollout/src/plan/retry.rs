@@ -90,7 +90,7 @@ pub(super) fn next_try(task: &impl Task, node: &Node, status: &NodeStatus) -> Op
         return None;
     }
     // It got there after all, or a person has seen to it. A look that has failed is still due.
-    let is_verified = task.next_look(node).is_none_or(|due| due > failed);
+    let is_verified = task.next_look(node, status).is_none_or(|due| due > failed);
     if is_current == Some(true) && is_verified && status.findings().returns_to.is_empty() {
         return Some(failed + TIME_TO_REPORT);
     }
@@ -187,7 +187,7 @@ mod tests {
             Some(true)
         }
 
-        fn next_look(&self, _: &Node) -> Option<Timestamp> {
+        fn next_look(&self, _: &Node, _: &NodeStatus) -> Option<Timestamp> {
             Some(Timestamp::MIN)
         }
     }

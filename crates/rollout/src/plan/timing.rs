@@ -7,7 +7,7 @@ use nodeward_core::task::Outcome;
 
 use super::memory::Retry;
 use super::{Lists, Pass, StepError, TIME_TO_RETURN};
-use crate::{Limit, Step, Task};
+use crate::{Limit, Step, Task, render};
 
 /// For a node that is back to report on a change that it has made or undone meanwhile.
 const TIME_TO_REPORT: SignedDuration = SignedDuration::from_mins(3);
@@ -101,7 +101,10 @@ impl<'a, T: Task> Pass<'a, T> {
                 seconds: timeout.as_secs(),
                 is_ready: node.is_ready(),
             };
-            self.end(node, outcome, Reason { cause: Some(cause), ..reason });
+            let is_download =
+                matches!(reason.cause, Some(Cause::Downloading { .. } | Cause::Stalled { .. }));
+            let message = if is_download { render::reason(&reason) } else { reason.message };
+            self.end(node, outcome, Reason { cause: Some(cause), message });
         }
     }
 

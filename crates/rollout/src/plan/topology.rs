@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn groups_follow_nodes_that_are_relabelled_added_or_removed() {
-        let budgets = [Budget { label: "site".into(), most: None, least: None }];
+        let budgets =
+            [Budget { label: "site".into(), most: None, least: None, seeds_first: false }];
         let (mut topology, fence) = (Topology::default(), "".parse().unwrap());
         let mut in_north = |nodes: &[(&str, &str)]| {
             let node = |(name, site): &(&str, &str)| -> Node {

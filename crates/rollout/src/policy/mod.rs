@@ -50,6 +50,7 @@ pub(crate) struct Budget {
     pub(crate) label: String,
     pub(crate) most: Option<Amount>,
     pub(crate) least: Option<Amount>,
+    pub(crate) seeds_first: bool,
 }
 
 impl TryFrom<spec::Topology> for Budget {
@@ -57,12 +58,15 @@ impl TryFrom<spec::Topology> for Budget {
 
     fn try_from(rule: spec::Topology) -> Result<Self, String> {
         let label = label_key("topology.label", &rule.label)?;
+        let seeds_first = rule.seed_first.unwrap_or_default();
         match (rule.max_unavailable, rule.min_available) {
-            (None, None) => Err(format!("topology: {label} needs maxUnavailable or minAvailable")),
+            (None, None) if !seeds_first => {
+                Err(format!("topology: {label} needs maxUnavailable, minAvailable or seedFirst"))
+            }
             (Some(most), _) if most.is_zero() => {
                 Err("topology.maxUnavailable must be above 0".to_owned())
             }
-            (most, least) => Ok(Self { label, most, least }),
+            (most, least) => Ok(Self { label, most, least, seeds_first }),
         }
     }
 }
@@ -167,7 +171,8 @@ impl Policy {
             let most = rule.most.map(|most| format!("at most {most} out"));
             let least =
                 rule.least.filter(|_| disrupts).map(|least| format!("at least {least} in service"));
-            let limits: Vec<_> = most.into_iter().chain(least).collect();
+            let seed = rule.seeds_first.then(|| "one download first".to_owned());
+            let limits: Vec<_> = most.into_iter().chain(least).chain(seed).collect();
             (!limits.is_empty()).then(|| format!("{} in each {}", limits.join(" and "), rule.label))
         });
         let workloads =

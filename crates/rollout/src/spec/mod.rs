@@ -12,7 +12,7 @@ use nodeward_core::{Node, Selector, Targets, text};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Job, Shape};
+use crate::{Job, Shape, parse_duration};
 pub use check_item::CheckItem;
 pub use tolerance::Tolerance;
 
@@ -22,6 +22,8 @@ pub type Fields = serde_json::Map<String, Value>;
 /// The most nodes that one job may have.
 pub(crate) const MOST_NODES: usize = 50_000;
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
+/// A shorter one would keep a node at work.
+const SHORTEST_VERIFY_INTERVAL: SignedDuration = SignedDuration::from_secs(10);
 
 /// Which nodes a job is for, and on what terms.
 #[derive(Clone, Debug)]
@@ -132,6 +134,19 @@ fn parse_targets(fields: &Fields) -> Result<Targets, String> {
             }
             None => Ok(Targets::Named(names)),
         },
+    }
+}
+
+/// The `verifyInterval` of a release or a set.
+pub fn verify_interval(fields: &Fields) -> Result<Option<SignedDuration>, String> {
+    let Some(text) = fields.get("verifyInterval").and_then(|it| it.as_str()) else {
+        return Ok(None);
+    };
+    match parse_duration(text).map_err(|error| format!("verifyInterval: {error}"))? {
+        interval if interval < SHORTEST_VERIFY_INTERVAL => {
+            Err(format!("verifyInterval must be at least {SHORTEST_VERIFY_INTERVAL:#}"))
+        }
+        interval => Ok(Some(interval)),
     }
 }
 

@@ -9,7 +9,11 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::{network::HUB_ADDRESS, registry::PLANS};
+use super::{
+    network::HUB_ADDRESS,
+    registry::{CACHE, PLANS, Plan},
+    relay,
+};
 use crate::{Tool, output, tools::cached};
 
 pub(super) const SANDBOX_IMAGE: &str = "pause:1";
@@ -107,8 +111,8 @@ async fn lay_out(dir: &Path, number: u8, kubeconfig: String) -> Result<()> {
     for (setting, value) in KERNEL_SETTINGS {
         write(&upper.join("etc/stand-ins").join(setting), &format!("{value}\n"))?;
     }
-    for plan in PLANS {
-        let host = plan.host();
+    let relay = format!("{HUB_ADDRESS}:{}", relay::PORT);
+    for host in PLANS.into_iter().chain([CACHE]).map(Plan::host).chain([relay]) {
         let path = upper.join(format!("etc/containerd/certs.d/{host}/hosts.toml"));
         write(&path, &format!("server = \"http://{host}\"\n[host.\"http://{host}\"]\n"))?;
     }

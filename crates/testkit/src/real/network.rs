@@ -64,6 +64,22 @@ impl Namespace {
         command
     }
 
+    /// Runs `work` in this network, until the guard is dropped.
+    pub(super) fn serve(
+        &self,
+        work: impl AsyncFnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<DropGuard> {
+        let (namespace, stop) = (File::open(self.path())?, CancellationToken::new());
+        let guard = stop.clone().drop_guard();
+        // A socket stays in the network where it was made, and each thread has a network of its own.
+        thread::spawn(move || -> Result<()> {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(stop.run_until_cancelled(work())).unwrap_or(Ok(()))
+        });
+        Ok(guard)
+    }
+
     pub(super) async fn ip(&self, words: &str) -> Result<()> {
         let mut command = self.command("ip");
         command.args(words.split(' '));
@@ -82,16 +98,8 @@ impl Tunnel {
     pub(super) fn open(hub: &Namespace, port: u16) -> Result<Self> {
         let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
         listener.set_nonblocking(true)?;
-        let stop = CancellationToken::new();
-        let tunnel = Self { address: listener.local_addr()?, _stop: stop.clone().drop_guard() };
-        let namespace = File::open(hub.path())?;
-        // A socket stays in the network where it was made, and each thread has a network of its own.
-        thread::spawn(move || -> Result<()> {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-            runtime.block_on(stop.run_until_cancelled(forward(listener, port))).unwrap_or(Ok(()))
-        });
-        Ok(tunnel)
+        let address = listener.local_addr()?;
+        Ok(Self { address, _stop: hub.serve(async move || forward(listener, port).await)? })
     }
 
     pub(super) fn address(&self) -> SocketAddr {

@@ -4,7 +4,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::join_all;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use nodeward_core::task::Address;
 use nodeward_core::{ApiError, Cache, Context, Node, clock, lock};
 use nodeward_rollout::{Backings, NewPod, PodSettings, RunnerLogin, Shape, TaskPod};
@@ -202,17 +201,10 @@ impl Reconciler {
             claim.payload_image().filter(|_| is_apply),
             &request,
         );
-        let owner = OwnerReference {
-            api_version: "v1".to_owned(),
-            kind: "Node".to_owned(),
-            name: node.name.clone(),
-            uid: node.uid.clone(),
-            ..OwnerReference::default()
-        };
         let pod = self.pod_settings.build(
             &address,
             &claim.job_uid,
-            owner,
+            node.as_owner(),
             NewPod::new(stage, attempt, spec),
         );
         let answer = self.pods.endpoint().create::<Box<RawValue>>(&pod).await;

@@ -5,7 +5,9 @@ use nodeward_api::Cause;
 use nodeward_rollout::{
     AtNode, Digest, NewPod, Observation, Policy, Progress, TaskPod, pull_error, transaction_id,
 };
-use nodeward_runner::{Action, Check, Checked, Failure, Interruption, Report, Request, Step};
+use nodeward_runner::{
+    Action, Check, Checked, Failure, Interruption, Report, Request, Step, Transfer,
+};
 
 use super::memo::Memo;
 use super::{Order, Upgrade, once_in_a_slot};
@@ -26,27 +28,44 @@ const CHECK_IS_VALID: SignedDuration = SignedDuration::from_hours(1);
 
 impl Upgrade {
     pub(super) fn check(&self, at: &AtNode, stage: &'static str, order: &Order) -> Observation {
-        let Some(pod) = at.latest(stage) else {
-            let memo = Memo { from_backup: order.tries_backup, ..Memo::default() };
-            return once_in_a_slot(at, || self.check_pod(at, (stage, 0), order, memo).into());
-        };
-        let memo = Memo::parse(&pod.memo).unwrap_or_default();
+        let pod = at.latest(stage);
+        let first = || Memo { from_backup: order.tries_backup, ..Memo::default() };
+        let memo = pod.map_or_else(first, |pod| Memo::parse(&pod.memo).unwrap_or_default());
+        self.with_download(at, pod.map(AsRef::as_ref), image(order, &memo), |transfer| match pod {
+            Some(pod) => self.follow_check(at, (stage, pod), order, &memo, transfer),
+            None => once_in_a_slot(at, || self.check_pod(at, (stage, 0), order, first()).into()),
+        })
+    }
+
+    /// The node's result for this report.
+    pub(super) fn ending(&self, at: &AtNode, report: &Report) -> Observation {
+        let from = self.historic_state(at);
+        outcome::ending(report, &from.to_string(), &self.target(&from).to_string())
+    }
+
+    /// `transfer` is from after the Pod was lost.
+    fn follow_check(
+        &self,
+        at: &AtNode,
+        (stage, pod): (&'static str, &TaskPod),
+        order: &Order,
+        memo: &Memo,
+        transfer: Option<Transfer>,
+    ) -> Observation {
+        let received = transfer.map_or(memo.received, |it| it.received);
         let next = |memo| {
             once_in_a_slot(at, || self.check_pod(at, (stage, pod.attempt + 1), order, memo).into())
         };
-        let again = |losses, waits| next(Memo { losses, waits, ..memo.clone() });
-        let ending = |report: &Report| {
-            let from = self.historic_state(at);
-            outcome::ending(report, &from.to_string(), &self.target(&from).to_string())
-        };
-        let failed = |reason: &str| ending(&Report::Unchanged(Failure::new(Step::Check, reason)));
+        let again = |losses, waits| next(Memo { losses, waits, received, ..memo.clone() });
+        let failed =
+            |reason: &str| self.ending(at, &Report::Unchanged(Failure::new(Step::Check, reason)));
         let answer = Answer::of(pod);
         let has_passed = matches!(answer, Answer::Reported(Report::Checked { .. }));
         // The Node has shown another version since.
         if has_passed && memo.keeps_version != order.version.is_none() {
             return next(Memo { from_backup: order.tries_backup, ..Memo::default() });
         }
-        if has_passed && !self.spec.payload.is_pinned() && image(order, &memo).is_some() {
+        if has_passed && !self.spec.payload.is_pinned() && image(order, memo).is_some() {
             match (
                 at.findings.digest(&at.node.architecture, &self.payload_key()),
                 pods::payload_digest(pod),
@@ -69,18 +88,12 @@ impl Upgrade {
                 )))
             }
             Answer::Lost(reason)
-                if pull_error::is_passing(&reason) && memo.waits < pull_error::MOST_WAITS =>
+                if received > memo.received
+                    || pull_error::is_passing(&reason)
+                        && memo.waits < pull_error::most_waits(transfer) =>
             {
-                let due = pod.created + pull_error::delay(memo.waits);
-                let progress = Progress::Untimed(format!("the check will be repeated: {reason}"));
-                match again(memo.losses, memo.waits + 1) {
-                    next if next.progress == Progress::Ready => next,
-                    // Untimed, so that the next check has the whole timeout.
-                    next if at.now >= due => {
-                        next.steps.into_iter().fold(preparing(progress), Observation::then)
-                    }
-                    _ => preparing(progress).wake_at(due),
-                }
+                let waits = if received > memo.received { 0 } else { memo.waits };
+                wait_out(at, (pod, waits), &reason, again(memo.losses, waits + 1))
             }
             Answer::Lost(reason) if memo.losses + 1 >= CHECK_ATTEMPTS && !pod.is_deleting => {
                 failed(&reason)
@@ -117,17 +130,17 @@ impl Upgrade {
             {
                 self.prepared(at.node)
             }
-            Answer::Reported(Report::Checked(checked)) if is_live(pod, &memo, at) => {
+            Answer::Reported(Report::Checked(checked)) if is_live(pod, memo, at) => {
                 if checked.is_current {
                     self.found_current(at, order, &checked)
                 } else {
-                    self.claim(at, order, image(order, &memo), checked)
+                    self.claim(at, order, image(order, memo), checked)
                 }
             }
             Answer::Reported(Report::Checked { .. } | Report::Provisional { .. }) => {
                 again(memo.losses, 0)
             }
-            Answer::Reported(report) => ending(&report),
+            Answer::Reported(report) => self.ending(at, &report),
         }
     }
 
@@ -198,6 +211,27 @@ impl Upgrade {
             (at.node.boot_id.clone(), at.status.attempt, digest);
         pod.memo = memo.to_string();
         pod
+    }
+}
+
+/// For a check that has met a passing error, after so many others. `next` makes the next check.
+fn wait_out(
+    at: &AtNode,
+    (pod, waits): (&TaskPod, u32),
+    error: &str,
+    next: Observation,
+) -> Observation {
+    let (due, why) =
+        (pod.created + pull_error::delay(waits), format!("the check will be repeated: {error}"));
+    if at.now < due && waits >= pull_error::MOST_WAITS {
+        preparing(Progress::Parked(why)).because(Cause::AwaitsRegistry).wake_at(due)
+    } else if next.progress == Progress::Ready {
+        next
+    } else if at.now < due {
+        preparing(Progress::Untimed(why)).wake_at(due)
+    } else {
+        // Untimed, so that the next check has the whole timeout.
+        next.steps.into_iter().fold(preparing(Progress::Untimed(why)), Observation::then)
     }
 }
 

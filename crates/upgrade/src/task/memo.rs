@@ -14,6 +14,8 @@ pub(super) struct Memo {
     pub losses: u32,
     /// How many in a row have met a passing error, or a veto.
     pub waits: u32,
+    /// How many bytes of the payload had arrived when it was made.
+    pub received: u64,
     /// Whether it takes the files from a backup on the host, and has no payload.
     pub from_backup: bool,
     /// Whether it leaves the version alone, and has no payload either.
@@ -33,6 +35,7 @@ impl Memo {
                 Some(("attempt", number)) => memo.attempt = number.parse().ok()?,
                 Some(("losses", number)) => memo.losses = number.parse().ok()?,
                 Some(("waits", number)) => memo.waits = number.parse().ok()?,
+                Some(("received", number)) => memo.received = number.parse().ok()?,
                 Some(("backup", value)) => memo.from_backup = value.parse().ok()?,
                 Some(("keeps", value)) => memo.keeps_version = value.parse().ok()?,
                 _ => word.clone_into(&mut memo.digest),
@@ -44,8 +47,9 @@ impl Memo {
 
 impl fmt::Display for Memo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { boot_id, attempt, losses, waits, from_backup, keeps_version, digest } = self;
+        let Self { boot_id, attempt, losses, waits, received, from_backup, keeps_version, digest } =
+            self;
         write!(f, "{VERSION} {boot_id} attempt={attempt} losses={losses} waits={waits} ")?;
-        write!(f, "backup={from_backup} keeps={keeps_version} {digest}")
+        write!(f, "received={received} backup={from_backup} keeps={keeps_version} {digest}")
     }
 }

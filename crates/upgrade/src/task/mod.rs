@@ -2,6 +2,7 @@
 
 mod check;
 mod claimed;
+mod download;
 mod going_back;
 mod memo;
 mod order;
@@ -19,7 +20,8 @@ use nodeward_api::{Cause, Reason};
 use nodeward_core::task::{NodeStatus, NodeTask, Outcome, Stage};
 use nodeward_core::{Excluded, Fence, Fleet, Node, Selection, Targets};
 use nodeward_rollout::{
-    AtNode, Impact, Observation, Progress, Record, Shape, Step, Task, TaskPod, transaction_id,
+    AtNode, Download, Impact, Observation, Progress, Record, Shape, SocketPods, Step, Task,
+    TaskPod, transaction_id,
 };
 use nodeward_runner::Checked;
 use serde_json::{Map, Value};
@@ -41,6 +43,7 @@ use crate::{Agent, ChangeRules, Confirmed, PayloadRules, preconditions};
 #[derive(Clone, Debug)]
 pub(crate) struct Environment {
     pub runner_image: String,
+    pub socket_pods: SocketPods,
     pub rules: PayloadRules,
     pub changes: ChangeRules,
     pub api_server: watch::Receiver<Minor>,
@@ -103,9 +106,13 @@ impl Upgrade {
         let is_spent = |pod: &&Arc<TaskPod>| match pod.stage.as_str() {
             _ if pod.is_deleting || claim::is_pod_of_claim(pod) => false,
             _ if is_prepared => at.is_stored,
+            _ if Download::owns(pod) => false,
             EARLY_CHECK if !is_ahead => true,
             stage => at.latest(stage).is_some_and(|latest| latest.attempt > pod.attempt),
         };
+        if !is_prepared {
+            observation.steps.splice(..0, Download::tidy(at));
+        }
         observation.steps.extend(at.pods.iter().filter(is_spent).cloned().map(Step::DeletePod));
         observation
     }
@@ -291,7 +298,7 @@ impl Task for Upgrade {
             .then(|| self.has_change(node))
     }
 
-    fn next_look(&self, node: &Node) -> Option<Timestamp> {
+    fn next_look(&self, node: &Node, _: &NodeStatus) -> Option<Timestamp> {
         self.look_due(node)
     }
 

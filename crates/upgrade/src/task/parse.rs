@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, Fields, Job, Problem, Shape};
+use nodeward_rollout::{ALLOW_LOW_DISK_ANNOTATION, Fields, Job, Problem, Shape, SocketPods};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -68,6 +68,7 @@ impl Upgrade {
             || Problem::Hold(format!("cannot read the API server's version {api_server:?}"));
         let environment = Environment {
             runner_image: String::new(),
+            socket_pods: SocketPods::default(),
             rules: PayloadRules::default(),
             changes: ChangeRules::everything(),
             api_server: watch::channel(Minor::parse(api_server).ok_or_else(unreadable)?).1,

@@ -180,7 +180,8 @@ impl<K: JobKind> Run<K> {
                 self.setup.end(Err(Problem::Hold(cause)), now);
             }
             Completion::Setup(result) => self.setup.end(result, now),
-            Completion::Steps(Taken { node, result, .. }) => {
+            Completion::Steps(Taken { node, refusal, result, .. }) => {
+                self.rollout.memory.refusals.extend(refusal.map(|it| (node.clone(), it)));
                 self.rollout.memory.steps_ended(&node, result, now);
             }
             Completion::Workloads(node, asked, listing) => {

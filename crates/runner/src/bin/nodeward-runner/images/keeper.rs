@@ -21,7 +21,7 @@ use super::{Disk, transfer_file};
 
 /// A pull that fails before we have seen it loses its bytes.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-const COUNT_EVERY: Duration = Duration::from_millis(250);
+pub(super) const COUNT_EVERY: Duration = Duration::from_millis(250);
 /// An image is recorded, or a kubelet begins its next pull, within this time of the last one's end.
 const QUIET_AFTER: Duration = Duration::from_secs(3);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);

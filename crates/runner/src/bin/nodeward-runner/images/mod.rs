@@ -13,10 +13,9 @@ mod wire;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nodeward_runner::{Socket, Space};
+use nodeward_runner::{Holding, Socket, Space};
 
 use self::containerd::Containerd;
 use self::keeper::Keeper;
@@ -47,11 +46,8 @@ enum Action {
         /// Each as host/path, with no port.
         repositories: Vec<String>,
     },
-    /// Wait, and then report what the job's keeper has counted.
-    Sample {
-        /// How long to wait.
-        seconds: u64,
-    },
+    /// Report what the job's keeper has counted.
+    Sample,
     /// Hold these images, and release all others of this owner.
     Hold {
         /// How much of the disk all held images may take.
@@ -84,8 +80,9 @@ pub(crate) fn run(Arguments { socket, id, action }: Arguments) -> Result<Option<
                 Keeper::run(&containerd, id, repositories, guard_disk.then_some(disk)).await?;
                 Ok(None)
             }
-            Action::Sample { seconds } => {
-                tokio::time::sleep(Duration::from_secs(seconds)).await;
+            Action::Sample => {
+                // So that the figures are from after this Pod was made.
+                tokio::time::sleep(keeper::COUNT_EVERY * 2).await;
                 fs::read_to_string(transfer_file(&id))
                     .map(Some)
                     .context("the keeper has no figures")
@@ -94,9 +91,12 @@ pub(crate) fn run(Arguments { socket, id, action }: Arguments) -> Result<Option<
                 // Two owners must not both take the last room, or each leave the pin to the other.
                 let lock = File::create(Path::new(FOLDER).join("lock"))?;
                 lock.lock()?;
-                let containerd = Containerd::find(&socket).await?;
-                let holding =
-                    hold::hold(&containerd, (&id, &images), (disk.space()?, percent)).await?;
+                let holding = match Containerd::find(&socket).await {
+                    Ok(it) => hold::hold(&it, (&id, &images), (disk.space()?, percent)).await?,
+                    Err(error) => {
+                        Holding { no_socket: Some(error.to_string()), ..Holding::default() }
+                    }
+                };
                 Ok(Some(serde_json::to_string(&holding)?))
             }
         }
