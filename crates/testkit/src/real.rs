@@ -4,6 +4,7 @@
 //! `busybox-static`, `e2fsprogs`, `xfsprogs` and `iproute2`. Everything runs in unnamed network
 //! namespaces with no route out, so clusters can run side by side, and they vanish with their processes.
 
+mod cache;
 mod cgroup;
 mod disk;
 mod disk_faults;
@@ -25,6 +26,7 @@ use futures::future::try_join_all;
 
 use self::network::{HUB_ADDRESS, Namespace, Tunnel};
 pub use self::{
+    cache::{Cache, CacheProgram},
     disk::Debian,
     emulation::Arm64Emulation,
     node::RealNode,
@@ -175,8 +177,8 @@ impl RealCluster {
     }
 
     /// Starts a site's pull-through cache, which fetches over the [`relay`](Self::relay).
-    pub async fn cache(&self) -> Result<Registry> {
-        Registry::start(self.site.clone(), registry::CACHE).await
+    pub async fn cache(&self, program: CacheProgram) -> Result<Cache> {
+        Cache::start(&self.site, program).await
     }
 
     /// Two registries, each of which demands a password of its own.

@@ -40,6 +40,8 @@ pub enum Tool {
     Helm,
     /// `crane`.
     Crane,
+    /// `nginx`.
+    Nginx,
     /// `promtool`, which conda-forge lacks.
     Promtool,
     /// `prometheus`, likewise.
@@ -79,6 +81,7 @@ impl Tool {
             Self::Helm => ("helm", "kubernetes-helm=4.2.0"),
             Self::Crane => ("crane", "crane=0.21.6"),
             Self::Arm64Rustc => ("rustc", "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0"),
+            Self::Nginx => ("nginx", "nginx=1.31.1"),
             Self::Lua => ("lua", "lua=5.1.5"),
             Self::Promtool => return ("promtool", None),
             Self::Prometheus => return ("prometheus", None),

@@ -63,7 +63,7 @@ async fn a_bad_spec_is_refused_when_it_is_applied() -> Result<()> {
         ("HostRelease", json!({"nodeNames": ["a"]}), "spec.nodeNames", "unknown field"),
         ("ImageSet", json!({"images": []}), "spec.images", "at least 1"),
         ("ImageSet", json!({"images": ["a", "a, b"]}), "spec.images[1]", "give one image"),
-        ("ImageSet", json!({"images": vec!["a"; 257]}), "spec.images", "at most 256"),
+        ("ImageSet", json!({"images": vec!["a"; 1001]}), "spec.images", "at most 1000"),
         ("ImageSet", json!({"imageSecrets": "login"}), "spec.imageSecrets", "namespace/name"),
         ("ImageSet", json!({"allow": ["Downgrade"]}), "spec.allow[0]", "\"LowDisk\""),
     ] {

@@ -59,10 +59,6 @@ async fn annotated(
     annotations: Value,
     image: &str,
 ) -> Result<Ended> {
-    let job = json!({
-        "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob",
-        "metadata": {"name": name, "annotations": annotations},
-        "spec": {"imagePrePullTemplate": {"nodeNames": [TIGHT], "images": [image]}},
-    });
-    Ended::wait_for(&cluster.apply(&job).await?).await
+    let template = json!({"nodeNames": [TIGHT], "images": [image]});
+    Ended::wait_for(&job::annotated(cluster, name, &annotations, template).await?).await
 }

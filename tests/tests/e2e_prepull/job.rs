@@ -7,12 +7,22 @@ use serde_json::{Value, json};
 
 /// Creates a job. Unless `template` sets a timeout, it is far longer than any test waits.
 pub(crate) async fn start(cluster: &Installation, name: &str, template: Value) -> Result<Object> {
+    annotated(cluster, name, &json!({}), template).await
+}
+
+pub(crate) async fn annotated(
+    cluster: &Installation,
+    name: &str,
+    annotations: &Value,
+    template: Value,
+) -> Result<Object> {
     let mut all = json!({"timeoutSeconds": 3600});
     json_patch::merge(&mut all, &template);
     cluster
         .apply(&json!({
             "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob",
-            "metadata": {"name": name}, "spec": {"imagePrePullTemplate": all},
+            "metadata": {"name": name, "annotations": annotations},
+            "spec": {"imagePrePullTemplate": all},
         }))
         .await
 }

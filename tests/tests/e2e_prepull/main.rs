@@ -3,9 +3,11 @@
 
 mod disks;
 mod helm_upgrade;
+mod holds;
 mod job;
 mod logins;
 mod pulls;
+mod thin_links;
 mod troubled_node;
 
 use anyhow::Result;
@@ -16,12 +18,28 @@ use nodeward_testkit::{
 use nodeward_tests::{Installation, Launcher};
 use serde_json::{Value, json};
 
+const MEGABYTE: u64 = 1_000_000;
+
 /// The controller stays on `node-1`, and may copy Secrets from `default`.
 fn values() -> Value {
     json!({
         "nodeSelector": {"kubernetes.io/hostname": "node-1"},
         "controllers": {"prepull": {"secretNamespaces": ["default"]}},
     })
+}
+
+fn values_with_socket() -> Value {
+    let mut values = values();
+    values["runtimeSocket"] = json!("auto");
+    values
+}
+
+/// So many bytes that no other file has.
+fn unique_bytes(length: u64) -> Vec<u8> {
+    let mut bytes =
+        rand::random::<[u8; 32]>().repeat(usize::try_from(length / 32 + 1).expect("it fits"));
+    bytes.truncate(usize::try_from(length).expect("it fits"));
+    bytes
 }
 
 /// Enforces the strictest level of Pod Security on the controller's Pods and its task Pods.

@@ -78,7 +78,7 @@ async fn hashes_binary_data_and_many_aliases_are_yaml_too() -> Result<()> {
 
 #[tokio::test]
 async fn bad_input_is_refused_with_its_cause() -> Result<()> {
-    let too_many = (0..257).map(|number| format!("app:{number}")).collect::<Vec<_>>().join("\n");
+    let too_many = (0..1001).map(|number| format!("app:{number}")).collect::<Vec<_>>().join("\n");
     let cases = [
         (
             "--list -",
@@ -86,7 +86,7 @@ async fn bad_input_is_refused_with_its_cause() -> Result<()> {
             "standard input: line 2: \"Not An Image\" is not an image",
         ),
         ("--list -", "# nothing\n", "standard input lists no image"),
-        ("--list -", too_many.as_str(), "256"),
+        ("--list -", too_many.as_str(), "1000"),
         ("--list /nonexistent", "", "cannot read /nonexistent"),
         ("-f -", "", "has no container with an image"),
         ("-f -", "nginx\nredis\n", "something other than Kubernetes objects"),

@@ -28,7 +28,7 @@ async fn a_bad_job_says_what_is_wrong_and_stops_no_other() -> Result<()> {
     let cases = [
         (json!({"images": "app:1"}), "images does not have the expected form"),
         (json!({"images": [" "]}), "images is empty"),
-        (json!({"images": many(257)}), "the limit is 256"),
+        (json!({"images": many(1001)}), "the limit is 1000"),
         (json!({"nodeNames": many(50_001)}), "the limit is 50000"),
         (json!({"labelSelector": null}), "set nodeNames or labelSelector"),
         (json!({"nodeNames": ["a"], "labelSelector": {}}), "both set"),

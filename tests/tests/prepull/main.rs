@@ -3,10 +3,13 @@
 mod disks;
 mod input;
 mod lifecycle;
+mod long_lists;
 mod policies;
 mod pulls;
 mod refusals;
 mod secrets;
+mod seeds;
+mod socket;
 mod tags;
 mod takeover;
 mod upstream;

@@ -42,7 +42,7 @@ async fn each_refusal_ends_in_a_reason() -> Result<()> {
     );
     assert_eq!(
         (
-            &spec["containers"][0]["resources"]["requests"]["cpu"],
+            &spec["initContainers"][0]["resources"]["requests"]["cpu"],
             &spec["imagePullSecrets"][0]["name"]
         ),
         (&json!("1m"), &json!("runner"))
@@ -82,13 +82,8 @@ async fn until_a_pod(world: &World, node: &str, refusal: &str) -> Result<()> {
         "metadata": {"name": "trial"},
         "spec": {"nodeName": node, "hostNetwork": true, "priorityClassName": "low", "containers": [{"name": "a", "image": "a"}]},
     });
-    let (pods, pod) = (
-        kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(world.client(), "nodeward"),
-        serde_json::from_value(pod)?,
-    );
     eventually("admission has caught up", async || {
-        let answer =
-            pods.create(&kube::api::PostParams { dry_run: true, field_manager: None }, &pod).await;
+        let answer = world.try_pod(pod.clone()).await;
         let answer = answer.err().map(|error| error.to_string()).unwrap_or_default();
         ensure!(
             answer.contains(refusal) && answer.is_empty() == refusal.is_empty(),

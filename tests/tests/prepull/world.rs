@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
 use nodeward_testkit::fleet::Run;
 use nodeward_testkit::{Behavior, ControlPlane, Fleet, NodeSpec, Object, eventually};
 use nodeward_tests::Launcher;
@@ -81,6 +82,13 @@ impl World {
     pub(crate) async fn track(&self, object: Object) -> Result<Job<'_>> {
         let uid = text(&object.get().await?["metadata"]["uid"]).to_owned();
         Ok(Job { world: self, object, uid })
+    }
+
+    /// What admission makes of this Pod in the controller's namespace.
+    pub(crate) async fn try_pod(&self, pod: Value) -> Result<Value> {
+        let pods = kube::Api::<Pod>::namespaced(self.client(), Launcher::NAMESPACE);
+        let dry_run = kube::api::PostParams { dry_run: true, field_manager: None };
+        Ok(json!(pods.create(&dry_run, &serde_json::from_value(pod)?).await?))
     }
 
     pub(crate) async fn policy(&self, name: &str, spec: Value) -> Result<Object> {

@@ -257,6 +257,6 @@ mod tests {
     fn repositories_are_spelt_as_containerd_notes_them() {
         let images = ["nginx:1", "index.docker.io/shop/till", "10.0.0.1:5000/a/b:2", "$(no) image"];
         let expected = ["docker.io/library/nginx", "docker.io/shop/till", "10.0.0.1/a/b"];
-        assert_eq!(Vec::from_iter(images.into_iter().filter_map(repository)), expected);
+        assert_eq!(images.into_iter().filter_map(repository).collect::<Vec<_>>(), expected);
     }
 }

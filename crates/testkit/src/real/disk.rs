@@ -10,8 +10,9 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::{
+    cache,
     network::HUB_ADDRESS,
-    registry::{CACHE, PLANS, Plan},
+    registry::{PLANS, Plan},
     relay,
 };
 use crate::{Tool, output, tools::cached};
@@ -111,8 +112,8 @@ async fn lay_out(dir: &Path, number: u8, kubeconfig: String) -> Result<()> {
     for (setting, value) in KERNEL_SETTINGS {
         write(&upper.join("etc/stand-ins").join(setting), &format!("{value}\n"))?;
     }
-    let relay = format!("{HUB_ADDRESS}:{}", relay::PORT);
-    for host in PLANS.into_iter().chain([CACHE]).map(Plan::host).chain([relay]) {
+    let others = [relay::PORT, cache::PORT].map(|port| format!("{HUB_ADDRESS}:{port}"));
+    for host in PLANS.map(Plan::host).into_iter().chain(others) {
         let path = upper.join(format!("etc/containerd/certs.d/{host}/hosts.toml"));
         write(&path, &format!("server = \"http://{host}\"\n[host.\"http://{host}\"]\n"))?;
     }

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{Site, network::HUB_ADDRESS, relay};
+use super::{Site, network::HUB_ADDRESS};
 use crate::{Image, Process, Signal, Tool, output, process::read_log, scratch::Scratch};
 
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +38,6 @@ pub(super) const PLANS: [Plan; 3] = [
         )),
     },
 ];
-
-pub(super) const CACHE: Plan = Plan { port: 5011, account: None };
 
 impl Plan {
     pub(super) fn host(self) -> String {
@@ -136,9 +134,6 @@ impl Registry {
             "storage": {"filesystem": {"rootdirectory": dir}},
             "log": {"level": "error"},
         });
-        if self.plan.port == CACHE.port {
-            config["proxy"] = json!({"remoteurl": format!("http://{HUB_ADDRESS}:{}", relay::PORT)});
-        }
         let mut auths = json!({});
         if let Some((user, password, hash)) = self.plan.account {
             fs::write(dir.join("htpasswd"), format!("{user}:{hash}\n"))?;

@@ -15,8 +15,8 @@ use tonic_prost::ProstCodec;
 
 use super::wire::{
     Blob, BlobReply, ByName, Chunk, DeleteLease, FieldMask, Image, Images, Ingest, Ingests, Labels,
-    Lease, LeasedResource, Leases, Resource, Resources, SnapshotKey, SnapshotReply, UpdateImage,
-    Usage,
+    Lease, LeasedResource, Leases, Resource, Resources, SnapshotKey, SnapshotReply, Target,
+    UpdateImage, Usage,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -117,7 +117,7 @@ impl Containerd {
     /// Sets these labels at once, and removes those with no value. Returns whether the image exists.
     pub(super) async fn label(&self, name: &str, labels: Labels) -> Result<bool> {
         let mask = FieldMask { paths: labels.keys().map(|key| format!("labels.{key}")).collect() };
-        let image = Image { name: name.to_owned(), labels, target: None };
+        let image = Image { name: name.to_owned(), labels, target: Target::default() };
         let reply = self.call("images.v1.Images/Update", UpdateImage { image, mask }).await;
         Ok(found::<()>(reply)?.is_some())
     }

@@ -139,7 +139,7 @@ impl<'a> Keeper<'a> {
     async fn read_earlier_images(&mut self) -> Result<()> {
         let mut targets = HashSet::new();
         for image in &self.earlier {
-            if image.target.as_ref().is_some_and(|target| targets.insert(&target.digest)) {
+            if targets.insert(&image.target.digest) {
                 for manifest in Manifest::all_of(self.containerd, image).await? {
                     self.downloads.note_present(manifest);
                 }

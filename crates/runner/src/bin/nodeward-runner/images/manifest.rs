@@ -38,7 +38,7 @@ impl Manifest {
 
     /// Those of the image's platforms that the node has.
     pub(super) async fn all_of(containerd: &Containerd, image: &Image) -> Result<Vec<Self>> {
-        let mut digests = Vec::from_iter(image.target.as_ref().map(|it| it.digest.clone()));
+        let mut digests = vec![image.target.digest.clone()];
         let mut manifests = Vec::new();
         while let Some(digest) = digests.pop() {
             let blob = containerd.read(&digest).await?.unwrap_or_default();

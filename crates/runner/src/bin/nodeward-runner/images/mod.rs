@@ -14,7 +14,7 @@ mod wire;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nodeward_runner::{Holding, Socket, Space};
 
 use self::containerd::Containerd;
@@ -73,7 +73,7 @@ pub(crate) fn run(Arguments { socket, id, action }: Arguments) -> Result<Option<
     std::os::unix::fs::chroot("/proc/1/root").context("entering the host's file system")?;
     fs::create_dir_all(FOLDER).with_context(|| format!("making {FOLDER}"))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    let done = runtime.block_on(async {
         match action {
             Action::Keep { guard_disk, repositories } => {
                 let containerd = Containerd::find(&socket).await?;
@@ -100,6 +100,10 @@ pub(crate) fn run(Arguments { socket, id, action }: Arguments) -> Result<Option<
                 Ok(Some(serde_json::to_string(&holding)?))
             }
         }
+    });
+    done.map_err(|error| match error.downcast_ref::<tonic::Status>() {
+        Some(status) => anyhow!("a request to containerd failed: {}", status.message()),
+        None => error,
     })
 }
 

@@ -108,8 +108,9 @@ pub(super) struct Image {
     pub name: String,
     #[prost(btree_map = "string, string", tag = "2")]
     pub labels: Labels,
-    #[prost(message, optional, tag = "3")]
-    pub target: Option<Target>,
+    /// containerd 1.7 crashes on an update that lacks it, even if only labels are to change.
+    #[prost(message, required, tag = "3")]
+    pub target: Target,
 }
 
 #[derive(Message)]
