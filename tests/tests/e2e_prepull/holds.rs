@@ -150,13 +150,6 @@ async fn holds_last_as_long_as_their_owners(cluster: &Installation, node: &RealN
     let set =
         set(cluster, "held", json!({"images": [held, dropped, shared, theirs], "hold": true}))
             .await?;
-    assert!(by_id(node, &dropped).await?.contains(PIN));
-    set.edit(json!({"images": [held, shared, theirs]})).await?;
-    eventually("the image that left the set is released", async || {
-        ensure!(!by_id(node, &dropped).await?.contains(PIN));
-        Ok(())
-    })
-    .await?;
     let job =
         holding_job(cluster, "shared", json!({"nodeNames": [TOO_OLD, NODE], "images": [shared]}))
             .await?;
@@ -170,7 +163,10 @@ async fn holds_last_as_long_as_their_owners(cluster: &Installation, node: &RealN
 
     node.fill_disk(88).await?;
     wait_for_pressure(node, "True").await?;
-    wait_for_images(node, &[&held, &shared, &theirs], &[&loose, &dropped]).await?;
+    wait_for_images(node, &[&held, &dropped, &shared, &theirs], &[&loose]).await?;
+    set.edit(json!({"images": [held, shared, theirs]})).await?;
+    set.is("Ready", "").await?;
+    wait_for_images(node, &[&held, &shared, &theirs], &[&dropped]).await?;
 
     node.cut_link().await?;
     set.delete().await?;

@@ -26,7 +26,7 @@ async fn downloads_resume_and_cross_the_link_once() -> Result<()> {
     without_the_socket_each_drop_loses_the_download(&cluster, &relay).await?;
     cluster.upgrade(&values_with_socket()).await?;
     an_image_arrives(&cluster, &relay, NEWER, 1).await?;
-    an_image_arrives(&cluster, &relay, OLDER, 4).await?;
+    the_socket_is_found_where_k3s_has_it(&cluster, &relay).await?;
     a_payload_arrives(&cluster, &relay).await?;
     a_download_outlasts_a_stall_an_outage_and_a_restart(&cluster, &relay).await?;
     a_cancelled_job_leaves_no_lease(&cluster, &relay).await?;
@@ -115,6 +115,15 @@ async fn an_image_arrives(
     Ok(())
 }
 
+/// The kubelet keeps the connection that it has.
+async fn the_socket_is_found_where_k3s_has_it(cluster: &Installation, relay: &Relay) -> Result<()> {
+    let node = &cluster.nodes()[2];
+    node.run(&["mkdir", "--parents", "/run/k3s/containerd"]).await?;
+    node.run(&["mv", "/run/containerd/containerd.sock", "/run/k3s/containerd"]).await?;
+    an_image_arrives(cluster, relay, OLDER, 4).await?;
+    node.run(&["mv", "/run/k3s/containerd/containerd.sock", "/run/containerd"]).await.map(drop)
+}
+
 /// The payload holds no agent, which only a check that runs in it can find.
 async fn a_payload_arrives(cluster: &Installation, relay: &Relay) -> Result<()> {
     cluster.registry().push("payload:v1.34.3", &image(1)).await?;
@@ -141,15 +150,15 @@ async fn a_download_outlasts_a_stall_an_outage_and_a_restart(
 
     relay.set(Link { fails_after: Some(0), ..slow });
     wait_until_it_says(&job, "connection reset").await?;
-    node.cut_link().await?;
-    cluster.kill_controller().await?;
     node.run(&["systemctl", "restart", "containerd"]).await?;
+    node.kill();
+    cluster.kill_controller().await?;
     wait_until_it_says(&job, "the node is not Ready").await?;
     relay.set(Link::default());
-    node.restore_link().await?;
+    node.boot().await?;
     Ended::wait_for(&job).await?.assert_pulled(NEWER, &[image]);
     assert_sent_once(relay, "outage", SIZE);
-    Ok(())
+    wait_until_nothing_is_left(node).await
 }
 
 async fn a_cancelled_job_leaves_no_lease(cluster: &Installation, relay: &Relay) -> Result<()> {
@@ -160,6 +169,10 @@ async fn a_cancelled_job_leaves_no_lease(cluster: &Installation, relay: &Relay) 
     let kept = leftovers(node).await?;
     assert!(matches!(&kept[..], [lease, _] if lease.contains("gc.expire")), "{kept:?}");
     job.delete().await?;
+    wait_until_nothing_is_left(node).await
+}
+
+async fn wait_until_nothing_is_left(node: &RealNode) -> Result<()> {
     eventually("the lease and the download are gone", async || {
         let left = leftovers(node).await?;
         ensure!(left.is_empty(), "{left:?}");

@@ -109,7 +109,7 @@ async fn a_slow_download_goes_on_and_a_stalled_one_times_out(world: &World) -> R
 
     let status = job.says("no result within timeoutSeconds (20): stalled at 1.0 MiB").await?;
     assert_eq!(status.phases(), "InProgress Unknown");
-    let download = plugin.json("status slow -o json").await?["downloads"][0].take();
+    let download = plugin.json("status slow").await?["downloads"][0].take();
     assert_eq!([&download["node"], &download["bytesPerSecond"]], [&json!("slow-0"), &json!(1024)]);
     job.delete().await
 }

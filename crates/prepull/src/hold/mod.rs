@@ -59,14 +59,18 @@ impl Note {
 
 /// A Pod after which `owner` holds these images and no others, within `percent` of the disk.
 pub(crate) fn pod(
-    pods: &SocketPods,
+    (pods, node): (&SocketPods, &Node),
     place: (&'static str, u32),
     owner: &str,
     (images, percent): (&[String], u8),
 ) -> NewPod {
     let action = ["hold".to_owned(), format!("--percent={percent}"), "--".to_owned()];
     let names = images.iter().map(|image| runtime_name(image).unwrap_or_default());
-    pods.pod(place, owner, action.into_iter().chain(names))
+    let mut pod = pods.pod(place, owner, action.into_iter().chain(names));
+    // A kubelet that is short of disk starts no other Pod, and may need the room that this one frees.
+    pod.spec.priority_class_name =
+        node.has_disk_pressure().then(|| "system-node-critical".to_owned());
+    pod
 }
 
 /// The name under which containerd records a pull.

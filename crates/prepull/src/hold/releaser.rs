@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use kube::api::Patch;
 use nodeward_core::task::Address;
-use nodeward_core::{Backoff, BoxError, Cache, Context, Node, Subject};
+use nodeward_core::{Backoff, BoxError, Cache, Context, Fleet, Node, Subject};
 use nodeward_rollout::{DesiredObject, Job, PodSettings, SocketPods, TaskPod};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -17,7 +17,7 @@ use super::release::{self, Act, Owners};
 use crate::SHAPE;
 
 /// Each pass looks at all nodes, so changes are gathered for this long.
-const PAUSE: Duration = Duration::from_millis(500);
+const PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(300);
 const REQUESTS_AT_ONCE: usize = 16;
 /// On nodes that are online.
@@ -44,17 +44,23 @@ impl Releaser {
         }
         let (mut jobs, mut sets) = (self.jobs.subscribe(), self.sets.subscribe());
         let (mut pods, mut nodes) = (self.pods.subscribe(), self.nodes.subscribe());
-        let mut retries = Retries::new();
+        let (mut retries, mut known) = (Retries::new(), None);
         loop {
-            drop((jobs.take(), sets.take(), pods.take(), nodes.take()));
+            drop((pods.take(), nodes.take()));
+            // Nodes first: whoever has written a note by now is then among the owners.
             let fleet = self.nodes.read();
+            let has_changed = jobs.take().len() + sets.take().len() > 0;
+            known.take_if(|_| has_changed);
+            let owners = known.get_or_insert_with(|| {
+                let (jobs, sets) = (self.jobs.read(), self.sets.read());
+                Owners::among(jobs.values(), sets.values())
+            });
             retries.retain(|(node, owner), _| {
                 fleet.get(node).is_some_and(|it| Note::on(it, owner).is_some())
             });
+            let (began, due) = (Instant::now(), self.due(&fleet, owners, &retries));
             drop(fleet);
-            let began = Instant::now();
-            let acts = stream::iter(self.due(&retries))
-                .map(|(node, owner, act)| self.act(node, owner, act));
+            let acts = stream::iter(due).map(|(node, owner, act)| self.act(node, owner, act));
             for key in acts
                 .buffer_unordered(REQUESTS_AT_ONCE)
                 .collect::<Vec<_>>()
@@ -69,8 +75,8 @@ impl Releaser {
             sleep(PAUSE).await;
             let due = retries.values().map(|(due, _)| *due).filter(|due| *due > began).min();
             tokio::select! {
-                _ = jobs.next() => {}
-                _ = sets.next() => {}
+                _ = jobs.next() => known = None,
+                _ = sets.next() => known = None,
                 _ = pods.next() => {}
                 _ = nodes.next() => {}
                 () = sleep_until(due.unwrap_or(began)), if due.is_some() => {}
@@ -78,10 +84,13 @@ impl Releaser {
         }
     }
 
-    fn due(&self, retries: &Retries) -> Vec<(Arc<Node>, String, Act)> {
-        // Nodes first: whoever has written a note by now is then among the owners.
-        let (fleet, all_pods) = (self.nodes.read(), self.pods.read());
-        let owners = Owners::among(self.jobs.read().values(), self.sets.read().values());
+    fn due(
+        &self,
+        fleet: &Fleet,
+        owners: &Owners,
+        retries: &Retries,
+    ) -> Vec<(Arc<Node>, String, Act)> {
+        let all_pods = self.pods.read();
         let (mut pods, mut room) = (HashMap::<_, Vec<_>>::new(), MOST_PODS);
         for pod in all_pods.values() {
             let is_online = fleet.get(pod.address.node()).is_some_and(|it| release::is_online(it));
@@ -91,7 +100,7 @@ impl Releaser {
         let mut due = Vec::new();
         for node in fleet.values() {
             let pods = pods.get(node.name.as_str()).map_or(&[][..], Vec::as_slice);
-            for (owner, act) in release::decide(node, pods, &owners) {
+            for (owner, act) in release::decide(node, pods, owners) {
                 let retry = retries.get(&(node.name.clone(), owner.clone()));
                 let creates = matches!(act, Act::CreatePod);
                 let may_create = room > 0 && self.context.settings().eligible_nodes.admits(node);
@@ -125,11 +134,9 @@ impl Releaser {
                 patched.map(|patched| self.nodes.record(&patched))
             }
             Act::CreatePod => {
-                let mut pod = super::pod(&self.socket_pods, (release::STAGE, 0), owner, (&[], 0));
+                let mut pod =
+                    super::pod((&self.socket_pods, node), (release::STAGE, 0), owner, (&[], 0));
                 owner.clone_into(&mut pod.memo);
-                // A kubelet that is short of disk starts no other Pod, and a release is what it needs.
-                pod.spec.priority_class_name =
-                    node.has_disk_pressure().then(|| "system-node-critical".to_owned());
                 let address = Address::new(&node.name, SHAPE.name, release::STAGE)?;
                 let pod = self.pod_settings.build(
                     &address,

@@ -99,7 +99,7 @@ impl Prepull {
             (refusal, Some(Note::Held)) => {
                 let place = (hold::STAGE, at.latest(hold::STAGE).map_or(0, |pod| pod.attempt + 1));
                 let mut pod = hold::pod(
-                    &self.socket_pods,
+                    (&self.socket_pods, at.node),
                     place,
                     owner,
                     (&self.spec.images, self.held_percent),

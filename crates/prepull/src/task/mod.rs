@@ -140,7 +140,8 @@ impl Prepull {
             pods: &self.socket_pods,
             job_uid: &self.job_uid,
             images: &self.spec.images,
-            guards_disk: self.size_hint.is_some(),
+            // A size that is stated beats our estimate.
+            guards_disk: matches!(self.size_hint, Some(SizeHint::LeastSize(_))),
         }
     }
 }

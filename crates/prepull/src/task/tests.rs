@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use nodeward_rollout::{NewPod, TaskPod, pull_error};
+use nodeward_rollout::{ContainerState, NewPod, Options, Refusal, Socket, TaskPod, pull_error};
 use serde_json::{Value, json};
 
 use super::*;
@@ -229,7 +229,7 @@ fn a_runner_that_cannot_run_costs_a_pod_and_no_retry_or_time() {
 fn a_memo_of_version_2_opens_whole() {
     let memo = r#"{"version":2,"isChecked":true,"wanted":{"2":1},"lost":{"1":"bad"},"room":5,
         "before":{"capacity":100,"available":50},"unmeasured":"why","digests":{"0":"0a1b"},
-        "askedAgain":[2],"podsWithoutPulls":1}"#;
+        "askedAgain":[2],"podsWithoutPulls":1,"waits":2,"received":7}"#;
     let attempt = Attempt::of(&pod(2, memo, &[]), &task(&json!({})).spec);
     assert_eq!(json!(attempt), memo.parse::<Value>().unwrap());
 }
@@ -240,4 +240,62 @@ fn an_image_that_could_not_be_unpacked_has_not_arrived() {
     let (_, failures) =
         see(&task(&json!({})), pod(0, "", &[("image-0", "+"), full, ("image-2", "+")]));
     assert_eq!(failures, ["", "error unpacking image: no space left on device", ""]);
+}
+
+/// With `--runtime-socket`: what follows from a pull that has broken off after so many others in a
+/// row, when `kept` of 100 bytes have arrived and 10 had before.
+fn after_a_drop(waits: u32, kept: u64, change: impl FnOnce(&mut AtNode)) -> Observation {
+    let (mut task, mut options) = (task(&json!({})), Options::default());
+    options.runtime_socket = Some(Socket::Auto);
+    task.socket_pods = SocketPods::new(&options, "runner");
+    let memo = json!({"version": 2, "isChecked": true, "wanted": {"0": 0}, "lost": {}, "waits": waits, "received": 10.min(kept)});
+    let pull = pod(waits, &memo.to_string(), &[("image-0", "ErrImagePull: connection reset")]);
+    let helper = |stage: &str, memo: &str, state| {
+        let mut pod = pod(0, memo, &[("runner", "exit")]);
+        (pod.stage, pod.containers[0].state) = (stage.to_owned(), state);
+        pod
+    };
+    let message = json!({"received": kept, "total": 100, "rate": 0}).to_string();
+    let reading = ContainerState::Terminated {
+        exit_code: 0,
+        reason: String::new(),
+        message,
+        finished_at: None,
+    };
+    let pods = [
+        pull,
+        helper("keep", "", ContainerState::Running {}),
+        helper("sample", &format!("{waits}-1"), reading),
+    ];
+    let (mut node, pods, status) = (Node::default(), pods.map(Arc::new), NodeStatus::pending("n"));
+    node.runtime_version = "containerd://2.0.0".to_owned();
+    let mut at = AtNode::new(&node, &pods, &status, Timestamp::from_second(60).unwrap());
+    change(&mut at);
+    task.observe(&at)
+}
+
+#[test]
+fn part_of_a_download_is_waited_for_a_day_and_with_no_slot() {
+    let progress = |waits, kept| after_a_drop(waits, kept, |_| {}).progress;
+    assert!(matches!(progress(30, 0), Progress::Ended(Outcome::Failed, _)));
+    assert!(matches!(progress(30, 10), Progress::Parked(_)));
+    assert!(matches!(progress(300, 10), Progress::Ended(Outcome::Failed, _)));
+
+    let due = |has_slot| {
+        after_a_drop(30, 10, |at| {
+            (at.now, at.has_slot) = (Timestamp::from_second(300).unwrap(), has_slot)
+        })
+    };
+    assert_eq!((due(false).progress, successor(&due(true)).1), (Progress::Ready, vec!["a"]));
+    // One more byte, and the count begins anew.
+    assert!(successor(&after_a_drop(300, 11, |_| {})).0.memo.contains(r#""waits":1}"#));
+}
+
+#[test]
+fn the_keeper_gives_way_to_a_pull_that_the_quota_has_no_room_for() {
+    static FULL: Refusal = Refusal::QuotaOfWork(String::new());
+    let steps = after_a_drop(0, 10, |at| at.refusal = Some(&FULL)).steps;
+    assert!(
+        matches!(&steps[..], [Step::DeletePod(keeper), Step::CreatePod(_)] if keeper.stage == "keep")
+    );
 }

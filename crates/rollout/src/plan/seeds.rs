@@ -73,10 +73,13 @@ impl<'a, T: Task> Pass<'a, T> {
 
     fn part_of(&self, node: &Node) -> Seed {
         let task = self.inputs.task;
-        // Work that changes a host has fetched its payload once it has passed its check.
         let has_downloaded = self.status.node(&node.name).is_some_and(|status| {
-            status.outcome() == Some(Outcome::Succeeded)
-                || task.disrupts() && status.actions.first().is_some_and(|it| it.failure.is_none())
+            if task.disrupts() {
+                // It has its payload once it has passed its first stage, the check.
+                status.actions.first().is_some_and(|it| it.failure.is_none())
+            } else {
+                matches!(status.outcome(), Some(Outcome::Succeeded | Outcome::Unchanged))
+            }
         });
         match () {
             () if has_downloaded => Seed::Done,

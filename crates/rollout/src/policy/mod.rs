@@ -398,7 +398,10 @@ mod tests {
                 json!({"windows": [{"start": "1:00", "end": "2:00", "timeZone": "Mars/Olympus"}]}),
                 "Mars/Olympus",
             ),
-            (json!({"topology": [{"label": "a"}]}), "needs maxUnavailable or minAvailable"),
+            (
+                json!({"topology": [{"label": "a"}]}),
+                "needs maxUnavailable, minAvailable or seedFirst",
+            ),
             (json!({"canaries": {}}), "would take every node"),
             (json!({"approval": "Manual"}), "nothing to approve"),
             (json!({"onFailure": "Retry"}), "onFailure"),

@@ -96,10 +96,10 @@ mod tests {
         downloads.begin(&image("abc"));
         downloads.begin(&image("bd"));
         downloads.note("b", 4);
-        assert_eq!((downloads.totals(), downloads.room_needed(&image("abc"))), ((4, 30), 56));
+        assert_eq!((downloads.totals(), downloads.room_needed(&image("abc"))), ((4, 30), 76));
 
         let spare: String = downloads.finish("abc").into_iter().map(|it| it.digest).collect();
         assert_eq!(spare, "ac");
-        assert_eq!((downloads.totals(), downloads.room_needed(&image("bd"))), ((20, 30), 30));
+        assert_eq!((downloads.totals(), downloads.room_needed(&image("bd"))), ((20, 30), 40));
     }
 }

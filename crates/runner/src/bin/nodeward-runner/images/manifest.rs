@@ -60,8 +60,8 @@ impl Manifest {
 
 impl Descriptor {
     /// What a layer takes on the disk: itself, and its unpacked copy. No manifest gives the size
-    /// of that, so a compressed one is taken to double.
+    /// of that, so a compressed one is taken to triple.
     pub(super) fn size_on_disk(&self) -> u64 {
-        self.size.saturating_mul(if self.media_type.ends_with("tar") { 2 } else { 3 })
+        self.size.saturating_mul(if self.media_type.ends_with("tar") { 2 } else { 4 })
     }
 }
