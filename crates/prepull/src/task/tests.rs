@@ -283,12 +283,13 @@ fn part_of_a_download_is_waited_for_a_day_and_with_no_slot() {
 
     let due = |has_slot| {
         after_a_drop(30, 10, |at| {
-            (at.now, at.has_slot) = (Timestamp::from_second(300).unwrap(), has_slot)
+            (at.now, at.has_slot) = (Timestamp::from_second(300).unwrap(), has_slot);
         })
     };
     assert_eq!((due(false).progress, successor(&due(true)).1), (Progress::Ready, vec!["a"]));
     // One more byte, and the count begins anew.
-    assert!(successor(&after_a_drop(300, 11, |_| {})).0.memo.contains(r#""waits":1}"#));
+    let memo: Value = successor(&after_a_drop(300, 11, |_| {})).0.memo.parse().unwrap();
+    assert_eq!(memo["waits"], 1);
 }
 
 #[test]
