@@ -66,10 +66,15 @@ impl NewPod {
 
 /// For a container that never runs. The zeros are spelt out, or a `LimitRange` would fill in its defaults.
 pub fn no_resources() -> ResourceRequirements {
-    let zeros = ["cpu", "memory", "ephemeral-storage"]
-        .map(|name| (name.to_owned(), Quantity("0".to_owned())));
-    let zeros = Some(BTreeMap::from(zeros));
-    ResourceRequirements { requests: zeros.clone(), limits: zeros, claims: None }
+    let zeros = |names: &[&str]| {
+        names.iter().map(|name| ((*name).to_owned(), Quantity("0".to_owned()))).collect()
+    };
+    ResourceRequirements {
+        requests: Some(zeros(&["cpu", "memory", "ephemeral-storage"])),
+        // For these two, 0 is no limit. For storage, a kubelet would evict the Pod at its first byte.
+        limits: Some(zeros(&["cpu", "memory"])),
+        claims: None,
+    }
 }
 
 /// What the operator adds to every task Pod. It parses from JSON with these fields in camel case.

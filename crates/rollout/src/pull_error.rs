@@ -41,7 +41,8 @@ pub fn is_passing(message: &str) -> bool {
 
 /// Whether the message is of a pull that broke off in the middle of a layer.
 pub fn is_broken_download(message: &str) -> bool {
-    is_passing(message) && message.contains("failed to copy")
+    let of_copy = ["failed to copy", "short read", "failed to read expected number of bytes"];
+    is_passing(message) && of_copy.iter().any(|words| message.contains(words))
 }
 
 /// How many passing errors in a row are waited out, on a node with this download.

@@ -147,6 +147,9 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// For so long, a quota is taken to be still full.
+    pub(crate) const QUOTA_LASTS: SignedDuration = SignedDuration::from_secs(30);
+
     /// For the operator.
     pub fn reason(&self) -> &str {
         match self {

@@ -163,7 +163,9 @@ async fn holds_last_as_long_as_their_owners(cluster: &Installation, node: &RealN
 
     node.fill_disk(88).await?;
     wait_for_pressure(node, "True").await?;
-    wait_for_images(node, &[&held, &dropped, &shared, &theirs], &[&loose]).await?;
+    let runner = cluster.registry().reference("nodeward:e2e");
+    wait_for_images(node, &[&held, &dropped, &shared, &theirs, &runner], &[&loose]).await?;
+    assert!(by_id(node, &runner).await?.contains(PIN));
     set.edit(json!({"images": [held, shared, theirs]})).await?;
     set.is("Ready", "").await?;
     wait_for_images(node, &[&held, &shared, &theirs], &[&dropped]).await?;

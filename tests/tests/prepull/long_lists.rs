@@ -66,6 +66,13 @@ async fn a_thousand_images_ask_for_no_more_than_one(world: &World) -> Result<()>
     }
     assert_eq!((job.runs().len(), most_memory_requests(&job)), (2 * 50, 1));
 
+    let limits = json!(job.runs()[0].pod.spec)["containers"][0]["resources"]["limits"].take();
+    assert_eq!(
+        limits,
+        json!({"cpu": "0", "memory": "0"}),
+        "a kubelet enforces a storage limit of 0"
+    );
+
     let longer =
         world.job("longer", json!({"images": images(1001), "nodeNames": ["long-0"]})).await?;
     longer.fails().await?.assert_says("1001 images, and the limit is 1000");

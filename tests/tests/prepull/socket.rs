@@ -8,12 +8,12 @@ use futures::FutureExt;
 use nodeward_runner::{Holding, Transfer};
 use nodeward_testkit::Behavior::Healthy;
 use nodeward_testkit::fleet::{Container, Exit};
-use nodeward_testkit::{Pull, eventually};
-use nodeward_tests::cases;
+use nodeward_testkit::{ControlPlane, Pull, eventually};
 use nodeward_tests::plugin::{Plugin, Terminal};
+use nodeward_tests::{DesiredState, cases};
 use serde_json::{Value, json};
 
-use crate::world::{KIND, NEWER, World, assert_has};
+use crate::world::{World, assert_has};
 
 const MIB: u64 = 1 << 20;
 const NO_SOCKET: &str = "found no containerd at --runtime-socket";
@@ -51,13 +51,18 @@ fn holding() -> Value {
 
 #[tokio::test]
 async fn the_socket_helps_where_it_can_and_the_status_says_where_not() -> Result<()> {
-    let world = World::start(&["--runtime-socket=auto"]).await?;
+    let cluster = ControlPlane::start().await?;
+    for crd in nodeward_prepull::crds() {
+        cluster.apply(&json!(crd)).await?;
+    }
+    let world = World::on(cluster, &["--runtime-socket=auto"]).await?;
     script_the_runner(&world);
     cases!(&world;
         only_a_try_with_no_progress_spends_a_retry,
         a_slow_download_goes_on_and_a_stalled_one_times_out,
         a_node_with_no_containerd_pulls_all_the_same,
         an_image_that_has_gone_is_not_reported_as_held,
+        an_image_that_leaves_a_set_is_released_before_the_next_arrives,
         a_note_of_format_1_is_released_when_its_owner_is_gone,
     );
     let bytes =
@@ -126,8 +131,13 @@ async fn a_node_with_no_containerd_pulls_all_the_same(world: &World) -> Result<(
         status.assert_says(&format!("downloads cannot resume, first on {group}-0: {lack}"));
         assert_has(&status.node(&format!("{group}-0"))["reason"], &format!("not held: {lack}"));
     }
-    world.object(NEWER, KIND, "bare").delete().await?;
-    let event = world.object("v1", "Node", "bare-0").wait_for_event("HoldNotReleased").await?;
+    let node = world.object("v1", "Node", "bare-0");
+    assert!(
+        !node.get().await?["metadata"]["annotations"].to_string().contains("nodeward.dev/hold")
+    );
+    // A hold from when the socket was there is not forgotten.
+    node.patch(&json!({"metadata": {"annotations": {"nodeward.dev/hold.4e": "1 held"}}})).await?;
+    let event = node.wait_for_event("HoldNotReleased").await?;
     assert!(event.to_string().contains(NO_SOCKET), "{event}");
     Ok(())
 }
@@ -140,6 +150,23 @@ async fn an_image_that_has_gone_is_not_reported_as_held(world: &World) -> Result
         "removed before it could be held",
     );
     Ok(())
+}
+
+async fn an_image_that_leaves_a_set_is_released_before_the_next_arrives(
+    world: &World,
+) -> Result<()> {
+    world.fleet.set_pull("edited:2", Pull::Hangs);
+    world.add("edited", &[Healthy]).await?;
+    let spec = json!({"images": ["edited:1"], "hold": true, "labelSelector": {"matchLabels": {"group": "edited"}}});
+    let set = DesiredState::create(world, "ImageSet", "edited", spec).await?;
+    set.is("Ready", "1 of 1").await?;
+    set.edit(json!({"images": ["edited:2"]})).await?;
+    set.says("edited-0", "Downloading").await?;
+    let runs = world.fleet.runs().into_iter().filter(|run| run.node == "edited-0");
+    let commands = runs.map(|run| json!(run.pod.spec)["containers"][0]["command"].take());
+    let holds: Vec<_> = commands.filter(|it| it[4] == "hold").map(|it| it[8].clone()).collect();
+    assert_eq!(holds, ["docker.io/library/edited:1", "docker.io/library/edited:2"]);
+    set.delete().await
 }
 
 async fn a_note_of_format_1_is_released_when_its_owner_is_gone(world: &World) -> Result<()> {

@@ -19,13 +19,12 @@ pub const HOLD_ANNOTATION: &str = "nodeward.dev/hold";
 pub(crate) const STAGE: &str = "hold";
 /// On a Node. The owner's UID follows.
 const NOTE_PREFIX: &str = "nodeward.dev/hold.";
-/// The first word is the format's version.
-const HELD: &str = "1 held";
-const RELEASING: &str = "1 releasing";
 
 /// What a Node says of one owner's hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Note {
+    /// The owner's first hold has yet to report, and may have pinned images.
+    Asked,
     /// Images may be pinned for the owner.
     Held,
     /// They are to be unpinned, and none may be pinned until that is done.
@@ -33,15 +32,20 @@ pub(crate) enum Note {
 }
 
 impl Note {
+    /// The first word is the format's version.
+    fn text(self) -> &'static str {
+        match self {
+            Self::Asked => "1 asked",
+            Self::Held => "1 held",
+            Self::Releasing => "1 releasing",
+        }
+    }
+
     /// By owner. A note in a later format is left alone.
     fn all_on(node: &Node) -> impl Iterator<Item = (&str, Self)> {
         node.annotations.iter().filter_map(|(key, value)| {
-            let state = match value.as_str() {
-                HELD => Self::Held,
-                RELEASING => Self::Releasing,
-                _ => return None,
-            };
-            Some((key.strip_prefix(NOTE_PREFIX)?, state))
+            let mut states = [Self::Asked, Self::Held, Self::Releasing].into_iter();
+            Some((key.strip_prefix(NOTE_PREFIX)?, states.find(|state| state.text() == value)?))
         })
     }
 
@@ -51,7 +55,7 @@ impl Note {
 
     /// A patch of the Node's status that sets or removes the note, unless the Node has changed.
     pub(crate) fn patch(node: &Node, owner: &str, state: Option<Self>) -> Value {
-        let value = state.map(|state| if state == Self::Held { HELD } else { RELEASING });
+        let value = state.map(Self::text);
         let annotations = json!({format!("{NOTE_PREFIX}{owner}"): value});
         json!({"metadata": {"resourceVersion": node.resource_version, "annotations": annotations}})
     }
@@ -64,12 +68,14 @@ pub(crate) fn pod(
     owner: &str,
     (images, percent): (&[String], u8),
 ) -> NewPod {
-    let action = ["hold".to_owned(), format!("--percent={percent}"), "--".to_owned()];
+    let runner = format!("--runner={}", runtime_name(pods.image()).unwrap_or_default());
+    let action = ["hold".to_owned(), format!("--percent={percent}"), runner, "--".to_owned()];
     let names = images.iter().map(|image| runtime_name(image).unwrap_or_default());
     let mut pod = pods.pod(place, owner, action.into_iter().chain(names));
     // A kubelet that is short of disk starts no other Pod, and may need the room that this one frees.
+    let may_release = Note::on(node, owner) != Some(Note::Asked);
     pod.spec.priority_class_name =
-        node.has_disk_pressure().then(|| "system-node-critical".to_owned());
+        (node.has_disk_pressure() && may_release).then(|| "system-node-critical".to_owned());
     pod
 }
 

@@ -71,7 +71,9 @@ pub(super) fn decide(node: &Node, pods: &[Arc<TaskPod>], owners: &Owners) -> Vec
             pods.iter().any(|pod| pod.stage == super::STAGE && pod.job_uid.ends_with(owner));
         let act = match (note, releases.clone().find(|pod| pod.memo == owner)) {
             // The answer of an earlier release's Pod must not pass for this one's.
-            (Note::Held, None) if !owners.holds_on(owner, node) => Act::Note(Some(Note::Releasing)),
+            (Note::Asked | Note::Held, None) if !owners.holds_on(owner, node) => {
+                Act::Note(Some(Note::Releasing))
+            }
             (Note::Releasing, None) if is_online(node) && !may_pin => Act::CreatePod,
             (Note::Releasing, Some(pod)) if !pod.is_deleting => follow(pod)?,
             _ => return None,

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nodeward_core::{redact_known, text};
 use nodeward_rollout::{TaskPod, pull_error};
 use nodeward_runner::{Space, Transfer};
+use oci_spec::distribution::Reference;
 use serde::{Deserialize, Serialize};
 
 use super::verdict::{Check, Pull, digest_of, is_denial};
@@ -17,6 +18,7 @@ pub(super) const BATCH: usize = 20;
 /// So that the causes fit in a Pod's annotations.
 const LONGEST_CAUSE: usize = 512;
 const MOST_CAUSES: usize = 256;
+const REGISTRY_IS_AWAY: &str = "not tried: its registry failed a whole batch";
 const CAUSE_NOT_KEPT: &str = "failed, after too many others to keep the cause";
 
 /// A new Pod shows the cause again.
@@ -149,7 +151,8 @@ impl Attempt {
         let most_waits = pull_error::most_waits(transfer);
         let received = transfer.map_or(self.received, |it| it.received);
         let has_advanced = received > std::mem::replace(&mut self.received, received);
-        for index in self.batch().collect::<Vec<_>>() {
+        let (batch, has_queue) = (self.batch().collect::<Vec<_>>(), !self.is_last_batch());
+        for &index in &batch {
             let failures = self.wanted.remove(&index)?;
             let (failures, cause) = match Pull::of(pod, check, index) {
                 Pull::Unreported => return None,
@@ -191,7 +194,27 @@ impl Attempt {
             self.wanted.insert(index, failures);
             self.latest_cause.get_or_insert_with(|| (index, redact_known(&cause, passwords)));
         }
+        if has_queue {
+            self.spare_queue(&batch, spec);
+        }
         Some(self)
+    }
+
+    /// Keeps the errors that pass in one batch from being waited out in each of the others.
+    fn spare_queue(&mut self, batch: &[usize], spec: &Spec) {
+        if batch.iter().any(|index| matches!(self.state_of(*index), State::Arrived)) {
+            self.waits = self.waits.min(1);
+        }
+        let is_waited_out =
+            |index| self.lost.get(index).is_some_and(|it| pull_error::is_passing(it));
+        if batch.iter().all(is_waited_out) {
+            let registry = |index: &usize| {
+                spec.images[*index].parse::<Reference>().map(|it| it.registry().to_owned()).ok()
+            };
+            let away: BTreeSet<_> = batch.iter().map(registry).collect();
+            let given_up = self.wanted.extract_if(.., |index, _| away.contains(&registry(index)));
+            self.lost.extend(given_up.map(|(index, _)| (index, REGISTRY_IS_AWAY.to_owned())));
+        }
     }
 
     pub(super) fn quotes_errors(&self) -> bool {

@@ -24,8 +24,7 @@ enum Hold {
 }
 
 impl Prepull {
-    /// Puts the hold before a node's result. It runs after a failure too: it pins the images that
-    /// did arrive, and releases those that have left the set, whose room the others may need.
+    /// Puts the hold before a node's result. After a failure, it pins the images that did arrive.
     pub(super) fn with_hold(&self, at: &AtNode, mut seen: Observation) -> Observation {
         let (Some(owner), Progress::Ended(outcome, reason)) = (&self.holder, seen.progress.clone())
         else {
@@ -39,12 +38,8 @@ impl Prepull {
         };
         seen.unheld = match self.hold(at, owner, has_failed) {
             Hold::UnderWay(step) => {
-                let mut observation = Observation::from(Progress::Ready);
-                if at.has_slot || step.is_none() {
-                    observation.progress = Progress::Working("holding the images".to_owned());
-                    observation.steps = seen.steps.into_iter().chain(step).collect();
-                    observation.disk = seen.disk;
-                }
+                let mut observation = under_way(at, step);
+                observation.disk = seen.disk.filter(|_| observation.progress != Progress::Ready);
                 return observation;
             }
             Hold::Failed(why) if !has_failed => {
@@ -74,7 +69,36 @@ impl Prepull {
         }
     }
 
+    /// `Some` while a node that holds images for an earlier revision has yet to release those that
+    /// have left the set. The new ones may need their room, or may never arrive.
+    pub(super) fn release_dropped(&self, at: &AtNode) -> Option<Observation> {
+        let owner = self.holder.as_ref().filter(|_| !self.is_look(at))?;
+        match Note::on(at.node, owner)
+            .filter(|it| *it == Note::Held)
+            .map(|_| self.pin(at, owner, true))?
+        {
+            Hold::UnderWay(step) => Some(under_way(at, step)),
+            Hold::Impossible(_) | Hold::Failed(_) | Hold::Done(_) => None,
+        }
+    }
+
+    /// As [`pin`](Self::pin), and settles the note of a first hold. One that is known to have
+    /// pinned nothing is removed, since its release could not work either.
     fn hold(&self, at: &AtNode, owner: &str, has_failed: bool) -> Hold {
+        let hold = self.pin(at, owner, has_failed);
+        let is_untouched = at.latest(hold::STAGE).is_none();
+        let settled = match &hold {
+            _ if Note::on(at.node, owner) != Some(Note::Asked) => return hold,
+            Hold::Done(Holding { no_socket: None, .. }) => Some(Note::Held),
+            Hold::Done(_) => None,
+            Hold::Impossible(_) if is_untouched && at.refusal.is_some() => None,
+            Hold::Impossible(_) | Hold::UnderWay(_) | Hold::Failed(_) => return hold,
+        };
+        Hold::UnderWay(Some(Step::PatchNodeStatus(Note::patch(at.node, owner, settled))))
+    }
+
+    /// With `may_skip`, it does not wait for room in a quota.
+    fn pin(&self, at: &AtNode, owner: &str, may_skip: bool) -> Hold {
         if let Some(why) =
             self.socket_pods.why_not_on(at.node).or_else(|| hold::why_too_old(at.node))
         {
@@ -89,22 +113,17 @@ impl Prepull {
         match (at.refusal, Note::on(at.node, owner)) {
             (Some(Refusal::Admission(why)), _) => Hold::Impossible(why.clone()),
             // The node's own failed Pod may be what fills the quota.
-            (Some(refusal), _) if has_failed => Hold::Impossible(refusal.reason().to_owned()),
+            (Some(refusal), _) if may_skip => Hold::Impossible(refusal.reason().to_owned()),
             (_, Some(Note::Releasing)) => Hold::UnderWay(None),
             (_, None) => Hold::UnderWay(Some(Step::PatchNodeStatus(Note::patch(
                 at.node,
                 owner,
-                Some(Note::Held),
+                Some(Note::Asked),
             )))),
-            (refusal, Some(Note::Held)) => {
+            (refusal, Some(Note::Asked | Note::Held)) => {
                 let place = (hold::STAGE, at.latest(hold::STAGE).map_or(0, |pod| pod.attempt + 1));
-                let mut pod = hold::pod(
-                    (&self.socket_pods, at.node),
-                    place,
-                    owner,
-                    (&self.spec.images, self.held_percent),
-                );
-                // Room in a quota is waited for.
+                let images = (self.spec.images.as_slice(), self.held_percent);
+                let mut pod = hold::pod((&self.socket_pods, at.node), place, owner, images);
                 (pod.memo, pod.is_optional) = (last_pull(at), refusal.is_none());
                 Hold::UnderWay(Some(pod.into()))
             }
@@ -128,6 +147,14 @@ impl Prepull {
         });
         no_socket.or(over).or(full)
     }
+}
+
+fn under_way(at: &AtNode, step: Option<Step>) -> Observation {
+    if !at.has_slot && step.is_some() {
+        return Progress::Ready.into();
+    }
+    let working = Observation::from(Progress::Working("holding the images".to_owned()));
+    step.into_iter().fold(working, Observation::then)
 }
 
 /// A hold from before the last pull has not seen its images.

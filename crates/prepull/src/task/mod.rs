@@ -135,6 +135,10 @@ impl Prepull {
         secret::logins_for(secret, self.secret()?, &self.spec.images).err()
     }
 
+    fn before_first_pull(&self, at: &AtNode) -> Option<Observation> {
+        self.release_dropped(at).or_else(|| self.download().prepare(at))
+    }
+
     fn download(&self) -> Download<'_> {
         Download {
             pods: &self.socket_pods,
@@ -159,7 +163,7 @@ impl Task for Prepull {
             None if self.held(at).count() == self.spec.images.len() => {
                 Progress::Ended(Outcome::Unchanged, probe::HAS_IMAGES.to_owned()).into()
             }
-            None => self.download().prepare(at).unwrap_or(Progress::Ready.into()),
+            None => self.before_first_pull(at).unwrap_or(Progress::Ready.into()),
         };
         let mut observation = self.with_hold(at, pulls);
         observation.steps.splice(..0, Download::tidy(at));

@@ -242,12 +242,18 @@ fn an_image_that_could_not_be_unpacked_has_not_arrived() {
     assert_eq!(failures, ["", "error unpacking image: no space left on device", ""]);
 }
 
+fn with_socket() -> (Prepull, Node) {
+    let (mut task, mut options, mut node) = (task(&json!({})), Options::default(), Node::default());
+    options.runtime_socket = Some(Socket::Auto);
+    task.socket_pods = SocketPods::new(&options, "runner");
+    node.runtime_version = "containerd://2.0.0".to_owned();
+    (task, node)
+}
+
 /// With `--runtime-socket`: what follows from a pull that has broken off after so many others in a
 /// row, when `kept` of 100 bytes have arrived and 10 had before.
 fn after_a_drop(waits: u32, kept: u64, change: impl FnOnce(&mut AtNode)) -> Observation {
-    let (mut task, mut options) = (task(&json!({})), Options::default());
-    options.runtime_socket = Some(Socket::Auto);
-    task.socket_pods = SocketPods::new(&options, "runner");
+    let (task, node) = with_socket();
     let memo = json!({"version": 2, "isChecked": true, "wanted": {"0": 0}, "lost": {}, "waits": waits, "received": 10.min(kept)});
     let pull = pod(waits, &memo.to_string(), &[("image-0", "ErrImagePull: connection reset")]);
     let helper = |stage: &str, memo: &str, state| {
@@ -267,8 +273,7 @@ fn after_a_drop(waits: u32, kept: u64, change: impl FnOnce(&mut AtNode)) -> Obse
         helper("keep", "", ContainerState::Running {}),
         helper("sample", &format!("{waits}-1"), reading),
     ];
-    let (mut node, pods, status) = (Node::default(), pods.map(Arc::new), NodeStatus::pending("n"));
-    node.runtime_version = "containerd://2.0.0".to_owned();
+    let (pods, status) = (pods.map(Arc::new), NodeStatus::pending("n"));
     let mut at = AtNode::new(&node, &pods, &status, Timestamp::from_second(60).unwrap());
     change(&mut at);
     task.observe(&at)
@@ -299,4 +304,45 @@ fn the_keeper_gives_way_to_a_pull_that_the_quota_has_no_room_for() {
     assert!(
         matches!(&steps[..], [Step::DeletePod(keeper), Step::CreatePod(_)] if keeper.stage == "keep")
     );
+}
+
+#[test]
+fn a_keeper_that_a_shutdown_has_ended_is_replaced() {
+    let (task, node) = with_socket();
+    let mut keeper = pod(0, "", &[]);
+    (keeper.stage, keeper.phase, keeper.reason) =
+        ("keep".into(), "Failed".into(), "Terminated".into());
+    let (pods, status) = ([Arc::new(keeper)], NodeStatus::pending("n"));
+    let first_stage = |second| {
+        let steps = task.start(&AtNode::new(
+            &node,
+            &pods,
+            &status,
+            Timestamp::from_second(second).unwrap(),
+        ));
+        let [Step::CreatePod(pod)] = &steps[..] else { panic!("{steps:?}") };
+        pod.stage
+    };
+    assert_eq!([1, 300].map(first_stage), ["pull", "keep"]);
+}
+
+#[test]
+fn a_registry_that_is_away_is_waited_for_once_and_not_in_each_batch() {
+    let images =
+        (0..50).map(|number| format!("away.example/{number}")).chain(["other.example/a".into()]);
+    let task =
+        Prepull::for_preview(json!({"images": images.collect::<Value>()}).as_object().unwrap())
+            .unwrap();
+    let names: Vec<_> = (0..20).map(containers::container_name).collect();
+    let after = |waits, failing: usize| {
+        let state = |index| if index < failing { "ErrImagePull: connection refused" } else { "+" };
+        let states: Vec<_> =
+            names.iter().enumerate().map(|(index, name)| (name.as_str(), state(index))).collect();
+        let mut attempt = Attempt::first(&task.spec, None);
+        attempt.waits = waits;
+        see(&task, pod(waits, &attempt.memo(waits), &states)).0
+    };
+    assert_eq!(successor(&after(pull_error::MOST_WAITS, 20)).1, ["other.example/a"]);
+    // One image that keeps failing does not slow the others down.
+    assert_eq!(successor(&after(9, 1)).1.len(), 20);
 }

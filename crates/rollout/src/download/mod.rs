@@ -23,6 +23,8 @@ const KEEP: &str = "keep";
 const SAMPLE: &str = "sample";
 /// A node that boots kills its keeper. More than this many point to a fault.
 const MOST_KEEPERS: u32 = 50;
+/// A keeper also fails when it is evicted, or its node shuts down.
+const KEEPER_RETRIED_AFTER: SignedDuration = SignedDuration::from_mins(5);
 /// A keeper that has stopped a pull guards the disk until the kubelet has given that up.
 const GRACE_SECONDS: i64 = 600;
 /// A sample costs a Pod and a write to the record, so they thin out as the download goes on.
@@ -78,6 +80,7 @@ impl Download<'_> {
         pull: &TaskPod,
         mut seen: Observation,
     ) -> Result<Observation, Shortage> {
+        seen.wake_at = at.refusal.map(|_| at.now + Refusal::QUOTA_LASTS).or(seen.wake_at);
         let keeper = match self.keeper(at) {
             Keeper::Absent(number) => return Ok(seen.then(self.keeper_pod(number).into())),
             Keeper::Missing(_) | Keeper::Starting => return Ok(seen),
@@ -204,10 +207,14 @@ impl Download<'_> {
         match latest.map(|pod| (pod, SocketAnswer::<()>::of(pod))) {
             Some((_, SocketAnswer::Starting)) => Keeper::Starting,
             Some((pod, SocketAnswer::Running)) => Keeper::Running(pod),
-            Some((_, SocketAnswer::Failed(reason))) => Keeper::Missing(reason),
+            Some((pod, SocketAnswer::Failed(reason)))
+                if pod.phase != "Failed" || at.now < pod.created + KEEPER_RETRIED_AFTER =>
+            {
+                Keeper::Missing(reason)
+            }
             _ if let Some(refusal) = at.refusal => Keeper::Missing(refusal.reason().to_owned()),
             _ if next >= MOST_KEEPERS => {
-                Keeper::Missing("its Pod is killed again and again".to_owned())
+                Keeper::Missing("its Pod fails or is killed again and again".to_owned())
             }
             _ => Keeper::Absent(next),
         }

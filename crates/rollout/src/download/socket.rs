@@ -28,6 +28,11 @@ impl SocketPods {
         }
     }
 
+    /// The runner's image.
+    pub fn image(&self) -> &str {
+        &self.image
+    }
+
     /// Whether the operator has given a socket.
     pub fn is_on(&self) -> bool {
         self.socket.is_some()

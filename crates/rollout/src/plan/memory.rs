@@ -87,7 +87,8 @@ pub(crate) struct Memory {
     /// The nodes whose steps are under way.
     pub(super) busy: HashSet<String>,
     pub(super) retries: HashMap<String, Retry>,
-    pub(crate) refusals: HashMap<String, Refusal>,
+    /// Each with when it came.
+    refusals: HashMap<String, (Refusal, Timestamp)>,
     pub(super) job_error: Option<String>,
     pub(crate) halt: Option<Halt>,
     /// The distinct results by item. Most nodes have the same, and there can be millions.
@@ -210,6 +211,17 @@ impl Memory {
             });
         let at = now + backoff.next_delay();
         self.retries.insert(node.to_owned(), Retry { error, at, since, backoff });
+    }
+
+    pub(crate) fn refused(&mut self, node: &str, refusal: Refusal, now: Timestamp) {
+        self.refusals.insert(node.to_owned(), (refusal, now));
+    }
+
+    /// Admission's word stands for the node's attempt. A quota may soon have room again.
+    pub(super) fn refusal(&self, node: &str, now: Timestamp) -> Option<&Refusal> {
+        let (refusal, time) = self.refusals.get(node)?;
+        (matches!(refusal, Refusal::Admission(_)) || now < *time + Refusal::QUOTA_LASTS)
+            .then_some(refusal)
     }
 
     pub(super) fn forget(&mut self, node: &str) {

@@ -292,7 +292,7 @@ impl<'a, T: Task> Pass<'a, T> {
             is_early: self.is_early(node),
             policy: self.inputs.policy,
             findings: &self.memory.findings,
-            refusal: self.memory.refusals.get(&node.name),
+            refusal: self.memory.refusal(&node.name, self.now()),
             now: self.now(),
         }
     }

@@ -181,7 +181,9 @@ impl<K: JobKind> Run<K> {
             }
             Completion::Setup(result) => self.setup.end(result, now),
             Completion::Steps(Taken { node, refusal, result, .. }) => {
-                self.rollout.memory.refusals.extend(refusal.map(|it| (node.clone(), it)));
+                if let Some(refusal) = refusal {
+                    self.rollout.memory.refused(&node, refusal, now);
+                }
                 self.rollout.memory.steps_ended(&node, result, now);
             }
             Completion::Workloads(node, asked, listing) => {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use http::uri::PathAndQuery;
+use jiff::Timestamp;
 use nodeward_runner::Socket;
 use prost::Message;
 use tokio::net::UnixStream;
@@ -48,6 +49,12 @@ impl Containerd {
         // The right one has at least the image that we run from.
         ensure!(!containerd.images().await?.is_empty(), "it has none of the kubelet's images");
         Ok(containerd)
+    }
+
+    /// When this run of containerd began, unless the clock has since been set back to before that.
+    pub(super) fn started(&self) -> Option<Timestamp> {
+        let modified = std::fs::metadata(&self.path).ok()?.modified().ok()?;
+        Timestamp::try_from(modified).ok().filter(|time| *time <= Timestamp::now())
     }
 
     pub(super) async fn process_id(&self) -> Result<i32> {

@@ -61,11 +61,15 @@ impl Downloads {
         layers.filter(|layer| !self.present.contains(&layer.digest)).cloned().collect()
     }
 
-    /// How much more of the disk the image will take.
-    pub(super) fn room_needed(&self, image: &Manifest) -> u64 {
+    /// How much more of the disk the image will take. Of the layers that an `earlier` try was let
+    /// fetch, one that is whole may be unpacked already, and so counts no more.
+    pub(super) fn room_needed(&self, image: &Manifest, earlier: &HashSet<String>) -> u64 {
         let lacking = image.layers.iter().filter(|layer| !self.present.contains(&layer.digest));
-        let received = |layer: &Descriptor| self.layers.get(&layer.digest).map_or(0, |it| it.1);
-        lacking.map(|layer| layer.size_on_disk() - received(layer)).fold(0, u64::saturating_add)
+        let rest = |layer: &Descriptor| match self.layers.get(&layer.digest).map_or(0, |it| it.1) {
+            received if received == layer.size && earlier.contains(&layer.digest) => 0,
+            received => layer.size_on_disk().saturating_sub(received),
+        };
+        lacking.map(rest).fold(0, u64::saturating_add)
     }
 
     /// The bytes that have arrived, and those that are to.
@@ -96,10 +100,28 @@ mod tests {
         downloads.begin(&image("abc"));
         downloads.begin(&image("bd"));
         downloads.note("b", 4);
-        assert_eq!((downloads.totals(), downloads.room_needed(&image("abc"))), ((4, 30), 76));
+        assert_eq!(
+            (downloads.totals(), downloads.room_needed(&image("abc"), &HashSet::new())),
+            ((4, 30), 76)
+        );
 
         let spare: String = downloads.finish("abc").into_iter().map(|it| it.digest).collect();
         assert_eq!(spare, "ac");
-        assert_eq!((downloads.totals(), downloads.room_needed(&image("bd"))), ((20, 30), 40));
+        assert_eq!(
+            (downloads.totals(), downloads.room_needed(&image("bd"), &HashSet::new())),
+            ((20, 30), 40)
+        );
+    }
+
+    #[test]
+    fn a_layer_that_an_earlier_try_may_have_unpacked_is_not_counted_twice() {
+        let mut downloads = Downloads::default();
+        downloads.begin(&image("ab"));
+        downloads.note("a", 10);
+        let earlier = HashSet::from(["a".to_owned(), "b".to_owned()]);
+        assert_eq!(
+            [HashSet::new(), earlier].map(|it| downloads.room_needed(&image("ab"), &it)),
+            [70, 40]
+        );
     }
 }

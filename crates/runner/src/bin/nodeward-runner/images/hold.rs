@@ -48,10 +48,11 @@ impl Parts {
     }
 }
 
-/// `names` are as containerd spells them. All owners together may hold `percent` of the disk.
+/// `names` are as containerd spells them. All owners together may hold `percent` of the disk. The
+/// `runner` is held beside them whatever the limit, or a full disk could keep them from being released.
 pub(super) async fn hold(
     containerd: &Containerd,
-    (owner, names): (&str, &[String]),
+    (owner, names, runner): (&str, &[String], &str),
     (space, percent): (Space, u8),
 ) -> Result<Holding> {
     let all = containerd.images().await?;
@@ -66,9 +67,13 @@ pub(super) async fn hold(
         Ok(None)
     };
     let mut held = Parts::default();
-    for image in
-        all.iter().filter(|it| !names.is_empty() && pins::is_held_by_others(&it.labels, owner))
-    {
+    let ours = whole(by_name.get(runner)).await?.map(|(image, _)| image);
+    let counts = |image: &&Image| {
+        !names.is_empty()
+            && pins::is_held_by_others(&image.labels, owner)
+            && ours.is_none_or(|ours| ours.name != image.name)
+    };
+    for image in all.iter().filter(counts) {
         held.0.extend(whole(Some(&image)).await?.into_iter().flat_map(|(_, parts)| parts.0));
     }
     let limit = space.capacity / 100 * u64::from(percent);
@@ -91,6 +96,10 @@ pub(super) async fn hold(
         } else {
             holding.missing.push(index);
         }
+    }
+    if let Some(image) = ours.filter(|_| !kept.is_empty()) {
+        set(containerd, image, owner, true).await?;
+        kept.insert(&image.name);
     }
     for image in all.iter().filter(|image| !kept.contains(&image.name)) {
         set(containerd, image, owner, false).await?;

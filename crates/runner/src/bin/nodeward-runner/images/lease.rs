@@ -1,5 +1,7 @@
 //! Our lease, which keeps unfinished downloads when the lease of their pull has gone.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
@@ -19,9 +21,13 @@ pub(super) struct Lease {
     created: Timestamp,
 }
 
-/// Whether it may be the lease of a pull. Those expire, and those of containers do not.
-pub(super) fn may_be_of_pull(lease: &wire::Lease) -> bool {
-    lease.labels.contains_key(EXPIRY_LABEL) && !lease.labels.contains_key(JOB_LABEL)
+/// Whether it may be the lease of a pull that is under way. Those expire, and those of containers
+/// do not. A containerd that was killed before this one `started` leaves its own for a day.
+pub(super) fn may_be_of_pull(lease: &wire::Lease, started: Option<Timestamp>) -> bool {
+    let times = lease.created.as_ref().zip(started);
+    lease.labels.contains_key(EXPIRY_LABEL)
+        && !lease.labels.contains_key(JOB_LABEL)
+        && times.is_none_or(|(created, started)| created.seconds >= started.as_second())
 }
 
 /// What containerd calls the download of a layer.
@@ -40,7 +46,7 @@ impl Lease {
         let labels =
             [(JOB_LABEL, job.to_owned()), (EXPIRY_LABEL, format!("{:.0}", created + LIFETIME))];
         let labels = labels.map(|(key, value)| (key.to_owned(), value)).into();
-        containerd.create_lease(wire::Lease { id: id.clone(), labels }).await?;
+        containerd.create_lease(wire::Lease { id: id.clone(), labels, created: None }).await?;
         for lease in earlier {
             for resource in containerd.resources(&lease.id).await? {
                 containerd.add_resource(&id, resource).await?;
@@ -48,6 +54,11 @@ impl Lease {
             containerd.delete_lease(&lease.id).await?;
         }
         Ok(Self { id, created })
+    }
+
+    /// The digests of the layers that it keeps, among other names.
+    pub(super) async fn contents(&self, containerd: &Containerd) -> Result<HashSet<String>> {
+        Ok(containerd.resources(&self.id).await?.into_iter().map(|it| it.id).collect())
     }
 
     pub(super) fn is_due_for_renewal(&self) -> bool {

@@ -53,6 +53,9 @@ enum Action {
         /// How much of the disk all held images may take.
         #[arg(long, default_value_t = 0)]
         percent: u8,
+        /// Our own image, which is held beside any other, since the release needs it.
+        #[arg(long, default_value = "")]
+        runner: String,
         /// As containerd names them.
         images: Vec<String>,
     },
@@ -87,12 +90,14 @@ pub(crate) fn run(Arguments { socket, id, action }: Arguments) -> Result<Option<
                     .map(Some)
                     .context("the keeper has no figures")
             }
-            Action::Hold { percent, images } => {
+            Action::Hold { percent, runner, images } => {
                 // Two owners must not both take the last room, or each leave the pin to the other.
                 let lock = File::create(Path::new(FOLDER).join("lock"))?;
                 lock.lock()?;
                 let holding = match Containerd::find(&socket).await {
-                    Ok(it) => hold::hold(&it, (&id, &images), (disk.space()?, percent)).await?,
+                    Ok(it) => {
+                        hold::hold(&it, (&id, &images, &runner), (disk.space()?, percent)).await?
+                    }
                     Err(error) => {
                         Holding { no_socket: Some(error.to_string()), ..Holding::default() }
                     }

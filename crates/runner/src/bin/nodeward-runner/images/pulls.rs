@@ -44,7 +44,8 @@ impl Pulls {
         &mut self,
         containerd: &Containerd,
     ) -> Result<Vec<(String, Manifest)>> {
-        let leases = containerd.leases().await?.into_iter().filter(may_be_of_pull);
+        let (leases, started) = (containerd.leases().await?, containerd.started());
+        let leases = leases.into_iter().filter(|lease| may_be_of_pull(lease, started));
         let leases: HashSet<_> = leases.map(|lease| lease.id).collect();
         self.known.retain(|id| leases.contains(id));
         let mut begun = Vec::new();

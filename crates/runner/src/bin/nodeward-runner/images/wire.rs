@@ -62,6 +62,14 @@ pub(super) struct Lease {
     pub id: String,
     #[prost(btree_map = "string, string", tag = "3")]
     pub labels: Labels,
+    #[prost(message, optional, tag = "2")]
+    pub created: Option<Time>,
+}
+
+#[derive(Message)]
+pub(super) struct Time {
+    #[prost(int64, tag = "1")]
+    pub seconds: i64,
 }
 
 #[derive(Message)]
