@@ -58,6 +58,9 @@ pub(super) struct Attempt {
     /// How many bytes had arrived when this Pod was made.
     #[serde(default, skip_serializing_if = "is_zero")]
     received: u64,
+    /// Whether the last Pod has made room in the batch for images that were queued.
+    #[serde(skip)]
+    pub(super) is_new_batch: bool,
     #[serde(skip)]
     latest_cause: Option<(usize, String)>,
 }
@@ -195,6 +198,7 @@ impl Attempt {
             self.latest_cause.get_or_insert_with(|| (index, redact_known(&cause, passwords)));
         }
         if has_queue {
+            self.is_new_batch = batch.iter().any(|index| !self.wanted.contains_key(index));
             self.spare_queue(&batch, spec);
         }
         Some(self)

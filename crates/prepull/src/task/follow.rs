@@ -134,11 +134,12 @@ impl Prepull {
             // The next Pod has the whole timeout again.
             (Progress::Untimed(why), pull_error::delay(earlier))
         } else if next.latest_cause().is_none() {
-            // Each batch has the whole timeout.
             (Progress::Untimed(why), SignedDuration::ZERO)
         } else {
             let seconds = (1_i64 << next.most_failures().min(5)).min(LONGEST_RETRY_DELAY_SECONDS);
-            (Progress::Working(why), SignedDuration::from_secs(seconds))
+            // Each batch has the whole timeout, also one that takes over a retry.
+            let progress = if next.is_new_batch { Progress::Untimed } else { Progress::Working };
+            (progress(why), SignedDuration::from_secs(seconds))
         };
         let due = pod.created + delay;
         // A node that waits for hours leaves its slot to others.

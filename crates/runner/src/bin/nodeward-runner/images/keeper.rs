@@ -114,9 +114,9 @@ impl<'a> Keeper<'a> {
         if self.earlier.iter().any(|earlier| earlier.name == image.id()) {
             return Ok(());
         }
-        let mut earlier = HashSet::new();
+        let mut leased = HashSet::new();
         if let Some(lease) = &self.lease {
-            earlier = lease.contents(self.containerd).await?;
+            leased = lease.contents(self.containerd).await?;
             for layer in &image.layers {
                 lease.add(self.containerd, layer).await?;
             }
@@ -125,7 +125,7 @@ impl<'a> Keeper<'a> {
         self.downloads.begin(image);
         self.count().await?;
         let Some(space) = self.disk.as_ref().map(Disk::space).transpose()? else { return Ok(()) };
-        let needed = self.downloads.room_needed(image, &earlier);
+        let needed = self.downloads.room_needed(image, &leased);
         if needed > space.room() {
             self.shortage.get_or_insert(Shortage { needed, space });
             for layer in self.downloads.give_up(image.id()) {
