@@ -102,6 +102,15 @@ impl TaskPod {
         })
     }
 
+    /// Whether its sandbox has gone after a container ran, as it does when the node boots. The
+    /// kubelet then starts none of its other containers, and leaves them waiting for good.
+    pub fn has_lost_sandbox(&self) -> bool {
+        let has_run = |it: &Container| matches!(it.state, ContainerState::Terminated { .. });
+        self.has_sandbox == Some(false)
+            && self.phase == "Pending"
+            && self.containers.iter().any(has_run)
+    }
+
     /// Why nothing has run yet, as far as the Pod's status shows.
     pub fn why_not_started(&self) -> Option<&'static str> {
         if self.containers.is_empty() {

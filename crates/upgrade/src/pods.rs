@@ -118,6 +118,9 @@ fn trouble(pod: &TaskPod) -> Option<String> {
     if pod.is_deleting {
         return Some("the Pod was deleted".to_owned());
     }
+    if pod.has_lost_sandbox() {
+        return Some("the Pod has lost its sandbox".to_owned());
+    }
     // An injected container counts only where it keeps the runner from starting.
     let is_ours = |name: &str| matches!(name, RUNNER | COPIER);
     let is_initializing = pod.container(RUNNER).is_some_and(|runner| {

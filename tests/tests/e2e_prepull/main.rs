@@ -2,12 +2,12 @@
 #![cfg(target_os = "linux")]
 
 mod disks;
+mod downloads;
 mod helm_upgrade;
 mod holds;
 mod job;
 mod logins;
 mod pulls;
-mod thin_links;
 mod troubled_node;
 
 use anyhow::Result;

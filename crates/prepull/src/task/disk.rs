@@ -25,7 +25,9 @@ impl Measurement {
             Some(ContainerState::Terminated { message, .. }) => {
                 Space::decode(message).map_or(Self::Missing, Self::Taken)
             }
-            _ if pod.is_deleting || pod.phase == "Failed" => Self::Missing,
+            _ if pod.is_deleting || pod.phase == "Failed" || pod.has_lost_sandbox() => {
+                Self::Missing
+            }
             Some(ContainerState::Running {}) => Self::Awaited,
             Some(ContainerState::Waiting { reason, .. })
                 if ["", "PodInitializing", "ContainerCreating"].contains(&reason.as_str()) =>

@@ -122,7 +122,9 @@ impl Pull {
         } else if pod.phase == "Failed" && matches!(check, Check::Passed(_)) {
             Self::Failed("the Pod ended before the pull did".to_owned())
         } else {
-            failure(reason, message).unwrap_or(Self::Unreported)
+            let lost = || Self::Interrupted("the Pod has lost its sandbox".to_owned());
+            let verdict = failure(reason, message).or_else(|| pod.has_lost_sandbox().then(lost));
+            verdict.unwrap_or(Self::Unreported)
         }
     }
 

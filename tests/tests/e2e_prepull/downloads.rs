@@ -148,14 +148,14 @@ async fn a_download_outlasts_a_stall_an_outage_and_a_restart(
     relay.set(Link { rate: 0, ..slow });
     plugin.wait_until_it_says("status outage", "of 34.3 MiB: nothing has arrived for").await?;
 
-    relay.set(Link { fails_after: Some(0), ..slow });
-    wait_until_it_says(&job, "connection reset").await?;
-    node.run(&["systemctl", "restart", "containerd"]).await?;
     node.kill();
     cluster.kill_controller().await?;
     wait_until_it_says(&job, "the node is not Ready").await?;
-    relay.set(Link::default());
+    relay.set(Link { fails_after: Some(relay.sent() + 5 * MEGABYTE), ..Link::default() });
     node.boot().await?;
+    wait_until_it_says(&job, "connection reset").await?;
+    node.run(&["systemctl", "restart", "containerd"]).await?;
+    relay.set(Link::default());
     Ended::wait_for(&job).await?.assert_pulled(NEWER, &[image]);
     assert_sent_once(relay, "outage", SIZE);
     wait_until_nothing_is_left(node).await
