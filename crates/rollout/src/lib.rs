@@ -63,7 +63,7 @@ pub use plan::{
     preview,
 };
 pub use pod::{Container, ContainerState, TaskPod};
-pub use pod_template::{NewPod, PodSettings, no_resources};
+pub use pod_template::{NewPod, PodSettings, as_root, no_resources};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
 pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
 pub use shape::{

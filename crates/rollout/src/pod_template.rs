@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use k8s_openapi::api::core::v1::{
-    LocalObjectReference, Pod, PodSpec, ResourceRequirements, Toleration,
+    LocalObjectReference, Pod, PodSpec, ResourceRequirements, SecurityContext, Toleration,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -74,6 +74,16 @@ pub fn no_resources() -> ResourceRequirements {
         // For these two, 0 is no limit. For storage, a kubelet would evict the Pod at its first byte.
         limits: Some(zeros(&["cpu", "memory"])),
         claims: None,
+    }
+}
+
+/// For a container that is root on the node, whichever user its image names.
+pub fn as_root() -> SecurityContext {
+    SecurityContext {
+        privileged: Some(true),
+        run_as_user: Some(0),
+        run_as_group: Some(0),
+        ..SecurityContext::default()
     }
 }
 

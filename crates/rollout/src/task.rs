@@ -192,6 +192,17 @@ impl<'a> AtNode<'a> {
     pub fn latest(&self, stage: &str) -> Option<&'a Arc<TaskPod>> {
         self.pods.iter().filter(|pod| pod.stage == stage).max_by_key(|pod| pod.attempt)
     }
+
+    /// Whether a later attempt of the Pod's stage has a Pod.
+    pub fn is_replaced(&self, pod: &TaskPod) -> bool {
+        self.latest(&pod.stage).is_some_and(|latest| latest.attempt > pod.attempt)
+    }
+
+    /// The steps that delete those of the Pods that are spent, and are not being deleted yet.
+    pub fn delete_pods(&self, is_spent: impl Fn(&TaskPod) -> bool) -> Vec<Step> {
+        let spent = self.pods.iter().filter(|pod| !pod.is_deleting && is_spent(pod));
+        spent.cloned().map(Step::DeletePod).collect()
+    }
 }
 
 /// Where a node is. Each text is for the operator, and may be empty.

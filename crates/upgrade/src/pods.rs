@@ -2,11 +2,10 @@
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::{
-    Container, EmptyDirVolumeSource, LocalObjectReference, PodSpec, SecurityContext, Volume,
-    VolumeMount,
+    Container, EmptyDirVolumeSource, LocalObjectReference, PodSpec, Volume, VolumeMount,
 };
 use nodeward_core::text;
-use nodeward_rollout::{ContainerState, TaskPod};
+use nodeward_rollout::{ContainerState, TaskPod, as_root};
 use nodeward_runner::{Action, Report, Request};
 
 use crate::payload;
@@ -51,12 +50,6 @@ pub(crate) fn spec(
     let may_have_moved =
         matches!(request.action, Action::Check(_)) && payload.is_some_and(|it| !it.contains('@'));
     let pull_policy = if may_have_moved { "Always" } else { "IfNotPresent" };
-    let root = SecurityContext {
-        privileged: Some(true),
-        run_as_user: Some(0),
-        run_as_group: Some(0),
-        ..SecurityContext::default()
-    };
     PodSpec {
         image_pull_secrets: Some(
             runner_logins.into_iter().map(|name| LocalObjectReference { name }).collect(),
@@ -67,7 +60,7 @@ pub(crate) fn spec(
         init_containers: payload
             .map(|_| vec![container(COPIER, runner_image, &[IN_OUR_IMAGE, "copy", &copy])]),
         containers: vec![Container {
-            security_context: Some(root),
+            security_context: Some(as_root()),
             image_pull_policy: Some(pull_policy.to_owned()),
             ..container(RUNNER, image, &[program, "upgrade", &request.encode()])
         }],

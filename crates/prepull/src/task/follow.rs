@@ -7,7 +7,7 @@ use nodeward_api::Cause;
 use nodeward_core::lock;
 use nodeward_core::task::{Outcome, Stage};
 use nodeward_rollout::{
-    AtNode, Digest, Disk, Download, Observation, Progress, Step, TaskPod, pull_error,
+    AtNode, Digest, Disk, Download, Observation, Progress, TaskPod, pull_error,
 };
 use nodeward_runner::{Shortage, Space, Transfer};
 
@@ -39,10 +39,7 @@ impl Prepull {
             observation.stages.insert(0, (CHECK, None));
         }
         // The latest Pod carries their results, and the kubelet would go on pulling for them.
-        let earlier = at.pods.iter().filter(|other| {
-            other.stage == pod.stage && other.attempt < pod.attempt && !other.is_deleting
-        });
-        observation.steps.extend(earlier.cloned().map(Step::DeletePod));
+        observation.steps.extend(at.delete_pods(|it| it.stage == pod.stage && at.is_replaced(it)));
         observation
     }
 

@@ -3,7 +3,7 @@
 
 use nodeward_api::Cause;
 use nodeward_core::task::Outcome;
-use nodeward_rollout::{AtNode, NewPod, Observation, Progress, Step, TaskPod};
+use nodeward_rollout::{AtNode, NewPod, Observation, Progress, TaskPod};
 use oci_spec::distribution::Reference;
 
 use super::Prepull;
@@ -27,14 +27,13 @@ impl Prepull {
         if measured.pulls_init_image_always {
             return Some(refused);
         }
-        let working =
+        let mut working =
             Observation::from(Progress::Working("looking for the images on the node".to_owned()));
         let Some(pod) = at.latest(STAGE) else {
             return at.has_slot.then(|| working.then(self.probe_pod(at, 0).into()));
         };
-        let earlier = at.pods.iter().filter(|it| it.stage == STAGE && it.attempt < pod.attempt);
-        let spent = earlier.filter(|it| !it.is_deleting).cloned().map(Step::DeletePod);
-        let (working, batch) = (spent.fold(working, Observation::then), self.probed(pod.attempt));
+        working.steps = at.delete_pods(|it| it.stage == STAGE && at.is_replaced(it));
+        let batch = self.probed(pod.attempt);
         let pulls: Vec<_> = batch
             .batch()
             .map(|index| (index, Pull::of(pod, &Check::Passed(None), index)))

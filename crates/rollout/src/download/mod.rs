@@ -145,8 +145,7 @@ impl Download<'_> {
     /// For work that goes on after its download. `Some` until the last bytes are counted and the
     /// keeper is deleted.
     pub fn finish(&self, at: &AtNode) -> Option<Observation> {
-        let pods = at.pods.iter().filter(|pod| Self::owns(pod) && !pod.is_deleting);
-        let steps: Vec<_> = pods.cloned().map(Step::DeletePod).collect();
+        let steps = at.delete_pods(Self::owns);
         (!steps.is_empty()).then(|| match self.reading_after(at, "arrived") {
             Err(observation) => *observation,
             Ok(transfer) => Observation {
@@ -161,16 +160,11 @@ impl Download<'_> {
     /// itself needs. These steps go before all others.
     pub fn tidy(at: &AtNode) -> Vec<Step> {
         let reading = last_reading(at).map(|(sample, _)| sample.attempt);
-        let is_spent = |pod: &&Arc<TaskPod>| {
-            let is_replaced = at.latest(&pod.stage).is_some_and(|it| it.attempt > pod.attempt);
-            match pod.stage.as_str() {
-                KEEP => is_replaced || matches!(at.refusal, Some(Refusal::QuotaOfWork(_))),
-                SAMPLE => is_replaced && Some(pod.attempt) != reading,
-                _ => false,
-            }
-        };
-        let spent = at.pods.iter().filter(|pod| !pod.is_deleting).filter(is_spent);
-        spent.cloned().map(Step::DeletePod).collect()
+        at.delete_pods(|pod| match pod.stage.as_str() {
+            KEEP => at.is_replaced(pod) || matches!(at.refusal, Some(Refusal::QuotaOfWork(_))),
+            SAMPLE => at.is_replaced(pod) && Some(pod.attempt) != reading,
+            _ => false,
+        })
     }
 
     /// Why the download cannot resume. An operator who has left the socket off hears of it only

@@ -1,11 +1,11 @@
 //! The Pods that reach containerd's socket. They are root on the node, and run only our own image.
 
-use k8s_openapi::api::core::v1::{Container, LocalObjectReference, PodSpec, SecurityContext};
+use k8s_openapi::api::core::v1::{Container, LocalObjectReference, PodSpec};
 use nodeward_core::{Node, text};
 use nodeward_runner::Socket;
 use serde::de::DeserializeOwned;
 
-use crate::{ContainerState, NewPod, Options, TaskPod};
+use crate::{ContainerState, NewPod, Options, TaskPod, as_root};
 
 const CONTAINER: &str = "runner";
 const LONGEST_REASON: usize = 300;
@@ -64,12 +64,7 @@ impl SocketPods {
             image: Some(self.image.clone()),
             image_pull_policy: Some("IfNotPresent".to_owned()),
             command: Some(command.map(str::to_owned).into_iter().chain(action).collect()),
-            security_context: Some(SecurityContext {
-                privileged: Some(true),
-                run_as_user: Some(0),
-                run_as_group: Some(0),
-                ..SecurityContext::default()
-            }),
+            security_context: Some(as_root()),
             ..Container::default()
         };
         let logins = self.logins.iter().map(|name| LocalObjectReference { name: name.clone() });

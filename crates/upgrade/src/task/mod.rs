@@ -103,17 +103,17 @@ impl Upgrade {
         if is_ahead || is_prepared {
             observation.impact = Impact::Harmless;
         }
-        let is_spent = |pod: &&Arc<TaskPod>| match pod.stage.as_str() {
-            _ if pod.is_deleting || claim::is_pod_of_claim(pod) => false,
+        let is_spent = |pod: &TaskPod| match pod.stage.as_str() {
+            _ if claim::is_pod_of_claim(pod) => false,
             _ if is_prepared => at.is_stored,
             _ if Download::owns(pod) => false,
             EARLY_CHECK if !is_ahead => true,
-            stage => at.latest(stage).is_some_and(|latest| latest.attempt > pod.attempt),
+            _ => at.is_replaced(pod),
         };
         if !is_prepared {
             observation.steps.splice(..0, Download::tidy(at));
         }
-        observation.steps.extend(at.pods.iter().filter(is_spent).cloned().map(Step::DeletePod));
+        observation.steps.extend(at.delete_pods(is_spent));
         observation
     }
 
@@ -254,11 +254,8 @@ impl Task for Upgrade {
                     claim.commit_within.or(self.profile(at.node).ok().map(|it| it.commit_within));
                 let mut observation = self.checked(claimed::progress(&claim, commit_within, at));
                 // The Pods that follow need their room in the namespace's quota.
-                let checks =
-                    at.pods.iter().filter(|pod| pod.stage == FINAL_CHECK && !pod.is_deleting);
-                observation
-                    .steps
-                    .extend(checks.filter(|_| at.is_stored).cloned().map(Step::DeletePod));
+                let checks = at.delete_pods(|pod| pod.stage == FINAL_CHECK && at.is_stored);
+                observation.steps.extend(checks);
                 observation
             }
             // So that the job treats it as any other offline node, and does not wait for ever.
