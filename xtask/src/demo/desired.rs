@@ -5,8 +5,7 @@ use nodeward_testkit::{Cluster, Fleet, Object};
 use serde_json::{Value, json};
 
 use super::fleet::{self, OFFLINE};
-
-const API: &str = "nodeward.dev/v1alpha1";
+use super::json::API;
 
 pub(super) async fn tell(cluster: &Cluster, fleet: &Fleet) -> Result<()> {
     let release = cluster.object(API, "HostRelease", "south");
@@ -29,7 +28,7 @@ pub(super) async fn tell(cluster: &Cluster, fleet: &Fleet) -> Result<()> {
 
     let set = cluster.object(API, "ImageSet", "shop");
     println!("\nprepull: ImageSet shop needs 95% of its nodes, and {OFFLINE} is offline");
-    until_ready(&set, "24/25").await
+    until_ready(&set, &format!("{}/{}", fleet::SIZE, fleet::SIZE + 1)).await
 }
 
 async fn until_ready(object: &Object, progress: &str) -> Result<()> {

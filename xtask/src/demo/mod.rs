@@ -2,6 +2,8 @@
 
 mod desired;
 mod fleet;
+mod json;
+mod shops;
 mod stories;
 
 use std::path::Path;
@@ -74,11 +76,13 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
     cluster.apply_path(&examples).await?;
     let told = async {
         desired::tell(&cluster, &fleet).await?;
-        stories::tell(&cluster).await
+        stories::tell(&cluster).await?;
+        shops::tell(&cluster, &fleet).await
     };
     let told = told.await;
-    told.with_context(|| format!("the log of nodeward ends:\n{}\n", launcher.log_tail()))?;
-    println!("\nAll four controllers finished their work.");
+    let canary =
+        told.with_context(|| format!("the log of nodeward ends:\n{}\n", launcher.log_tail()))?;
+    println!("\nAll four controllers did their work. Three rollouts stay open, and wait.");
     *is_done = true;
 
     if let Some(plugin) = plugin {
@@ -89,7 +93,9 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
         println!("  export KUBECONFIG={}", cluster.kubeconfig().display());
         println!("  export PATH=\"{}:$PATH\"", folders.join(":"));
         println!("  kubectl get hostreleases,imagesets");
-        println!("  kubectl nodeward fleet\n");
+        println!("  kubectl nodeward fleet");
+        println!("  kubectl nodeward why {canary}");
+        println!("  kubectl nodeward ui   # serves the page, and prints its address\n");
         println!(
             "The image {} does not exist, and the agent {} crashes.",
             fleet::MISSING_IMAGE,

@@ -5,6 +5,7 @@ use nodeward_testkit::{Cluster, eventually};
 use serde_json::{Value, json};
 
 use super::fleet::{BAD_VERSION, FULL, FUSE_NODES, OFFLINE, ORPHAN_LABEL};
+use super::json::{items, text};
 
 const JOBS: &str = "operations.kubeedge.io/v1alpha2";
 
@@ -140,12 +141,4 @@ async fn ended(
     );
     ensure!(status["phase"] == phase, "{name} should have ended as {phase}");
     Ok(status)
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
