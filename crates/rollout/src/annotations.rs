@@ -71,8 +71,8 @@ pub fn misspelt_annotation(job: &Job, own: &[&str]) -> Option<String> {
     ))
 }
 
-/// A veto that is misspelt, or set as a label, counts too: whoever set it meant no.
-pub fn veto(node: &Node) -> Option<Reason> {
+/// The key and the value of the annotation, or else the label, that vetoes the node.
+pub fn veto_entry(node: &Node) -> Option<(&str, &str)> {
     let is_veto = |(key, value): &(&str, &str)| {
         let is_misspelt = || {
             key.starts_with(PREFIX)
@@ -83,7 +83,12 @@ pub fn veto(node: &Node) -> Option<Reason> {
     };
     let annotations = node.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
     let label = node.labels.get(VETO_ANNOTATION).map(|value| (VETO_ANNOTATION, value));
-    let (key, value) = annotations.chain(label).find(is_veto)?;
+    annotations.chain(label).find(is_veto)
+}
+
+/// A veto that is misspelt, or set as a label, counts too: whoever set it meant no.
+pub fn veto(node: &Node) -> Option<Reason> {
+    let (key, value) = veto_entry(node)?;
     let message = match value.trim() {
         _ if key != VETO_ANNOTATION => format!("it is spelt {key} there"),
         "" | "true" => String::new(),

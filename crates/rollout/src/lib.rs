@@ -46,7 +46,7 @@ pub use accepted::digest;
 pub use annotations::{
     ALLOW_LOW_DISK_ANNOTATION, ALLOW_OLD_ANNOTATION, IMAGES_SIZE_ANNOTATION, PAUSED_ANNOTATION,
     POLICY_ANNOTATION, REQUESTED_BY_ANNOTATION, RETRY_ANNOTATION, VETO_ANNOTATION,
-    misspelt_annotation, veto,
+    misspelt_annotation, veto, veto_entry,
 };
 pub use capacity::Capacity;
 pub use desired::{Desired, DesiredObject, DesiredShape, OfRevision};
@@ -65,7 +65,9 @@ pub use plan::{
 pub use pod::{Container, ContainerState, TaskPod};
 pub use pod_template::{NewPod, PodSettings, as_root, no_resources};
 pub use policy::{Drain, Policies, Policy, Standing, parse_duration};
-pub use record::{ReadError, Record, Records, node_state, record_name, transaction_id};
+pub use record::{
+    ReadError, Record, Records, Stored, StoredSlice, node_state, record_name, transaction_id,
+};
 pub use shape::{
     ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape,
 };

@@ -30,11 +30,13 @@ mod preconditions;
 mod profile;
 mod rules;
 mod settings;
+mod skew;
 mod spec;
 mod task;
 mod version;
 mod workloads;
 
+pub use claim::needs_attention;
 pub use confirm::Confirmed;
 pub use controller::UpgradeController;
 pub use nodeward_rollout::{Capacity, Options, PodSettings};
@@ -44,6 +46,7 @@ pub use preconditions::{
 };
 pub use profile::{CustomProfiles, PROFILE_ANNOTATION};
 pub use rules::ChangeRules;
+pub use skew::Skew;
 pub use spec::{CONFIG_UPDATE, HOST_RELEASE, SHAPE, crds};
 pub use task::Upgrade;
 pub use version::Agent;

@@ -2,6 +2,7 @@
 
 use nodeward_core::Node;
 
+use crate::skew::WIDEST_SKEW;
 use crate::version::{self, Agent, Minor, Version, VersionFrom};
 
 /// The job annotation that, set to `true`, lets a job install an older version.
@@ -14,8 +15,6 @@ pub const ALLOW_UNPROVEN_CONFIG_ANNOTATION: &str = "nodeward.dev/allow-unproven-
 const EDGECORE_WITH_NEW_HASH: Minor = Minor(1, 22);
 const CONTROL_PLANE_LABELS: [&str; 2] =
     ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
-/// How many minor versions a kubelet may be behind the API server.
-const WIDEST_SKEW: u64 = 3;
 
 /// Why no job upgrades `node`, if none does.
 pub(crate) fn why_never(node: &Node) -> Option<String> {

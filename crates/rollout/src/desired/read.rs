@@ -3,7 +3,7 @@
 use nodeward_api::{Cause, NodeRolloutStatus};
 
 use super::{Desired, standing};
-use crate::record::{self, Stored};
+use crate::record;
 use crate::{ReadError, Record, Records, Shape, Terms, record_name};
 
 impl Desired {
@@ -38,7 +38,7 @@ impl Desired {
         shape: &Shape,
     ) -> Result<Record, ReadError> {
         let stored = match self.record_name(shape) {
-            Some(name) => records.rollouts.get::<Stored>(&name).await?,
+            Some(name) => records.stored(&name).await?,
             None => None,
         };
         let stored = stored.filter(|it| it.is_ours).and_then(|it| it.rollout.ok()?.status);

@@ -4,12 +4,13 @@ mod cache;
 mod gates;
 mod window;
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use jiff::{SignedDuration, Span, SpanRelativeTo};
+use jiff::{SignedDuration, Span, SpanRelativeTo, Timestamp};
 use nodeward_api::Amount;
 use nodeward_api::policy::{self as spec, Approval, OnFailure, Prepare, Spec};
-use nodeward_core::{Fleet, Selector, text};
+use nodeward_core::{Fleet, Node, Selector, text};
 use serde_json::Value;
 
 use crate::spec::Fields;
@@ -132,6 +133,42 @@ impl Policy {
         self.canaries.is_some() || self.labels().next().is_some()
     }
 
+    /// The labels of its topology rules. Nodes that share all their values form a site.
+    pub fn site_labels(&self) -> impl Iterator<Item = &str> {
+        self.budgets.iter().map(|rule| rule.label.as_str())
+    }
+
+    /// The labels from which its windows take each node's time zone.
+    pub fn zone_labels(&self) -> impl Iterator<Item = &str> {
+        self.windows.iter().filter_map(|window| window.zone_label.as_deref())
+    }
+
+    /// The node's windows from this time on. It is empty if the policy has none, or the node no time zone.
+    pub fn windows_of(
+        &self,
+        node: &Node,
+        from: Timestamp,
+    ) -> impl Iterator<Item = Range<Timestamp>> {
+        let next = move |time| Openings::new(&self.windows, time).next(node).ok();
+        let first = next(from).filter(|_| !self.windows.is_empty());
+        std::iter::successors(first, move |last| next(last.end).filter(|it| it.end > last.end))
+    }
+
+    /// Whether each wave after the first waits for a person.
+    pub fn needs_approval(&self) -> bool {
+        self.approval == Approval::Manual
+    }
+
+    /// What messages call its gates. `disrupts` is the task's.
+    pub fn gate_names(&self, disrupts: bool) -> Vec<String> {
+        let workloads =
+            (disrupts && self.gates.workloads).then(|| "each node's workloads".to_owned());
+        workloads
+            .into_iter()
+            .chain(self.gates.remote.iter().map(|gate| gate.name.clone()))
+            .collect()
+    }
+
     /// Whether its windows are open for some nodes and closed for others.
     pub(crate) fn has_own_zones(&self) -> bool {
         self.windows.iter().any(|window| window.zone_label.is_some())
@@ -139,9 +176,8 @@ impl Policy {
 
     /// The label keys that it names, each with its field.
     fn labels(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let zones = self.windows.iter().filter_map(|window| window.zone_label.as_deref());
-        let sites = self.budgets.iter().map(|rule| ("topology label", rule.label.as_str()));
-        sites.chain(zones.map(|label| ("timeZoneLabel", label)))
+        let sites = self.site_labels().map(|label| ("topology label", label));
+        sites.chain(self.zone_labels().map(|label| ("timeZoneLabel", label)))
     }
 
     /// What it names that no node has. That is probably a typo, which would remove a safeguard.
@@ -175,17 +211,9 @@ impl Policy {
             let limits: Vec<_> = most.into_iter().chain(least).chain(seed).collect();
             (!limits.is_empty()).then(|| format!("{} in each {}", limits.join(" and "), rule.label))
         });
-        let workloads =
-            (disrupts && self.gates.workloads).then(|| "each node's workloads".to_owned());
-        let gates =
-            workloads.into_iter().chain(self.gates.remote.iter().map(|gate| gate.name.clone()));
         let goes_back = disrupts && self.on_failure == Some(OnFailure::Rollback);
         let switches = [
-            (
-                "Approval:",
-                self.approval == Approval::Manual,
-                "each wave after the first waits for one",
-            ),
+            ("Approval:", self.needs_approval(), "each wave after the first waits for one"),
             (
                 "On failure:",
                 !goes_back && self.on_failure.is_some_and(|it| it != OnFailure::Halt),
@@ -201,7 +229,7 @@ impl Policy {
         let lists = [
             ("Canaries:", Vec::from_iter(self.canaries.as_ref().map(Selector::to_string))),
             ("Budgets:", budgets.collect()),
-            ("Gates:", gates.collect()),
+            ("Gates:", self.gate_names(disrupts)),
         ];
         let lists = lists.into_iter().filter(|(_, items)| !items.is_empty());
         let switches = switches.into_iter().filter(|(_, is_on, _)| *is_on);

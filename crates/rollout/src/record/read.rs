@@ -1,20 +1,20 @@
 //! Reads records from the API server.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use nodeward_api::desired::RecordName;
-use nodeward_api::{FORMAT, NodeRollout, NodeRolloutSliceSpec, Phase, ROLLOUT_LABEL};
-use nodeward_core::{ApiError, Endpoint, FIELD_MANAGER, Lenient, Meta, Query, text};
+use nodeward_api::{NodeRollout, Phase, ROLLOUT_LABEL};
+use nodeward_core::{ApiError, Endpoint, Meta, Objects, Query, text};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::adopt;
 use super::name::record_name;
 use super::slices::{Assembly, Slices};
+use super::stored::{Stored, StoredSlice};
 use super::whole::Record;
 use crate::job::Job;
-use crate::mark::Mark;
 use crate::shape::{ROLLOUT_KIND, SLICE_KIND, Shape};
 
 /// Why a record could not be read.
@@ -54,71 +54,13 @@ pub struct Records {
     pub rollouts: Endpoint,
     /// Their slices.
     pub slices: Endpoint,
+    copies: Option<Copies>,
 }
 
-/// A `NodeRollout`, whatever it holds.
-#[derive(Deserialize)]
-#[serde(try_from = "Box<RawValue>")]
-pub(crate) struct Stored {
-    name: String,
-    pub(crate) uid: String,
-    /// Whether only we have written its spec and status, as far as field managers say.
-    pub(crate) is_ours: bool,
-    /// The error completes a sentence about it.
-    pub(crate) rollout: Result<NodeRollout, String>,
-    pub(crate) json: Box<RawValue>,
-}
-
-impl Stored {
-    /// The rollout, if it is the job's own and says no less than the job's status. One that is still
-    /// being made says less, and so does one whose job someone else has ended.
-    fn of_job(self, job: &Job) -> Result<Option<NodeRollout>, String> {
-        let link = Mark::of(job).and_then(|mark| mark.rollout);
-        if !link.map_or(self.is_ours, |uid| uid == self.uid) {
-            return Ok(None);
-        }
-        let rollout = self.rollout?;
-        let is_current = match rollout.status.as_ref().map_or(Phase::Pending, |status| status.phase)
-        {
-            Phase::Pending => !job.has_begun(),
-            Phase::Running | Phase::Halted => !job.is_finished(),
-            Phase::Completed | Phase::Failed => true,
-            Phase::Abandoned | Phase::Superseded => false,
-        };
-        Ok(is_current.then_some(rollout))
-    }
-}
-
-impl TryFrom<Box<RawValue>> for Stored {
-    type Error = serde_json::Error;
-
-    fn try_from(json: Box<RawValue>) -> Result<Self, Self::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: ObjectMeta,
-        }
-        let Head { metadata } = serde_json::from_str(json.get())?;
-        let writers = metadata.managed_fields.iter().flatten().filter(|entry| {
-            let fields = entry.fields_v1.iter().map(|fields| &fields.0);
-            fields
-                .flat_map(|fields| [fields.get("f:spec"), fields.get("f:status")])
-                .any(|it| it.is_some())
-        });
-        let writers: Vec<_> = writers.map(|entry| entry.manager.as_deref()).collect();
-        let rollout = match serde_json::from_str::<Lenient<NodeRollout>>(json.get())?.0 {
-            Ok(NodeRollout { spec, .. }) if spec.format > FORMAT => {
-                Err(format!("has the format {}, which a later nodeward wrote", spec.format))
-            }
-            parsed => parsed.map_err(|cause| format!("cannot be read: {cause}")),
-        };
-        Ok(Self {
-            name: metadata.name.unwrap_or_default(),
-            uid: metadata.uid.unwrap_or_default(),
-            is_ours: !writers.is_empty() && writers.iter().all(|it| *it == Some(FIELD_MANAGER)),
-            rollout,
-            json,
-        })
-    }
+#[derive(Clone)]
+struct Copies {
+    rollouts: Arc<Objects<Stored>>,
+    slices: Arc<Objects<StoredSlice>>,
 }
 
 /// A job as the API server has it.
@@ -147,7 +89,35 @@ impl Records {
     /// Reads nothing yet.
     pub fn new(client: &kube::Client) -> Self {
         let [rollouts, slices] = [ROLLOUT_KIND, SLICE_KIND].map(|kind| Endpoint::new(client, kind));
-        Self { rollouts, slices }
+        Self { rollouts, slices, copies: None }
+    }
+
+    /// Takes single records from these copies, for a reader that watches all of them.
+    #[must_use]
+    pub fn cached(self, rollouts: Arc<Objects<Stored>>, slices: Arc<Objects<StoredSlice>>) -> Self {
+        Self { copies: Some(Copies { rollouts, slices }), ..self }
+    }
+
+    pub(crate) async fn stored(&self, name: &str) -> Result<Option<Stored>, ApiError> {
+        match &self.copies {
+            Some(copies) => Ok(copies.rollouts.get(name).map(|it| Stored::clone(it))),
+            None => self.rollouts.get(name).await,
+        }
+    }
+
+    async fn for_each_slice(
+        &self,
+        rollout: &str,
+        add: impl FnMut(StoredSlice),
+    ) -> Result<(), ApiError> {
+        if let Some(copies) = &self.copies {
+            let own = copies.slices.values().filter(|slice| slice.rollout() == Some(rollout));
+            own.map(|slice| StoredSlice::clone(slice)).for_each(add);
+            return Ok(());
+        }
+        let query = Self::slice_query().labels(format!("{ROLLOUT_LABEL}={rollout}"));
+        // Boxed here, or it would make the future of each caller large.
+        Box::pin(self.slices.for_each(&query, add)).await
     }
 
     /// Lists slices, in pages that stay small.
@@ -164,7 +134,7 @@ impl Records {
         job: &Job,
     ) -> Result<Record, ReadError> {
         let name = record_name(shape.name, &job.meta.name, &job.meta.uid);
-        if let Some(stored) = self.rollouts.get::<Stored>(&name).await?
+        if let Some(stored) = self.stored(&name).await?
             && let Some(rollout) =
                 stored.of_job(job).map_err(|problem| ReadError::Record { name, problem })?
         {
@@ -211,7 +181,7 @@ impl Records {
     pub async fn named(&self, record: &RecordName, shape: &Shape) -> Result<Record, ReadError> {
         let broken = |problem: String| ReadError::Record { name: record.name.clone(), problem };
         let stored = if text::is_object_name(&record.name) {
-            self.rollouts.get::<Stored>(&record.name).await?
+            self.stored(&record.name).await?
         } else {
             None
         };
@@ -230,11 +200,6 @@ impl Records {
         rollout: NodeRollout,
         shape: &Shape,
     ) -> Result<(Record, Slices), ReadError> {
-        #[derive(Deserialize)]
-        struct Slice {
-            metadata: Meta,
-            spec: Lenient<NodeRolloutSliceSpec>,
-        }
         let NodeRollout { metadata, spec, status } = rollout;
         let (name, status) = (metadata.name.unwrap_or_default(), status.unwrap_or_default());
         let broken = |problem: String| ReadError::Record { name: name.clone(), problem };
@@ -245,7 +210,7 @@ impl Records {
             return Err(broken("has a name that nodeward does not give".to_owned()));
         }
         let (mut assembly, mut problem) = (Assembly::default(), None);
-        let add = |Slice {
+        let add = |StoredSlice {
                        metadata: Meta { name, resource_version, owner_references, .. },
                        spec,
                    }| {
@@ -256,9 +221,7 @@ impl Records {
                 }
             }
         };
-        let query = Self::slice_query().labels(format!("{ROLLOUT_LABEL}={name}"));
-        // Boxed here, or it would make the future of each caller large.
-        Box::pin(self.slices.for_each(&query, add)).await?;
+        self.for_each_slice(&name, add).await?;
         let whole = problem.map_or_else(|| Ok(assembly.finish(chosen)?), Err);
         let (nodes, slices) = whole.map_err(broken)?;
         Ok((Record::new(spec, status, nodes), slices))

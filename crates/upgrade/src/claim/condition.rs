@@ -14,6 +14,11 @@ pub(super) fn is_on(node: &Node, name: &str) -> bool {
     node.own_conditions.iter().any(|own| own == name)
 }
 
+/// Whether the node could not roll back, or has been silent for longer than that takes.
+pub fn needs_attention(node: &Node) -> bool {
+    is_on(node, NEEDS_ATTENTION)
+}
+
 pub(super) fn set(name: &str, reason: &str, message: &str, now: Timestamp) -> Value {
     let now = format!("{now:.0}");
     json!({
@@ -51,6 +56,6 @@ pub(super) fn after(node: &Node, claim: &Claim, report: &Report, now: Timestamp)
         }
         // The host had no say in it.
         Report::Unchanged(failure) if failure.step == Step::Drain => None,
-        _ => is_on(node, NEEDS_ATTENTION).then(|| delete(NEEDS_ATTENTION)),
+        _ => needs_attention(node).then(|| delete(NEEDS_ATTENTION)),
     }
 }

@@ -31,6 +31,7 @@ use crate::version::{self, State, VersionFrom};
 use crate::workloads::DrainRules;
 use crate::{HOST_RELEASE, SHAPE};
 pub(crate) use condition::advice;
+pub use condition::needs_attention;
 pub(crate) use decide::APPLY;
 pub(crate) use deletions::Deletions;
 pub(crate) use drain::BUDGET;
