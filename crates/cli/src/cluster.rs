@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -54,6 +55,12 @@ pub(crate) fn node_names(lists: &[String]) -> Result<Vec<String>> {
     Ok(tidy_list(&names.map_err(anyhow::Error::msg)?))
 }
 
+pub(crate) fn node_name(text: &str) -> Result<String> {
+    let mut names = node_names(&[text.to_owned()])?;
+    ensure!(names.len() == 1, "it takes one node");
+    Ok(names.remove(0))
+}
+
 /// A selector that limits a change. An empty variable in a script must not come to mean every node.
 pub(crate) fn narrowing_selector(text: &str) -> Result<Selector, String> {
     if text.trim().is_empty() {
@@ -73,9 +80,19 @@ impl Connection {
         })?;
         Ok(Cluster {
             namespace: self.namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
-            server: config.cluster_url.to_string(),
+            server: nodeward_core::redact(&config.cluster_url.to_string()),
             client: nodeward_core::connect(config, &Metrics::default())?,
         })
+    }
+
+    /// The flags that take a further command to the same cluster, each after a space.
+    pub(crate) fn as_flags(&self) -> String {
+        let file = self.kubeconfig.as_ref().map(|file| file.display().to_string());
+        let flags = [("kubeconfig", file.as_ref()), ("context", self.context.as_ref())];
+        let quoted = flags.into_iter().filter_map(|(flag, value)| {
+            Some(format!(" --{flag}={}", shlex::try_quote(value?).ok()?))
+        });
+        quoted.collect()
     }
 
     /// Needs no kubeconfig if `--namespace` is given.
@@ -112,6 +129,7 @@ impl Connection {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     pub(crate) client: Client,
     pub(crate) namespace: String,
@@ -140,6 +158,25 @@ impl Cluster {
         let reviews = kube::Api::<SelfSubjectReview>::all(self.client.clone());
         let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
         review.ok()?.status?.user_info?.username
+    }
+
+    /// The API server's `gitVersion`, if it tells.
+    pub(crate) async fn version(&self) -> Option<String> {
+        Some(self.client.apiserver_version().await.ok()?.git_version)
+    }
+
+    /// Whether the user may do this to every object of a kind. It is true if the server does not tell.
+    pub(crate) async fn allows(&self, verb: &str, kind: Kind) -> bool {
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(ResourceAttributes {
+            verb: Some(verb.to_owned()),
+            group: Some(kind.group.to_owned()),
+            resource: Some(kind.plural.to_owned()),
+            ..ResourceAttributes::default()
+        });
+        let reviews = kube::Api::all(self.client.clone());
+        let answer = reviews.create(&PostParams::default(), &review).await;
+        answer.ok().and_then(|it| it.status).is_none_or(|status| status.allowed)
     }
 
     pub(crate) async fn nodes(&self, selector: Option<&Selector>) -> Result<Vec<Node>> {
@@ -177,19 +214,20 @@ impl Cluster {
         Ok(announced)
     }
 
-    /// Whether there is a Lease, and no controller renews it.
-    pub(crate) async fn lacks_a_leader(&self) -> bool {
-        let leases = self.leases().await;
-        !leases.is_empty() && !leases.iter().any(is_held)
-    }
-
     /// The controller's Lease, in whichever namespace. No command needs the right to list Leases.
-    async fn leases(&self) -> Vec<Lease> {
-        // A node's Lease has the node's name, which may be ours.
-        let ours =
-            Query::default().fields("metadata.name=nodeward,metadata.namespace!=kube-node-lease");
-        self.endpoint(Kind::LEASE).list(&ours).await.unwrap_or_default()
+    pub(crate) async fn leases(&self) -> Vec<Lease> {
+        self.endpoint(Kind::LEASE).list(&lease_query()).await.unwrap_or_default()
     }
+}
+
+/// A node's Lease has the node's name, which may be ours.
+pub(crate) fn lease_query() -> Query {
+    Query::default().fields("metadata.name=nodeward,metadata.namespace!=kube-node-lease")
+}
+
+/// Whether there is a Lease, and no controller renews it.
+pub(crate) fn lacks_a_leader(leases: &[Lease]) -> bool {
+    !leases.is_empty() && !leases.iter().any(is_held)
 }
 
 /// The settings of a controller that its plans depend on.
@@ -203,7 +241,7 @@ pub(crate) struct Announced {
 
 impl Announced {
     /// Those of the process that runs `controller`. With no such process, those that were announced last.
-    fn among(leases: &[Lease], controller: &str) -> Option<Self> {
+    pub(crate) fn among(leases: &[Lease], controller: &str) -> Option<Self> {
         let read = |annotations: &BTreeMap<String, String>, is_running| {
             Some(Self {
                 fence: Some(annotations.get(FENCE_ANNOTATION)?.parse().ok()?),

@@ -2,10 +2,13 @@
 
 mod cluster;
 mod commands;
+mod explain;
 mod files;
 mod images;
 mod job;
+mod live;
 mod show;
+mod ui;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;

@@ -36,7 +36,7 @@ struct Node {
 }
 
 #[derive(Serialize)]
-struct Listing(Vec<Domain>);
+pub(crate) struct Listing(Vec<Domain>);
 
 impl Domains {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
@@ -50,12 +50,18 @@ impl Domains {
             found.retain(|domain| domain.name == name.trim());
             ensure!(!found.is_empty(), "there is no Domain {name}");
         }
+        self.view.print(&Listing::of(found))
+    }
+}
+
+impl Listing {
+    pub(crate) fn of(domains: Vec<DomainSummary>) -> Self {
         let convert = |DomainSummary { name, partner, nodes, .. }| Domain {
             name,
             partner,
             nodes: nodes.into_iter().map(Node::from).collect(),
         };
-        self.view.print(&Listing(found.into_iter().map(convert).collect()))
+        Self(domains.into_iter().map(convert).collect())
     }
 }
 

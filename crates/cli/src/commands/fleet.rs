@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use nodeward_core::{Selector, text};
+use nodeward_core::{Node, Selector, text};
 use nodeward_upgrade::Agent;
 use serde::Serialize;
 
@@ -23,40 +23,45 @@ pub(crate) struct Fleet {
 /// The nodes that run one version of one agent.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Cohort {
-    agent: &'static str,
-    version: String,
-    ready: Vec<String>,
-    not_ready: Vec<String>,
-    cordoned: Vec<String>,
+pub(crate) struct Cohort<'a> {
+    pub(crate) agent: &'static str,
+    pub(crate) version: &'a str,
+    pub(crate) ready: Vec<&'a str>,
+    pub(crate) not_ready: Vec<&'a str>,
+    pub(crate) cordoned: Vec<&'a str>,
 }
 
+/// By agent, the newest version first.
 #[derive(Serialize)]
-struct Cohorts(Vec<Cohort>);
+pub(crate) struct Cohorts<'a>(pub(crate) Vec<Cohort<'a>>);
 
-impl Fleet {
-    pub(super) async fn run(self, connection: &Connection) -> Result<()> {
+impl<'a> Cohorts<'a> {
+    pub(crate) fn of(nodes: impl IntoIterator<Item = &'a Node>) -> Self {
         let mut cohorts = BTreeMap::new();
-        for node in connection.open().await?.nodes(self.selector.as_ref()).await? {
-            let agent = Agent::of(&node);
-            let newest_first =
-                Reverse(semver::Version::parse(agent.version.trim_start_matches('v')).ok());
-            let cohort = cohorts
-                .entry((agent.name, newest_first, agent.version.to_owned()))
-                .or_insert_with(|| Cohort {
-                    agent: agent.name,
-                    version: agent.version.to_owned(),
-                    ..Cohort::default()
-                });
-            cohort.cordoned.extend(node.unschedulable.then(|| node.name.clone()));
+        for node in nodes {
+            let Agent { name: agent, version, .. } = Agent::of(node);
+            let new = || Cohort { agent, version, ..Cohort::default() };
+            let cohort = cohorts.entry((agent, version)).or_insert_with(new);
+            cohort.cordoned.extend(node.unschedulable.then_some(&*node.name));
             let list = if node.is_ready() { &mut cohort.ready } else { &mut cohort.not_ready };
-            list.push(node.name);
+            list.push(&node.name);
         }
-        self.view.print(&Cohorts(cohorts.into_values().collect()))
+        let mut cohorts: Vec<_> = cohorts.into_values().collect();
+        cohorts.sort_by_cached_key(|it| {
+            (it.agent, Reverse(semver::Version::parse(it.version.trim_start_matches('v')).ok()))
+        });
+        Self(cohorts)
     }
 }
 
-impl View for Cohorts {
+impl Fleet {
+    pub(super) async fn run(self, connection: &Connection) -> Result<()> {
+        let nodes = connection.open().await?.nodes(self.selector.as_ref()).await?;
+        self.view.print(&Cohorts::of(&nodes))
+    }
+}
+
+impl View for Cohorts<'_> {
     fn draw(&self, page: &mut Page, most: usize) {
         let rows = self.0.iter().map(|Cohort { agent, version, ready, not_ready, cordoned }| {
             let down = if not_ready.is_empty() {

@@ -3,16 +3,18 @@
 pub(crate) mod completion;
 mod confirm;
 mod crds;
-mod domains;
-mod fleet;
-mod fuses;
+pub(crate) mod domains;
+pub(crate) mod fleet;
+pub(crate) mod fuses;
 mod history;
 mod plan;
 mod prepull;
 mod retry;
 mod status;
 mod steer;
+mod ui;
 mod upgrade;
+mod why;
 
 use anyhow::Result;
 
@@ -33,6 +35,10 @@ pub(crate) enum Command {
     Status(status::Status),
     /// Show progress until a job ends or a release or set is Ready, and fail if nodes are left behind
     Watch(status::Watch),
+    /// Say what a node waits for or why it has failed, and which command to type next
+    Why(why::Why),
+    /// Serve a live page of the fleet and its rollouts on this machine, until Ctrl-C
+    Ui(ui::Ui),
     /// List past and present rollouts, or what happened to one node and who asked for it
     #[command(after_help = history::EXAMPLES)]
     History(history::History),
@@ -70,6 +76,8 @@ impl Command {
             Self::Plan(command) => command.run(connection).await,
             Self::Status(command) => command.run(connection).await,
             Self::Watch(command) => command.run(connection).await,
+            Self::Why(command) => Box::pin(command.run(connection)).await,
+            Self::Ui(command) => command.run(connection).await,
             Self::History(command) => command.run(connection).await,
             Self::Pause(command) => command.pause(connection).await,
             Self::Resume(command) => command.resume(connection).await,

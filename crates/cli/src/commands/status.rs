@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use nodeward_rollout::{Record, Records};
 use serde::Serialize;
 
-use crate::cluster::{Cluster, Connection};
+use crate::cluster::{Cluster, Connection, lacks_a_leader};
 use crate::job::{
     Forecaster, Found, JobName, Summary, WaitFlags, follow, record_error, unreadable,
 };
@@ -29,7 +29,7 @@ impl Status {
         let record = found.record(&cluster).await?;
         let forecast = forecaster.and_then(|it| it.forecast(&record));
         let mut summary = Summary::of(&found, &record, forecast, Timestamp::now());
-        if !record.state().is_finished() && cluster.lacks_a_leader().await {
+        if !record.state().is_finished() && lacks_a_leader(&cluster.leases().await) {
             summary.add_reason("no controller holds the Lease nodeward: check that one is running");
         }
         self.view.print(&summary)

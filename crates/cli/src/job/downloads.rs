@@ -10,25 +10,25 @@ use nodeward_rollout::render;
 use serde::Serialize;
 
 /// The stalled ones come first, and then the slowest.
-#[derive(Serialize)]
-pub(super) struct Downloads(Vec<Download>);
+#[derive(Default, Serialize)]
+pub(crate) struct Downloads(pub(crate) Vec<Download>);
 
 /// In bytes.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Download {
-    node: String,
-    received: u64,
-    total: u64,
+pub(crate) struct Download {
+    pub(crate) node: String,
+    pub(crate) received: u64,
+    pub(crate) total: u64,
     bytes_per_second: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     stalled_seconds: Option<i64>,
     #[serde(skip)]
-    sentence: String,
+    pub(crate) sentence: String,
 }
 
 impl Downloads {
-    pub(super) fn of(nodes: &[NodeStatus]) -> Self {
+    pub(crate) fn of(nodes: &[NodeStatus]) -> Self {
         let download = |node: &NodeStatus| {
             let (received, total, bytes_per_second, stalled_seconds) = match node.reason.cause {
                 Some(Cause::Downloading { received, total, rate }) => (received, total, rate, None),
@@ -45,12 +45,12 @@ impl Downloads {
         Self(all)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     /// Such as `3 nodes, 20.0 MiB of 90.0 MiB at 1.0 MiB/s, 1 stalled`.
-    pub(super) fn total(&self) -> Option<String> {
+    pub(crate) fn total(&self) -> Option<String> {
         let sum = |part: fn(&Download) -> u64| {
             ByteSize(self.0.iter().map(part).fold(0, u64::saturating_add))
         };
@@ -65,7 +65,7 @@ impl Downloads {
     }
 
     /// One for each of the first `most` nodes, and the total if there are more.
-    pub(super) fn lines(&self, most: usize) -> impl Iterator<Item = String> {
+    pub(crate) fn lines(&self, most: usize) -> impl Iterator<Item = String> {
         let nodes = self.0.iter().take(most).map(|it| format!("{}: {}", it.node, it.sentence));
         nodes.chain(self.total().filter(|_| self.0.len() > most))
     }

@@ -140,8 +140,28 @@ impl Draft {
         )
     }
 
+    /// Also gives the object as the API server has stored it.
+    pub(crate) async fn create(
+        &self,
+        cluster: &Cluster,
+        name: &str,
+        dry_run: DryRun,
+    ) -> Result<(Found, Value)> {
+        let endpoint = cluster.require(self.kind.api()).await?;
+        let mut manifest = self.manifest(name, Some(endpoint.version()))?;
+        // Others may edit a release or a set, and its revisions would all name this user.
+        if self.kind.desired.is_none()
+            && let Some(user) = cluster.user().await
+        {
+            manifest["metadata"]["annotations"][REQUESTED_BY_ANNOTATION] = json!(user);
+        }
+        let created = create_strictly(cluster, &endpoint, &manifest, dry_run).await?;
+        let json = serde_json::value::to_raw_value(&created)?;
+        Ok((Found::decode(self.kind, &endpoint, &json)?, created))
+    }
+
     /// Not `generateName`, which `kubectl apply` refuses in a dry run's output.
-    fn fresh_name(&self) -> Result<String> {
+    pub(crate) fn fresh_name(&self) -> Result<String> {
         let stem: String = self.stem.to_lowercase().chars().take(50).collect();
         let stem = stem.replace(|character: char| !character.is_ascii_alphanumeric(), "-");
         Ok(format!("{}-{:05x}", stem.trim_matches('-'), getrandom::u32()? >> 12))
@@ -216,7 +236,8 @@ impl Submission {
             return self.announce(&draft.kind.full_name(&name), &draft.manifest(&name, None)?);
         }
         let cluster = connection.open().await?;
-        let found = self.create(&cluster, draft, &name).await?;
+        let (found, created) = draft.create(&cluster, &name, self.dry_run()).await?;
+        self.announce(&draft.kind.full_name(&name), &created)?;
         self.wait_if_asked(&cluster, &found).await
     }
 
@@ -238,20 +259,6 @@ impl Submission {
             "{name} begins a new revision, and no job is made: leave out --name and --output"
         );
         Ok(())
-    }
-
-    async fn create(&self, cluster: &Cluster, draft: &Draft, name: &str) -> Result<Found> {
-        let endpoint = cluster.require(draft.kind.api()).await?;
-        let mut manifest = draft.manifest(name, Some(endpoint.version()))?;
-        // Others may edit a release or a set, and its revisions would all name this user.
-        if draft.kind.desired.is_none()
-            && let Some(user) = cluster.user().await
-        {
-            manifest["metadata"]["annotations"][REQUESTED_BY_ANNOTATION] = json!(user);
-        }
-        let created = create_strictly(cluster, &endpoint, &manifest, self.dry_run()).await?;
-        self.announce(&draft.kind.full_name(name), &created)?;
-        Ok(Found::decode(draft.kind, &endpoint, &serde_json::value::to_raw_value(&created)?)?)
     }
 
     fn announce(&self, full_name: &str, job: &Value) -> Result<()> {

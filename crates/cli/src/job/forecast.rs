@@ -1,5 +1,7 @@
 //! When a job's waves should end, and what holds it back most.
 
+use std::sync::Arc;
+
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::Wait;
 use nodeward_core::task::JobState;
@@ -14,26 +16,26 @@ use crate::show::brief;
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Forecast {
-    pub(super) ends: Timestamp,
-    pub(super) waves: Vec<WaveEnd>,
+    pub(crate) ends: Timestamp,
+    pub(crate) waves: Vec<WaveEnd>,
     /// What takes the most time.
     held_back_by: Option<&'static str>,
     #[serde(skip)]
     held_back_for: SignedDuration,
     /// How long a node is taken to need, if that has not been measured.
-    pub(super) assumed_seconds: Option<i64>,
+    pub(crate) assumed_seconds: Option<i64>,
     /// How many nodes wait for something with no known end.
     nodes_left_out: usize,
 }
 
 #[derive(Clone, Copy, Serialize)]
-pub(super) struct WaveEnd {
-    pub(super) wave: usize,
-    pub(super) ends: Timestamp,
+pub(crate) struct WaveEnd {
+    pub(crate) wave: usize,
+    pub(crate) ends: Timestamp,
 }
 
 impl Forecast {
-    pub(super) fn of(forecast: &nodeward_rollout::Forecast) -> Option<Self> {
+    pub(crate) fn of(forecast: &nodeward_rollout::Forecast) -> Option<Self> {
         let whole_second = |time: Timestamp| time.round(jiff::Unit::Second).unwrap_or(time);
         let end = |wave: &nodeward_rollout::WaveForecast| WaveEnd {
             wave: wave.number,
@@ -58,7 +60,7 @@ impl Forecast {
     }
 
     /// The whole in one sentence.
-    pub(super) fn sentence(&self) -> String {
+    pub(crate) fn sentence(&self) -> String {
         let parts = [
             Some(format!("ends at {}", when(self.ends))),
             self.held_back_by
@@ -75,7 +77,7 @@ impl Forecast {
 }
 
 /// Such as `2030-01-07T22:15Z (in 2h5m)`.
-pub(super) fn when(time: Timestamp) -> String {
+pub(crate) fn when(time: Timestamp) -> String {
     let wait = time.duration_since(Timestamp::now()).max(SignedDuration::ZERO);
     format!("{} (in {})", time.strftime("%Y-%m-%dT%H:%MZ"), brief(wait))
 }
@@ -85,7 +87,7 @@ pub(crate) struct Forecaster {
     policy: Policy,
     disrupts: bool,
     /// `None` if the policy reads no label, so that the record knows enough of the nodes.
-    fleet: Option<Fleet>,
+    fleet: Option<Arc<Fleet>>,
     controller: Announced,
 }
 
@@ -96,7 +98,16 @@ impl Forecaster {
             policy_of(cluster, found.as_job()).await.ok().filter(|_| !found.has_ended())?;
         let fleet = if policy.reads_labels() { Some(cluster.fleet().await.ok()?) } else { None };
         let controller = cluster.announced(found.kind.controller(), None).await.ok()?;
-        Some(Self { policy, disrupts: found.kind.is_upgrade(), fleet, controller })
+        Some(Self::new(found, policy, fleet.map(Arc::new), controller))
+    }
+
+    pub(crate) fn new(
+        found: &Found,
+        policy: Policy,
+        fleet: Option<Arc<Fleet>>,
+        controller: Announced,
+    ) -> Self {
+        Self { policy, disrupts: found.kind.is_upgrade(), fleet, controller }
     }
 
     /// `None` for a job that stands still until someone acts.
@@ -111,7 +122,8 @@ impl Forecaster {
         let named = self.fleet.is_none().then(|| nodes_of(record));
         let fence = self.controller.fence.clone().filter(|_| named.is_none());
         let fence = fence.or_else(|| "".parse::<Fence>().ok())?;
-        let situation = self.controller.situation(self.fleet.as_ref().or(named.as_ref())?, &fence);
+        let situation =
+            self.controller.situation(self.fleet.as_deref().or(named.as_ref())?, &fence);
         Forecast::of(&situation.forecast(record, &self.policy, self.disrupts)?)
     }
 }

@@ -14,11 +14,11 @@ use crate::row;
 use crate::show::{Cell, Tone};
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Group {
-    pub(super) state: &'static str,
+pub(crate) struct Group {
+    pub(crate) state: &'static str,
     /// That of the first node. The others' may differ in names, addresses, times and log lines.
-    pub(super) reason: String,
-    pub(super) nodes: Vec<String>,
+    pub(crate) reason: String,
+    pub(crate) nodes: Vec<String>,
 }
 
 /// In the order of what needs a look most.
@@ -49,7 +49,7 @@ pub(crate) fn state_name(state: NodeState) -> &'static str {
 }
 
 /// Takes each node as its state, name and reason. Within a state, the largest group comes first.
-pub(super) fn group<'a>(
+pub(crate) fn group<'a>(
     nodes: impl IntoIterator<Item = (&'static str, &'a str, String)>,
 ) -> Vec<Group> {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
@@ -64,7 +64,7 @@ pub(super) fn group<'a>(
     groups
 }
 
-pub(super) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>) -> Vec<Group> {
+pub(crate) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>) -> Vec<Group> {
     let state = |node: &NodeStatus| match node.reason.cause {
         Some(Cause::Stalled { .. }) => "stalled",
         _ => state_name(node.state),
@@ -73,7 +73,7 @@ pub(super) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>
 }
 
 /// Upstream's controller leaves the node's own reason empty, and puts it in the failed action.
-fn reason_of(node: &NodeStatus) -> String {
+pub(crate) fn reason_of(node: &NodeStatus) -> String {
     let failure = node.actions.iter().find_map(|action| action.failure.as_deref());
     failure
         .filter(|_| node.reason.is_empty())
@@ -81,7 +81,7 @@ fn reason_of(node: &NodeStatus) -> String {
 }
 
 /// A reason's first line, without what differs from node to node. The lines after it are a log.
-pub(super) fn cause(node: &str, reason: &str) -> String {
+pub(crate) fn cause(node: &str, reason: &str) -> String {
     let line = reason.lines().next().unwrap_or_default().replace("->", " ");
     let is_particular = |word: &str| {
         let word = word.trim_matches(|character: char| "\"'(),:;.".contains(character));
@@ -98,12 +98,12 @@ impl Group {
         STATES.iter().position(|(state, _)| *state == self.state)
     }
 
-    pub(super) fn tone(&self) -> Tone {
+    pub(crate) fn tone(&self) -> Tone {
         self.rank().map_or(Tone::Plain, |rank| STATES[rank].1)
     }
 
     /// The state, the count, and the reason with the nodes under it.
-    pub(super) fn rows(&self, most: usize) -> Vec<Vec<Cell>> {
+    pub(crate) fn rows(&self, most: usize) -> Vec<Vec<Cell>> {
         let (state, names) =
             (self.tone().on(self.state), Tone::Faint.on(text::some_of(&self.nodes, most)));
         if self.reason.is_empty() {

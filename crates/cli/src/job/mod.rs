@@ -6,12 +6,15 @@ mod draft;
 mod follow;
 mod forecast;
 mod groups;
+mod history;
 mod kinds;
 mod other_work;
 mod outcome;
 mod plan;
 mod preview;
 mod proposal;
+mod retry;
+mod steering;
 mod summary;
 mod write;
 
@@ -23,7 +26,7 @@ use nodeward_api::Condition;
 use nodeward_api::desired::Status;
 use nodeward_core::{ApiError, Endpoint};
 use nodeward_rollout::{
-    Desired, DesiredObject, Job, POLICY_ANNOTATION, ReadError, Record, Records, record_name,
+    Desired, DesiredObject, Job, POLICY_ANNOTATION, Policy, ReadError, Record, Records, record_name,
 };
 use serde_json::value::RawValue;
 
@@ -32,12 +35,15 @@ use crate::show::Stream;
 pub(crate) use action::Actions;
 pub(crate) use draft::{Draft, JobFlags, Submission};
 pub(crate) use follow::{WaitFlags, follow};
-pub(crate) use forecast::Forecaster;
-pub(crate) use groups::state_name;
+pub(crate) use forecast::{Forecast, Forecaster};
+pub(crate) use groups::{Group, cause, reason_of, state_name};
+pub(crate) use history::History;
 pub(crate) use kinds::{JobName, PREPULL, UPGRADE, WorkKind, names_kind};
 pub(crate) use outcome::LeftBehind;
 pub(crate) use plan::{FenceFlag, Plan, policy_of};
 pub(crate) use proposal::Proposal;
+pub(crate) use retry::NewJob;
+pub(crate) use steering::{Resumption, Steering, waiting_wave};
 pub(crate) use summary::{Summary, describe_work};
 pub(crate) use write::{DryRun, DryRunFlag, FIELD_MANAGER, create_strictly, refusal};
 
@@ -46,7 +52,7 @@ impl JobName {
         let found = self.find(cluster).await?;
         let name = &found.job.meta.name;
         ensure!(
-            found.desired.is_some() || !found.job.is_finished(),
+            found.is_open(),
             "{name} has ended; `kubectl nodeward retry {name}` takes up the nodes that it left"
         );
         Ok(found)
@@ -76,8 +82,7 @@ impl JobName {
             ),
         };
         if found.status.is_none() && found.desired.is_some() {
-            let policy = policy_of(cluster, &found.job).await;
-            found.desired.take_if(|_| policy.is_ok_and(|it| it.standing().is_none()));
+            found.note_policy(policy_of(cluster, &found.job).await.ok().as_ref());
         }
         Ok(found)
     }
@@ -97,17 +102,36 @@ pub(crate) struct Found {
 
 impl Found {
     fn decode(kind: WorkKind, endpoint: &Endpoint, json: &RawValue) -> serde_json::Result<Self> {
-        let (job, desired, status) = if let Some(own) = kind.desired {
-            let object: DesiredObject = serde_json::from_str(json.get())?;
-            let desired = Desired::new(&object, own, &kind.shape);
-            (object.object, Some(desired), Some(object.status))
+        Ok(Self::new(kind, endpoint, &serde_json::from_str(json.get())?))
+    }
+
+    /// A job decodes as a [`DesiredObject`] too, with a status that says nothing.
+    pub(crate) fn new(kind: WorkKind, endpoint: &Endpoint, object: &DesiredObject) -> Self {
+        let job = object.object.clone();
+        let (desired, status) = if let Some(own) = kind.desired {
+            (Some(Desired::new(object, own, &kind.shape)), Some(object.status.clone()))
         } else {
-            let job: Job = serde_json::from_str(json.get())?;
             let standing =
                 job.annotation(POLICY_ANNOTATION).map(|_| Desired::of_standing(&job, &kind.shape));
-            (Arc::new(job), standing.filter(|it| it.last().is_some()), None)
+            (standing.filter(|it| it.last().is_some()), None)
         };
-        Ok(Self { kind, endpoint: endpoint.clone(), job, desired, status })
+        Self { kind, endpoint: endpoint.clone(), job, desired, status }
+    }
+
+    /// A job stands only for as long as its policy says so.
+    pub(crate) fn note_policy(&mut self, policy: Option<&Policy>) {
+        let runs_once = self.status.is_none() && policy.is_some_and(|it| it.standing().is_none());
+        self.desired.take_if(|_| runs_once);
+    }
+
+    /// Whether it can be paused, resumed or aborted.
+    pub(crate) fn is_open(&self) -> bool {
+        self.desired.is_some() || !self.job.is_finished()
+    }
+
+    /// As the user would type it, such as `release/tills`.
+    pub(crate) fn short_name(&self) -> String {
+        format!("{}/{}", self.kind.short, self.job.meta.name)
     }
 
     /// All that the user may list, the oldest first.
@@ -162,9 +186,13 @@ impl Found {
     }
 
     pub(crate) async fn record(&self, cluster: &Cluster) -> Result<Record> {
-        let (records, shape) = (Records::new(&cluster.client), &self.kind.shape);
+        self.record_in(&Records::new(&cluster.client)).await
+    }
+
+    pub(crate) async fn record_in(&self, records: &Records) -> Result<Record> {
+        let shape = &self.kind.shape;
         let record = match &self.desired {
-            Some(desired) => desired.record(&records, shape).await,
+            Some(desired) => desired.record(records, shape).await,
             None => records.of_job(&self.endpoint, shape, &self.job).await,
         };
         record.map_err(|error| unreadable(&self.job, error))

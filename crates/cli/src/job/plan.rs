@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, object_name};
 use crate::row;
 use crate::show::{Page, Tone, View, ViewFlag, ask, brief};
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(crate) struct FenceFlag {
     /// The controller's flag of this name, for a plan where its Lease cannot be read
     #[arg(long, global = true, env = "NODEWARD_ELIGIBLE_NODES", value_name = "SELECTOR")]

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::downloads::Downloads;
 use super::forecast::{Forecast, when};
 use super::groups::{Group, group_statuses};
-use super::{Found, WorkKind};
+use super::{Found, WorkKind, waiting_wave};
 use crate::row;
 use crate::show::{Cell, Page, Tone, View, age, brief};
 
@@ -26,11 +26,11 @@ pub(crate) struct Summary {
     kind: &'static str,
     name: String,
     phase: &'static str,
-    paused: bool,
-    policy: Option<String>,
+    pub(crate) paused: bool,
+    pub(crate) policy: Option<String>,
     created: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    revision: Option<u32>,
+    pub(crate) revision: Option<u32>,
     pub(super) counts: Counts,
     /// For a release or a set.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,22 +38,24 @@ pub(crate) struct Summary {
     /// Such as `2 of 4`.
     wave: Option<String>,
     seconds_left: Option<i64>,
-    forecast: Option<Forecast>,
+    pub(crate) forecast: Option<Forecast>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     actions: Vec<ActionEntry>,
     /// Why it failed, and what it waits for.
-    pub(super) reasons: Vec<String>,
+    pub(crate) reasons: Vec<String>,
     /// For each reason, when it ends.
     #[serde(skip)]
     ends: Vec<Option<Timestamp>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    groups: Vec<Group>,
+    pub(crate) groups: Vec<Group>,
     #[serde(skip_serializing_if = "Downloads::is_empty")]
-    pub(super) downloads: Downloads,
+    pub(crate) downloads: Downloads,
+    #[serde(skip)]
+    pub(crate) awaits_approval: bool,
     #[serde(skip)]
     short: &'static str,
     #[serde(skip)]
-    work: String,
+    pub(crate) work: String,
     #[serde(skip)]
     state: JobState,
     #[serde(skip)]
@@ -80,6 +82,21 @@ impl Counts {
 
 impl Summary {
     pub(crate) fn of(
+        found: &Found,
+        record: &Record,
+        forecast: Option<Forecast>,
+        now: Timestamp,
+    ) -> Self {
+        let nodes = record.nodes.nodes();
+        Self {
+            groups: group_statuses(nodes),
+            downloads: Downloads::of(nodes),
+            ..Self::without_nodes(found, record, forecast, now)
+        }
+    }
+
+    /// Its cost does not grow with the fleet.
+    pub(crate) fn without_nodes(
         found: &Found,
         record: &Record,
         forecast: Option<Forecast>,
@@ -123,9 +140,10 @@ impl Summary {
             actions: record.status.actions.clone(),
             reasons,
             ends,
-            groups: group_statuses(record.nodes.nodes()),
-            downloads: Downloads::of(record.nodes.nodes()),
+            groups: Vec::new(),
+            downloads: Downloads::default(),
             work: describe_work(shape.kind.name, &fields),
+            awaits_approval: waiting_wave(record).is_some(),
             short: found.kind.short,
             state,
             all_counts: counts,
@@ -175,7 +193,7 @@ impl Summary {
     }
 
     /// Such as `12 succeeded, 1 failed, 5 running`.
-    pub(super) fn tally(&self) -> String {
+    pub(crate) fn tally(&self) -> String {
         if let Some(coverage) = self.coverage {
             return render::coverage(coverage);
         }
@@ -198,7 +216,7 @@ impl Summary {
         if parts.is_empty() { "no nodes chosen".to_owned() } else { parts.join(", ") }
     }
 
-    pub(super) fn wave(&self) -> Option<String> {
+    pub(crate) fn wave(&self) -> Option<String> {
         self.wave.as_ref().map(|wave| format!("wave {wave}"))
     }
 
@@ -208,7 +226,7 @@ impl Summary {
     }
 
     /// The reasons, each with how far off its end is.
-    pub(super) fn reasons_from_now(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn reasons_from_now(&self) -> impl Iterator<Item = String> {
         self.reasons.iter().zip(&self.ends).map(|(reason, time)| {
             match time
                 .map(|time| time.duration_since(Timestamp::now()))
@@ -223,11 +241,15 @@ impl Summary {
     pub(crate) const HEADINGS: [&str; 7] =
         ["NAME", "KIND", "PHASE", "NODES", "FAILED", "AGE", "REASON"];
 
+    /// How many of its nodes have the change, have failed, and there are.
+    pub(crate) fn done_failed_total(&self) -> (usize, usize, usize) {
+        let of_job = (self.counts.successful, self.all_counts.failed, self.counts.total);
+        self.coverage.map_or(of_job, |it| (it.current, it.failed, it.total))
+    }
+
     /// Its row under the [`HEADINGS`](Self::HEADINGS).
     pub(crate) fn row(&self) -> Vec<Cell> {
-        let of_job = (self.counts.successful, self.counts.total, self.all_counts.failed);
-        let (done, total, failed) =
-            self.coverage.map_or(of_job, |it| (it.current, it.total, it.failed));
+        let (done, failed, total) = self.done_failed_total();
         let (succeeded, failed) = (format!("{done}/{total}"), Tone::Bad.on_any(failed));
         row![
             &self.name,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::{Page, Stream, is_unsafe};
+use super::{Page, Stream, Table, is_unsafe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum DataFormat {
@@ -23,6 +23,13 @@ enum Format {
 pub(crate) trait View: Serialize {
     /// `most` is how many entries of a list to name.
     fn draw(&self, page: &mut Page, most: usize);
+
+    /// What it draws.
+    fn tables(&self, most: usize) -> Vec<Table> {
+        let mut page = Page::on(Stream::Out);
+        self.draw(&mut page, most);
+        page.tables
+    }
 
     /// What to say if nothing is drawn.
     fn when_empty(&self) -> String {

@@ -11,7 +11,7 @@ use console::Term;
 use jiff::{SignedDuration, Timestamp};
 
 pub(crate) use data::{DataFormat, View, ViewFlag, print_data};
-pub(crate) use page::{Cell, Page, Tone};
+pub(crate) use page::{Cell, Page, Table, Tone, escape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stream {

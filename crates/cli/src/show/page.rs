@@ -26,6 +26,8 @@ pub(crate) enum Tone {
     Bad,
     Strong,
     Faint,
+    /// To be copied, so it is never wrapped.
+    Verbatim,
 }
 
 impl Tone {
@@ -40,7 +42,7 @@ impl Tone {
 
     fn style(self) -> Style {
         match self {
-            Self::Plain => Style::new(),
+            Self::Plain | Self::Verbatim => Style::new(),
             Self::Good => Style::new().green(),
             Self::Doubtful => Style::new().yellow(),
             Self::Bad => Style::new().red(),
@@ -52,8 +54,8 @@ impl Tone {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cell {
-    text: String,
-    tone: Tone,
+    pub(crate) text: String,
+    pub(crate) tone: Tone,
 }
 
 impl<T: ToString> From<T> for Cell {
@@ -62,11 +64,17 @@ impl<T: ToString> From<T> for Cell {
     }
 }
 
+/// Rows, with or without headings. The web page shows the same tables as a terminal.
+pub(crate) struct Table {
+    pub(crate) headings: Vec<String>,
+    pub(crate) rows: Vec<Vec<Cell>>,
+}
+
 pub(crate) struct Page {
     stream: Stream,
     width: Option<usize>,
     has_colour: bool,
-    text: String,
+    pub(super) tables: Vec<Table>,
 }
 
 impl Page {
@@ -77,7 +85,7 @@ impl Page {
             has_colour: terminal.is_some()
                 && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             width: terminal.map(|terminal| terminal.size().1.into()),
-            text: String::new(),
+            tables: Vec::new(),
         }
     }
 
@@ -87,17 +95,22 @@ impl Page {
 
     /// A table with headings, a line apart from what came before. With no rows, nothing.
     pub(crate) fn section(&mut self, headings: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) {
-        let mut rows = rows.into_iter().peekable();
-        if rows.peek().is_some() {
-            self.text.push_str(if self.text.is_empty() { "" } else { "\n" });
-            let headings = headings.iter().map(|heading| Tone::Strong.on(*heading)).collect();
-            self.table(std::iter::once(headings).chain(rows));
-        }
+        let rows: Vec<_> = rows.into_iter().collect();
+        let headings = headings.iter().map(|heading| (*heading).to_owned()).collect();
+        self.tables.extend((!rows.is_empty()).then_some(Table { headings, rows }));
     }
 
     /// Only a row's last cell may take several lines.
     pub(crate) fn table(&mut self, rows: impl IntoIterator<Item = Vec<Cell>>) {
-        let rows: Vec<_> = rows.into_iter().collect();
+        self.section(&[], rows);
+    }
+
+    fn lay_out(&self, Table { headings, rows }: &Table, out: &mut String) {
+        if !headings.is_empty() && !out.is_empty() {
+            out.push('\n');
+        }
+        let headings: Vec<_> = headings.iter().map(|heading| Tone::Strong.on(heading)).collect();
+        let rows: Vec<_> = std::iter::once(&headings).chain(rows).collect();
         let width_of = |row: &Vec<Cell>, column: usize| {
             let (_, leading) = row.split_last()?;
             Some(measure_text_width(&escape(&leading.get(column)?.text)) + GAP)
@@ -113,18 +126,18 @@ impl Page {
                 start += &" ".repeat(width - measure_text_width(&text));
             }
             let indent = measure_text_width(&start);
-            for line in self.wrap(&last.text, indent) {
+            for line in self.wrap(last, indent) {
                 let line = std::mem::replace(&mut start, " ".repeat(indent))
                     + &self.paint(last.tone, &line);
-                self.text += line.trim_end();
-                self.text.push('\n');
+                out.push_str(line.trim_end());
+                out.push('\n');
             }
         }
     }
 
-    fn wrap(&self, text: &str, indent: usize) -> Vec<String> {
-        let room =
-            self.width.map(|width| width.saturating_sub(indent)).filter(|room| *room >= NARROWEST);
+    fn wrap(&self, Cell { text, tone }: &Cell, indent: usize) -> Vec<String> {
+        let room = self.width.map(|width| width.saturating_sub(indent));
+        let room = room.filter(|room| *room >= NARROWEST && *tone != Tone::Verbatim);
         // Names stay whole, so that they can be copied.
         let options = textwrap::Options::new(room.unwrap_or(usize::MAX))
             .break_words(false)
@@ -137,17 +150,21 @@ impl Page {
         tone.style().force_styling(self.has_colour).apply_to(text).to_string()
     }
 
-    pub(crate) fn text(&self) -> &str {
-        &self.text
+    pub(crate) fn text(&self) -> String {
+        let mut text = String::new();
+        for table in &self.tables {
+            self.lay_out(table, &mut text);
+        }
+        text
     }
 
     pub(crate) fn print(&self) -> io::Result<()> {
-        self.stream.write(&self.text)
+        self.stream.write(&self.text())
     }
 }
 
 /// Spells out what a terminal would act on, as `\u{1b}`.
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {
@@ -164,7 +181,7 @@ mod tests {
     use super::*;
 
     fn page(width: Option<usize>) -> Page {
-        Page { stream: Stream::Out, width, has_colour: false, text: String::new() }
+        Page { stream: Stream::Out, width, has_colour: false, tables: Vec::new() }
     }
 
     #[test]

@@ -7,7 +7,7 @@ use nodeward_fuse_label::{fuses, fuses_of};
 use crate::cluster::{Connection, object_name};
 use crate::show::{Stream, Tone, ViewFlag};
 use restart::Restart;
-use view::{Runtimes, Scope};
+pub(crate) use view::{Runtimes, Scope, consumer_table, is_troubled};
 
 pub(super) const EXAMPLES: &str = "Examples:
   kubectl nodeward fuses -A
@@ -52,6 +52,6 @@ impl Fuses {
         if self.restart.is_asked {
             return self.restart.run(&cluster, &list).await;
         }
-        self.view.print(&Runtimes { list, scope })
+        self.view.print(&Runtimes { list: &list, scope })
     }
 }

@@ -5,7 +5,7 @@ use nodeward_fuse_label::{Consumer, FuseHealth, FuseNode, FuseState, FuseSummary
 use serde::Serialize;
 
 use crate::row;
-use crate::show::{Cell, Page, Tone, View, ViewFlag, age};
+use crate::show::{Cell, Page, Table, Tone, View, ViewFlag, age};
 
 /// Without `-o wide`. The troubled rows come first.
 const ROWS_IN_BRIEF: usize = 20;
@@ -13,15 +13,15 @@ const CONSUMER_HEADINGS: [&str; 4] = ["CONSUMER", "WORKLOAD", "NODE", "MOUNT"];
 
 #[derive(Serialize)]
 #[serde(transparent)]
-pub(super) struct Runtimes<'a> {
-    pub(super) list: Vec<FuseSummary>,
+pub(crate) struct Runtimes<'a> {
+    pub(crate) list: &'a [FuseSummary],
     #[serde(skip)]
-    pub(super) scope: Scope<'a>,
+    pub(crate) scope: Scope<'a>,
 }
 
 /// What was asked for.
 #[derive(PartialEq)]
-pub(super) enum Scope<'a> {
+pub(crate) enum Scope<'a> {
     Runtime,
     Namespace(&'a str),
     Cluster,
@@ -59,20 +59,23 @@ impl View for Runtimes<'_> {
             ]
         });
         page.section(&["RUNTIME", "KIND", "HEALTH", "READY", "NODES AND ADDRESSES"], rows);
-        let is_troubled = |runtime: &&FuseSummary| {
-            runtime.health.is_failing()
-                || runtime.consumers().any(|pod| pod.mount == Mount::MaybeDead)
-        };
         let message = |runtime: &FuseSummary| {
             row![name(runtime), if is_wide { &runtime.message } else { &runtime.brief_message }]
         };
-        page.section(&["FAILING", "MESSAGE"], self.list.iter().filter(is_troubled).map(message));
+        page.section(
+            &["FAILING", "MESSAGE"],
+            self.list.iter().filter(|it| is_troubled(it)).map(message),
+        );
         if is_wide || self.scope == Scope::Runtime {
-            for runtime in &self.list {
+            for runtime in self.list {
                 draw_details(page, runtime, if is_wide { usize::MAX } else { ROWS_IN_BRIEF });
             }
         }
     }
+}
+
+pub(crate) fn is_troubled(runtime: &FuseSummary) -> bool {
+    runtime.health.is_failing() || runtime.consumers().any(|pod| pod.mount == Mount::MaybeDead)
 }
 
 fn draw_details(page: &mut Page, runtime: &FuseSummary, most: usize) {
@@ -93,9 +96,7 @@ fn draw_details(page: &mut Page, runtime: &FuseSummary, most: usize) {
     });
     let headings = ["NODE", "FUSE", "STATE", "CONSUMERS", "NOTES"];
     section(&headings, nodes.into_iter().map(node_row).collect());
-    let mut consumers: Vec<_> = runtime.consumers().collect();
-    consumers.sort_by_key(|pod| pod.mount);
-    section(&CONSUMER_HEADINGS, consumers.into_iter().map(consumer_row).collect());
+    section(&CONSUMER_HEADINGS, consumer_table(runtime.consumers()).rows);
     let mut headings = CONSUMER_HEADINGS;
     headings[0] = "BLOCKS THE DELETION";
     section(&headings, runtime.blockers.iter().map(consumer_row).collect());
@@ -127,6 +128,14 @@ fn node_row(node: &FuseNode) -> Vec<Cell> {
         _ => Tone::Doubtful,
     };
     row![&node.name, pod, tone.on(state), node.consumers.len(), notes.join("; ")]
+}
+
+/// The worst mounts come first.
+pub(crate) fn consumer_table<'a>(pods: impl Iterator<Item = &'a Consumer>) -> Table {
+    let mut pods: Vec<_> = pods.collect();
+    pods.sort_by_key(|pod| pod.mount);
+    let headings = CONSUMER_HEADINGS.map(str::to_owned).into();
+    Table { headings, rows: pods.into_iter().map(consumer_row).collect() }
 }
 
 fn consumer_row(pod: &Consumer) -> Vec<Cell> {

@@ -1,0 +1,58 @@
+//! What a snapshot lacks, and what the reader can do about it.
+
+use nodeward_core::Kind;
+
+use super::Gap;
+
+#[derive(Default)]
+pub(crate) struct Gaps(pub(crate) Vec<(Kind, Gap)>);
+
+impl Gaps {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn is_loading(&self) -> bool {
+        self.0.iter().any(|(_, gap)| *gap == Gap::Loading)
+    }
+
+    pub(crate) fn lacks(&self, kind: Kind) -> bool {
+        self.0.iter().any(|(it, gap)| *it == kind && *gap != Gap::Stale)
+    }
+
+    /// One for each sort of gap.
+    pub(crate) fn sentences(&self) -> Vec<String> {
+        let mut sorts: Vec<(&Gap, Vec<_>)> = Vec::new();
+        for (kind, gap) in &self.0 {
+            let is_alike =
+                |other: &Gap| std::mem::discriminant(other) == std::mem::discriminant(gap);
+            match sorts.iter_mut().find(|(other, _)| is_alike(other)) {
+                Some((_, kinds)) => kinds.push(kind.plural),
+                None => sorts.push((gap, vec![kind.plural])),
+            }
+        }
+        sorts.into_iter().map(|(gap, kinds)| gap.sentence(&kinds.join(", "))).collect()
+    }
+}
+
+impl Gap {
+    /// `kinds` names what is missing.
+    pub(crate) fn sentence(&self, kinds: &str) -> String {
+        const CHECK: &str = "Check your network and your login with `kubectl get nodes`.";
+        match self {
+            Self::Loading => format!("Still reading {kinds}."),
+            Self::NoCrd => format!(
+                "The cluster has no CRD for {kinds}. Install nodeward's chart, or check that \
+                 `kubectl config current-context` names the right cluster."
+            ),
+            Self::Forbidden => format!(
+                "You may not list {kinds}, so they are left out. Ask an administrator for \
+                 nodeward's viewer role."
+            ),
+            Self::Failing(cause) => format!("The API server cannot be asked ({cause}). {CHECK}"),
+            Self::Stale => format!(
+                "The connection to the API server is lost, so this may be out of date. {CHECK}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The cluster at one moment.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use nodeward_core::{Fleet, Objects};
+use nodeward_rollout::{Action, Policy, Record, Stored, StoredSlice};
+
+use super::{Gaps, Sites};
+use crate::cluster::lacks_a_leader;
+use crate::job::{Forecast, Found, History, Summary};
+
+#[derive(Default)]
+pub(crate) struct Snapshot {
+    pub(crate) fleet: Arc<Fleet>,
+    pub(crate) sites: Sites,
+    /// Each job, release and set, the oldest first.
+    pub(crate) rollouts: Vec<Rollout>,
+    pub(crate) pause_of_all: Option<Action>,
+    pub(crate) leases: Vec<Lease>,
+    pub(crate) gaps: Gaps,
+    pub(super) records: Arc<Objects<Stored>>,
+    pub(super) slices: Arc<Objects<StoredSlice>>,
+}
+
+/// A job, release or set with its present record.
+pub(crate) struct Rollout {
+    pub(crate) found: Found,
+    pub(crate) record: Arc<Record>,
+    /// `None` if it is missing or invalid, which the record then says.
+    pub(crate) policy: Option<Policy>,
+    /// Why the record's nodes cannot be read.
+    pub(crate) problem: Option<String>,
+}
+
+impl Snapshot {
+    pub(crate) fn rollout(&self, kind: &str, name: &str) -> Option<&Rollout> {
+        self.rollouts
+            .iter()
+            .find(|it| it.found.kind.short == kind && it.found.job.meta.name == name)
+    }
+
+    /// A Lease that we have not seen lately looks expired whether or not it is.
+    pub(crate) fn lacks_a_leader(&self) -> bool {
+        !self.gaps.0.iter().any(|(_, gap)| *gap == super::Gap::Stale)
+            && lacks_a_leader(&self.leases)
+    }
+
+    /// The last `most` rollouts that had this node.
+    pub(crate) fn history_of(&self, node: &str, most: usize) -> History {
+        let mut history =
+            History::of(self.records.values().filter_map(|it| it.readable().cloned()));
+        for slice in self.slices.values() {
+            history.note(node, slice);
+        }
+        history.keep_noted();
+        history.shorten(most);
+        history
+    }
+}
+
+impl Rollout {
+    pub(crate) fn summary(&self, forecast: Option<Forecast>, now: Timestamp) -> Summary {
+        Summary::without_nodes(&self.found, &self.record, forecast, now)
+    }
+}

@@ -1,0 +1,83 @@
+//! All rollouts, and one in brief.
+
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::response::Response;
+use jiff::Timestamp;
+use maud::{Markup, html};
+
+use super::Paging;
+use super::layout::Screen;
+use crate::job::{Forecast, Summary};
+use crate::live::Rollout;
+use crate::show::{Cell, Tone, age};
+use crate::ui::App;
+use crate::ui::html::{self, address, badge, rollout_address};
+
+const PAGE_SIZE: usize = 100;
+
+pub(in crate::ui) async fn rollouts(
+    State(app): State<Arc<App>>,
+    Query(paging): Query<Paging>,
+) -> Response {
+    let (snapshot, now) = (app.snapshot().await, Timestamp::now());
+    let mut all: Vec<_> = snapshot.rollouts.iter().rev().collect();
+    all.sort_by_key(|it| !it.found.is_open());
+    let (shown, page, pages) = html::paginate(&all, PAGE_SIZE, paging.page);
+    let row = |rollout: &&Rollout| {
+        let (summary, meta) = (rollout.summary(None, now), &rollout.found.job.meta);
+        vec![
+            html! { a href=(rollout_address(rollout)) { (meta.name) } },
+            html! { (rollout.found.kind.api().name) },
+            phase(&summary),
+            html! { (summary.work) },
+            html! { (summary.tally()) },
+            html! { (age(meta.creation_timestamp)) },
+        ]
+    };
+    let content = html! {
+        h1 { "Rollouts" }
+        @if !all.is_empty() {
+            (html::table(&["Name", "Kind", "State", "Work", "Nodes", "Age"], shown.iter().map(row)))
+            (html::pager(page, pages, |page| address("/rollouts", [("page", page)])))
+        } @else if snapshot.gaps.is_empty() {
+            p { "The cluster has no release, set or job. " code { "kubectl nodeward history" } " lists those that were deleted." }
+        }
+    };
+    Screen { title: "Rollouts", tab: "/rollouts", gaps: Some(&snapshot.gaps), ..Screen::default() }
+        .show(&app, &content)
+}
+
+pub(super) fn phase(summary: &Summary) -> Markup {
+    let Cell { text, tone } = summary.phase();
+    badge(tone, if tone == Tone::Plain { "In progress" } else { &text })
+}
+
+pub(super) fn card(rollout: &Rollout, forecast: Option<Forecast>, now: Timestamp) -> Markup {
+    let summary = rollout.summary(forecast, now);
+    html! {
+        article.card data-key=(rollout.found.short_name()) {
+            div.heading {
+                h3 { a href=(rollout_address(rollout)) { (rollout.found.job.meta.name) } }
+                (phase(&summary))
+            }
+            p.faint { (rollout.found.kind.api().name) ": " (summary.work) }
+            (progress(&summary, now))
+            @if let Some(reason) = summary.reasons_from_now().next() {
+                div.brief { (html::sentence(reason.lines().next().unwrap_or_default())) }
+            }
+        }
+    }
+}
+
+pub(super) fn progress(summary: &Summary, now: Timestamp) -> Markup {
+    let (done, _, total) = summary.done_failed_total();
+    html! {
+        progress value=(done) max=(total.max(1)) aria-label="Nodes that have the change" {}
+        p.tally { (summary.tally()) @if let Some(wave) = summary.wave() { ", " (wave) } }
+        @if let Some(forecast) = &summary.forecast {
+            p.forecast { "Forecast: ends " (html::time(forecast.ends, now)) @if summary.awaits_approval { ", if approved now" } }
+        }
+    }
+}
