@@ -1,5 +1,7 @@
 //! `ImagePrePullJob` and `ImageSet` as the API has them.
 
+use std::net::Ipv6Addr;
+
 use bytesize::ByteSize;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use nodeward_core::task::Stage;
@@ -60,10 +62,27 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 /// Says why this is no image reference. A job does not check: there the runtime decides, image by image.
 pub fn check_image(image: &str) -> Result<(), String> {
-    let parsed = image.parse::<Reference>();
-    parsed
-        .map(drop)
-        .map_err(|error| format!("{:?} is not an image reference: {error}", text::clip(image, 120)))
+    let refuse =
+        |why: &str| format!("{:?} is not an image reference: {why}", text::clip(image, 120));
+    // The parser differs from the kubelet's in three ways: it takes any letter in a tag, takes an
+    // image's ID for a name, and knows no registry by its IPv6 address.
+    if let Some(odd) = image.chars().find(|it| !it.is_ascii()) {
+        return Err(refuse(&format!("{odd:?} (U+{:04X}) is not ASCII", u32::from(odd))));
+    }
+    if image.len() == 64 && image.bytes().all(|it| it.is_ascii_hexdigit()) {
+        return Err(refuse("it is an image's ID, which no registry knows"));
+    }
+    let by_name = match image.strip_prefix('[').and_then(|it| it.split_once(']')) {
+        Some((address, rest))
+            if address.parse::<Ipv6Addr>().is_ok()
+                && rest.starts_with([':', '/'])
+                && rest.contains('/') =>
+        {
+            format!("registry.invalid{rest}")
+        }
+        _ => image.to_owned(),
+    };
+    by_name.parse::<Reference>().map(drop).map_err(|error| refuse(&error.to_string()))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -189,6 +208,17 @@ mod tests {
         assert_eq!(spec.images, ["a:1", "b"]);
         assert_eq!(spec.checks, [CheckItem::Cpu, CheckItem::Memory]);
         assert_eq!(spec.secret.unwrap().to_string(), "ns/name");
+    }
+
+    #[test]
+    fn a_reference_has_the_kubelets_grammar() {
+        for image in ["app", "example.com:5000/a/b:V_1.2-x", "[fd00::1]:5000/app:1"] {
+            assert_eq!(check_image(image), Ok(()));
+        }
+        for image in ["app:größe", "app:１", "app:1\u{200d}", "[fd00::1]:5000", &"a".repeat(64)]
+        {
+            assert!(check_image(image).is_err(), "{image}");
+        }
     }
 
     #[test]

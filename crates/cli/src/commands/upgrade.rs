@@ -86,6 +86,7 @@ impl Request {
                  out, or give the image's @DIGEST"
             );
             ensure!(!named.is_empty(), "--image is empty");
+            nodeward_prepull::check_image(image.trim()).map_err(anyhow::Error::msg)?;
             draft.set("image", image.trim());
         }
         if self.require_confirmation {
