@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use nodeward_core::{Key, Kind, Lenient, Meta, Objects, Query, text};
+use nodeward_core::{ApiError, Key, Kind, Lenient, Meta, Objects, Query, text};
 use nodeward_rollout::{Fields, Subjects};
 use nodeward_runner::{Profile, VersionFrom};
 use serde::Deserialize;
@@ -37,12 +37,30 @@ pub(crate) struct Custom {
 pub struct CustomProfiles(pub(crate) Arc<Objects<Custom>>);
 
 impl CustomProfiles {
-    /// None if they cannot be listed.
-    pub async fn list(client: &kube::Client) -> Self {
-        let Ok(Some(endpoint)) = KIND.discover(client).await else { return Self::default() };
-        let all: Vec<Custom> = endpoint.list(&Query::default()).await.unwrap_or_default();
+    /// `UpgradeProfile`.
+    pub const KIND: Kind = KIND;
+
+    /// None if the cluster lacks the CRD.
+    pub async fn list(client: &kube::Client) -> Result<Self, ApiError> {
+        let Some(endpoint) = KIND.discover(client).await? else { return Ok(Self::default()) };
+        Ok(Self::default().and(endpoint.list(&Query::default()).await?))
+    }
+
+    /// As they would be once these manifests are applied.
+    pub fn with(self, manifests: &[Value]) -> serde_json::Result<Self> {
+        let given = manifests.iter().map(|it| serde_json::from_str(&it.to_string()));
+        Ok(self.and(given.collect::<Result<_, _>>()?))
+    }
+
+    fn and(mut self, more: Vec<Custom>) -> Self {
         let key = |it: &Custom| Key { name: it.metadata.name.clone(), ..Key::default() };
-        Self(Arc::new(all.into_iter().map(|it| (key(&it), it)).collect()))
+        Arc::make_mut(&mut self.0).extend(more.into_iter().map(|it| (key(&it), it)));
+        self
+    }
+
+    /// Says why the controller would hold a job that names this profile, or none.
+    pub fn check(&self, named: Option<&str>) -> Result<(), String> {
+        Profiles::choose(named, &self.0).map(drop)
     }
 
     /// What an upgrade, a release or a `ConfigUpdateJob` with these fields and annotations sets on a node.

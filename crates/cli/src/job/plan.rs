@@ -71,7 +71,7 @@ impl Plan {
         policy: &Policy,
         flag: &FenceFlag,
     ) -> Result<Self> {
-        let Proposal { kind, job, previous, profiles, facts: own_facts } = proposal;
+        let Proposal { kind, job, previous, profiles, facts: own_facts, caveats } = proposal;
         let shape = kind.shape;
         let terms = Terms::of(job, &shape).map_err(Error::msg)?;
         let (fleet, is_upgrade) = (cluster.fleet().await?, kind.is_upgrade());
@@ -88,8 +88,13 @@ impl Plan {
         } else {
             planner.prepull().await?
         };
-        let safeguards =
-            [holds(job, is_upgrade, policy, &fleet), own_safeguards, other_work.facts].concat();
+        let safeguards = [
+            holds(job, is_upgrade, policy, &fleet),
+            own_safeguards,
+            other_work.facts,
+            caveats.clone(),
+        ]
+        .concat();
 
         let mut facts = vec![
             ("Work:", describe_work(shape.kind.name, &job.fields(&shape))),

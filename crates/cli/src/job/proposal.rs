@@ -1,11 +1,11 @@
 //! A manifest as the controller would take it, if it were applied now.
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail};
 use jiff::Timestamp;
 use nodeward_api::desired::{Revision, RevisionCause};
 use nodeward_core::Query;
 use nodeward_rollout::{Desired, DesiredObject, Job, ReadError, Record, Records};
-use nodeward_upgrade::CustomProfiles;
+use nodeward_upgrade::{CustomProfiles, PROFILE_ANNOTATION};
 use serde_json::{Value, json};
 
 use super::preview::Facts;
@@ -20,20 +20,55 @@ pub(crate) struct Proposal {
     /// Empty for a pull.
     pub(super) profiles: CustomProfiles,
     pub(super) facts: Facts,
+    /// What could not be checked.
+    pub(super) caveats: Facts,
 }
 
 impl Proposal {
     /// A release or a set is taken as an edit of the one with its name, if there is one.
-    pub(crate) async fn of(cluster: &Cluster, kind: WorkKind, mut manifest: Value) -> Result<Self> {
+    pub(crate) async fn of(cluster: &Cluster, kind: WorkKind, manifest: Value) -> Result<Self> {
+        Self::beside(cluster, kind, manifest, &[]).await
+    }
+
+    /// The same, if these `UpgradeProfile`s were applied with it.
+    pub(crate) async fn beside(
+        cluster: &Cluster,
+        kind: WorkKind,
+        manifest: Value,
+        given: &[Value],
+    ) -> Result<Self> {
+        if !kind.is_upgrade() {
+            return Self::with(cluster, kind, manifest, CustomProfiles::default()).await;
+        }
+        let (listed, is_whole) = match CustomProfiles::list(&cluster.client).await {
+            Err(error) if error.is_forbidden() => (CustomProfiles::default(), false),
+            listed => (listed?, true),
+        };
+        let mut proposal = Self::with(cluster, kind, manifest, listed.with(given)?).await?;
+        let name = proposal.job.annotation(PROFILE_ANNOTATION);
+        if let Err(why) = proposal.profiles.check(name) {
+            let is_given = |name| given.iter().any(|it| it["metadata"]["name"] == name);
+            let Some(name) = name.filter(|name| !is_whole && !is_given(*name)) else { bail!(why) };
+            let caveat = format!(
+                "you may not list UpgradeProfiles, so the plan assumes that {name} exists, and goes \
+                 by the built-in profiles"
+            );
+            proposal.caveats.push(("Unchecked:", caveat));
+        }
+        Ok(proposal)
+    }
+
+    async fn with(
+        cluster: &Cluster,
+        kind: WorkKind,
+        mut manifest: Value,
+        profiles: CustomProfiles,
+    ) -> Result<Self> {
         const MALFORMED: &str = "its metadata is malformed";
         let job: Job = serde_json::from_value(manifest.clone()).context(MALFORMED)?;
-        let profiles = if kind.is_upgrade() {
-            CustomProfiles::list(&cluster.client).await
-        } else {
-            CustomProfiles::default()
-        };
+        let caveats = Facts::new();
         let Some(own) = kind.desired else {
-            return Ok(Self { kind, job, previous: None, profiles, facts: Facts::new() });
+            return Ok(Self { kind, job, previous: None, profiles, facts: Facts::new(), caveats });
         };
         let name = object_name(&job.meta.name).map_err(Error::msg)?;
         let all: Vec<DesiredObject> =
@@ -73,6 +108,6 @@ impl Proposal {
             .collect();
         let job =
             desired.job_of(&Revision { cause: RevisionCause::Edit, record: None, ..next }, &rivals);
-        Ok(Self { kind, job, previous, profiles, facts: vec![("Revision:", fact)] })
+        Ok(Self { kind, job, previous, profiles, facts: vec![("Revision:", fact)], caveats })
     }
 }

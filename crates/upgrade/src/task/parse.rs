@@ -74,7 +74,7 @@ impl Upgrade {
             api_server: watch::channel(Minor::parse(api_server).ok_or_else(unreadable)?).1,
             unsaved: Unsaved::default(),
         };
-        // The profile may be applied together with the job.
+        // The caller may lack the right to list the profile.
         let profiles = Profiles::choose(job.annotation(PROFILE_ANNOTATION), custom)
             .or_else(|_| Profiles::choose(None, custom));
         Self::parse(job, shape, &job.fields(&shape), profiles, &environment)
