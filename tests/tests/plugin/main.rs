@@ -2,6 +2,7 @@
 
 mod alone;
 mod defaults;
+mod files;
 mod prepull;
 mod upgrade;
 mod views;

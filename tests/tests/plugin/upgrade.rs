@@ -79,7 +79,7 @@ pub(crate) async fn a_plan_changes_nothing(cluster: &ControlPlane, plugin: &Plug
         .succeeded();
     let opens = jiff::Timestamp::now() + jiff::SignedDuration::from_hours(3);
     let window = json!({"start": opens.strftime("%H:00").to_string(), "end": opens.strftime("%H:30").to_string()});
-    let policy = json!({"kind": "RolloutPolicy", "metadata": {"name": "draft"}, "spec": {"waves": [1], "windows": [window]}});
+    let policy = json!({"apiVersion": "nodeward.dev/v1alpha1", "kind": "RolloutPolicy", "metadata": {"name": "draft"}, "spec": {"waves": [1], "windows": [window]}});
     let file = cluster.dir().join("policy.json");
     std::fs::write(&file, policy.to_string())?;
     let plan = plugin

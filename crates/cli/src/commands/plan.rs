@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use nodeward_rollout::{POLICY_ANNOTATION, POLICY_KIND};
-use serde_json::Value;
+use anyhow::{Context, Result, bail};
+use nodeward_rollout::POLICY_ANNOTATION;
 
 use super::{prepull, upgrade};
 use crate::cluster::Connection;
-use crate::files::manifests_at;
-use crate::job::{FenceFlag, Plan, Proposal, WorkKind, policy_of};
-use crate::show::ViewFlag;
+use crate::files::{WorkFiles, objects_at};
+use crate::job::{FenceFlag, Plan, Proposal, policy_of};
+use crate::show::{Stream, ViewFlag};
 
 pub(super) const EXAMPLES: &str = "\
 Examples:
@@ -23,9 +22,13 @@ pub(crate) struct PlanCommand {
     #[command(subcommand)]
     kind: Option<Kind>,
 
-    /// Files or folders with one release, set or job, and perhaps its policy; `-` is standard input
+    /// Files or folders with one release, set or job, and perhaps its policy and profile; `-` is standard input
     #[arg(id = "manifests", short = 'f', long = "filename", value_name = "FILE")]
     manifests: Vec<PathBuf>,
+
+    /// Also read the folders inside a folder that -f names
+    #[arg(id = "subfolders", short = 'R', long = "recursive", requires = "manifests")]
+    recursive: bool,
 
     #[command(flatten)]
     fence: FenceFlag,
@@ -44,50 +47,49 @@ enum Kind {
 
 impl PlanCommand {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
-        let (kind, manifest, policies) = match (&self.kind, &self.manifests[..]) {
-            (Some(kind), []) => {
-                let draft = match kind {
-                    Kind::Prepull(request) => request.draft(connection).await?,
-                    Kind::Upgrade(request) => request.draft()?,
-                };
-                (draft.kind, draft.manifest(&draft.job()?.meta.name, None)?, Vec::new())
-            }
-            (None, paths @ [_, ..]) => read(paths)?,
+        let plan = match (&self.kind, &self.manifests[..]) {
+            (Some(kind), []) => self.of_flags(connection, kind).await?,
+            (None, [_, ..]) => self.of_files(connection).await?,
             _ => bail!("give one of `prepull`, `upgrade` and -f FILE"),
         };
-        let cluster = connection.open().await?;
-        let proposal = Proposal::of(&cluster, kind, manifest).await?;
-        let name = proposal.job.annotation(POLICY_ANNOTATION);
-        let policy = match policies
-            .iter()
-            .find(|it| name.is_some_and(|name| it["metadata"]["name"] == name))
-        {
-            Some(policy) => Plan::parse_policy(policy)?,
-            None => policy_of(&cluster, &proposal.job).await?,
-        };
-        let plan = Plan::make(&cluster, &proposal, &policy, &self.fence).await?;
         self.view.print(&plan)?;
         plan.ensure_viable()
     }
-}
 
-/// The one release, set or job at `paths`, and the policies there.
-fn read(paths: &[PathBuf]) -> Result<(WorkKind, Value, Vec<Value>)> {
-    let mut objects = Vec::new();
-    for path in paths {
-        for file in manifests_at(path)? {
-            objects.extend(file.objects()?);
-        }
+    async fn of_flags(&self, connection: &Connection, kind: &Kind) -> Result<Plan> {
+        let draft = match kind {
+            Kind::Prepull(request) => request.draft(connection).await?,
+            Kind::Upgrade(request) => request.draft()?,
+        };
+        let manifest = draft.manifest(&draft.job()?.meta.name, None)?;
+        let cluster = connection.open().await?;
+        let proposal = Proposal::of(&cluster, draft.kind, manifest).await?;
+        let policy = policy_of(&cluster, &proposal.job).await?;
+        Plan::make(&cluster, &proposal, &policy, &self.fence).await
     }
-    let with_kind =
-        |object: &Value| Some((WorkKind::named(object["kind"].as_str()?)?, object.clone()));
-    let mut work: Vec<_> = objects.iter().filter_map(with_kind).collect();
-    ensure!(
-        work.len() == 1,
-        "-f must give one HostRelease, ImageSet, ImagePrePullJob or NodeUpgradeJob, and gives {}",
-        work.len()
-    );
-    let (kind, manifest) = work.remove(0);
-    objects.retain(|object| object["kind"] == POLICY_KIND.name);
-    Ok((kind, manifest, objects))
+
+    async fn of_files(&self, connection: &Connection) -> Result<Plan> {
+        let mut objects = Vec::new();
+        for path in &self.manifests {
+            objects.extend(objects_at(path, self.recursive)?);
+        }
+        let cluster = connection.open().await?;
+        let WorkFiles { kind, work, mut policies, profiles } =
+            WorkFiles::check(&cluster, objects).await?;
+        let plan = async {
+            let proposal = Proposal::beside(&cluster, kind, work.value.clone(), &profiles).await?;
+            let name = proposal.job.annotation(POLICY_ANNOTATION);
+            if name.is_none() && !policies.is_empty() {
+                Stream::Err.say(format!(
+                    "{work} names no policy, so the plan uses none of those given."
+                ))?;
+            }
+            let policy = match name.and_then(|name| policies.remove(name)) {
+                Some(policy) => policy,
+                None => policy_of(&cluster, &proposal.job).await?,
+            };
+            Plan::make(&cluster, &proposal, &policy, &self.fence).await
+        };
+        Box::pin(plan).await.with_context(|| work.to_string())
+    }
 }

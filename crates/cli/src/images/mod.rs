@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use nodeward_rollout::tidy_list;
 
 use crate::cluster::Connection;
-use crate::files::{Text, has_extension, manifests_at};
+use crate::files::{Text, has_extension, objects_at};
+use crate::show::Stream;
+use manifest::{Doubt, Found};
 use workload::Workload;
 
 #[derive(Debug, clap::Args)]
@@ -24,9 +26,13 @@ pub(crate) struct Sources {
     #[arg(long, value_name = "FILE")]
     list: Vec<PathBuf>,
 
-    /// File or folder of manifests whose containers' images to pull; `-` is standard input
+    /// File or folder of manifests whose images to pull; `-` is standard input
     #[arg(short, long, value_name = "FILE")]
     filename: Vec<PathBuf>,
+
+    /// Also read the folders inside a folder that -f names
+    #[arg(short = 'R', long, requires = "filename")]
+    recursive: bool,
 
     /// Workload in the cluster whose images to pull, such as deploy/web
     #[arg(long, value_name = "KIND/NAME", value_delimiter = ',')]
@@ -62,23 +68,44 @@ impl Sources {
             ensure!(!listed.is_empty(), "{} lists no image", file.origin);
             images.extend(listed);
         }
+        let (mut doubts, mut empty) = (Vec::new(), None);
+        let mut add = |found: Found| {
+            doubts.extend(found.doubts);
+            images.extend_from_slice(&found.images);
+            found.images.len()
+        };
         for path in &self.filename {
-            let before = images.len();
-            for file in manifests_at(path)? {
-                for object in file.objects()? {
-                    images.extend(manifest::images(&object).with_context(|| file.origin.clone())?);
-                }
+            let mut count = 0;
+            for object in objects_at(path, self.recursive)? {
+                count += add(manifest::search(&object)?);
             }
-            ensure!(images.len() > before, "-f {} has no container with an image", path.display());
+            empty = empty.or((count == 0).then_some(path));
         }
         if !self.from.is_empty() {
             let cluster = connection.open().await?;
             for workload in &self.from {
-                images.extend(workload.images(&cluster).await?);
+                add(workload.images(&cluster).await?);
             }
+        }
+        tell(&doubts, &images)?;
+        if let Some(path) = empty {
+            bail!("-f {} has no container with an image", path.display());
         }
         Ok(tidy_list(&images))
     }
+}
+
+/// Passes over the doubts about images that are pulled anyway.
+fn tell(doubts: &[Doubt], images: &[String]) -> Result<()> {
+    let open = doubts.iter().filter(|it| it.image.as_ref().is_none_or(|it| !images.contains(it)));
+    let messages = tidy_list(&open.map(|it| &it.message).collect::<Vec<_>>());
+    for message in &messages {
+        Stream::Err.say(message)?;
+    }
+    if messages.iter().any(|it| it.starts_with(manifest::LEFT_OUT)) {
+        Stream::Err.say("To pull an image that is left out, add it as an argument.")?;
+    }
+    Ok(())
 }
 
 fn checked(image: &str) -> Result<String> {

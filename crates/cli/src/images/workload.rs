@@ -6,7 +6,9 @@ use anyhow::{Context, Result};
 use nodeward_core::Kind;
 use serde_json::Value;
 
+use super::manifest::{Found, search};
 use crate::cluster::{Cluster, object_name};
+use crate::files::Object;
 use crate::show::Stream;
 
 /// Each with kubectl's short name for it.
@@ -45,7 +47,7 @@ impl FromStr for Workload {
 }
 
 impl Workload {
-    pub(super) async fn images(&self, cluster: &Cluster) -> Result<Vec<String>> {
+    pub(super) async fn images(&self, cluster: &Cluster) -> Result<Found> {
         let (Self { kind, name }, namespace) = (self, &cluster.namespace);
         let object: Option<Value> = cluster.endpoint(*kind).within(namespace).get(name).await?;
         let object = object
@@ -57,6 +59,10 @@ impl Workload {
                 kind.name
             ))?;
         }
-        super::manifest::images(&object)
+        search(&Object {
+            origin: format!("namespace {namespace}"),
+            value: object,
+            repeats: Vec::new(),
+        })
     }
 }
