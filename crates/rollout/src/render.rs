@@ -312,7 +312,7 @@ pub fn halt(halt: &Halt) -> String {
 }
 
 /// As [`halt`], with who has aborted the rollout.
-pub(crate) fn halt_of(status: &NodeRolloutStatus) -> Option<String> {
+pub fn halt_of(status: &NodeRolloutStatus) -> Option<String> {
     let abort = status.actions.iter().find(|entry| entry.action == Verb::Abort);
     Some(match (status.halt.as_ref()?, abort) {
         (Halt::Aborted, Some(abort)) => format!("aborted by {}", author(abort)),

@@ -9,6 +9,7 @@ use nodeward_rollout::render;
 
 use super::{Flag, Next, Standing};
 use crate::commands::fuses::is_troubled;
+use crate::job::{in_one_line, reason_of};
 use crate::live::{Rollout, Snapshot};
 use crate::show::{Tone, brief};
 
@@ -21,6 +22,7 @@ pub(crate) struct Concern<'a> {
     pub(crate) subject: Subject<'a>,
     /// A few words.
     pub(crate) title: String,
+    /// Each line is a paragraph.
     pub(crate) detail: String,
     pub(crate) nodes: Vec<&'a str>,
 }
@@ -143,7 +145,11 @@ fn of_rollout<'a>(
     ];
     let (tone, what, detail) =
         cases.into_iter().find_map(|(tone, what, it)| Some((tone, what, it?)))?;
-    let title = format!("{name} {what}");
+    let first = failed.first().and_then(|name| record.nodes.node(name));
+    let example = first.map(|node| format!("{}: {}", node.name, reason_of(node)));
+    let paragraphs = [Some(&detail), example.as_ref().filter(|it| !detail.contains(*it))];
+    let lines: Vec<_> = paragraphs.into_iter().flatten().map(|it| in_one_line(it)).collect();
+    let (title, detail) = (format!("{name} {what}"), lines.join("\n"));
     Some(Concern { tone, subject: Subject::Rollout(rollout), title, detail, nodes: failed })
 }
 

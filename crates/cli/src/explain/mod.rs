@@ -13,5 +13,5 @@ pub(crate) use flag::Flag;
 pub(crate) use next::Next;
 pub(crate) use search::{Hit, Search};
 pub(crate) use standing::Standing;
-pub(crate) use timeline::{Part, Timeline, WaveLine};
+pub(crate) use timeline::{Part, Timeline, WaveLine, WindowLine};
 pub(crate) use why::{Account, Why};

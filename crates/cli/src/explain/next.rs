@@ -70,33 +70,31 @@ impl Next {
 
     /// For a node that lacks the rollout's change.
     pub(super) fn for_entry(rollout: &Rollout, status: &NodeStatus, node: Option<&Node>) -> Self {
-        let of_cause =
-            status.reason.cause.as_ref().and_then(|it| Self::for_cause(it, rollout, &status.name));
-        if let Some(next) = node
-            .and_then(Self::for_node)
-            .filter(|_| status.reason.cause != Some(Cause::NeedsAttention))
-            .or(of_cause)
-        {
+        let cause = status.reason.cause.as_ref();
+        if cause == Some(&Cause::NeedsAttention) {
+            return Self::recover();
+        }
+        let of_cause = || Self::for_cause(cause?, rollout, &status.name);
+        if let Some(next) = node.and_then(Self::for_node).or_else(of_cause) {
             return next;
         }
-        let has_failed = status.outcome().is_some_and(Outcome::is_failure);
-        match (rollout.found.is_open(), has_failed) {
-            (false, _) => {
-                Self::plugin("To try the nodes that the job left again", "retry", rollout)
-            }
-            (true, true) if rollout.found.desired.is_some() => {
-                Self::plugin("When the cause is mended, try again", "retry", rollout)
-            }
-            (true, true) => {
+        let (found, has_failed) =
+            (&rollout.found, status.outcome().is_some_and(Outcome::is_failure));
+        match (has_failed, found.is_open()) {
+            (true, true) if found.desired.is_none() => {
                 Self::plugin("To see whether other nodes fail alike", "status", rollout)
             }
-            (true, false) => Self::for_rollout(rollout),
+            (true, _) => Self::plugin("When the cause is mended, try again", "retry", rollout),
+            // A job that has halted may have a bad release, which a retry would spread.
+            (false, false) if rollout.record.status.halt.is_none() => {
+                Self::plugin("To try the nodes that the job left again", "retry", rollout)
+            }
+            (false, _) => Self::for_rollout(rollout),
         }
     }
 
     fn for_cause(cause: &Cause, rollout: &Rollout, node: &str) -> Option<Self> {
         Some(match cause {
-            Cause::NeedsAttention => Self::recover(),
             Cause::VetoedOnHost => Self::new(
                 "If the site's staff agree, have them run this on the node",
                 format!("sudo rm {VETO_FILE}"),

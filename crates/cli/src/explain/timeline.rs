@@ -2,26 +2,36 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Phase, Verb, Wait};
 use nodeward_core::task::{NodeState, NodeStatus};
-use nodeward_core::{Fleet, text};
+use nodeward_core::{Fleet, Node, text};
 use nodeward_rollout::{Policy, Record};
 
 use crate::job::{Forecast, waiting_wave};
 use crate::live::Rollout;
 use crate::show::{Tone, brief};
 
-const MOST_ZONES: usize = 6;
-const MOST_WINDOWS: usize = 100;
+/// Every window opens within this time.
+const OVER_A_WEEK: SignedDuration = SignedDuration::from_hours(8 * 24);
+const MOST_WINDOWS: usize = 400;
 
 pub(crate) struct Timeline {
     /// It covers all parts.
     pub(crate) span: Range<Timestamp>,
     pub(crate) waves: Vec<WaveLine>,
-    /// For each time zone: its name if nodes have their own, and its windows up to the first after `span`.
-    pub(crate) windows: Vec<(String, Vec<Range<Timestamp>>)>,
+    /// One for each time zone that its nodes have.
+    pub(crate) windows: Vec<WindowLine>,
+}
+
+pub(crate) struct WindowLine {
+    /// `None` for the policy's own.
+    pub(crate) zone: Option<String>,
+    /// Such as `opens in 2h`.
+    pub(crate) state: String,
+    pub(crate) spans: Vec<Range<Timestamp>>,
 }
 
 pub(crate) struct WaveLine {
@@ -100,14 +110,14 @@ impl Timeline {
             });
         }
 
-        let is_moving = rollout.found.is_open() && !rollout.found.has_ended();
+        let is_moving = rollout.found.is_open() && rollout.found.condition("Ready").is_none();
         let parts =
             waves.iter().flat_map(|wave| &wave.parts).flat_map(|(_, it)| [it.start, it.end]);
         let times: Vec<_> =
             parts.chain(record.spec.began).chain(is_moving.then_some(now)).collect();
         let start = *times.iter().min().filter(|_| !nodes.is_empty())?;
         let span = start..(*times.iter().max()?).max(start + SignedDuration::from_secs(1));
-        Some(Self { windows: windows(policy, nodes, fleet, &span), span, waves })
+        Some(Self { windows: windows(policy, nodes, fleet, &span, now), span, waves })
     }
 }
 
@@ -205,28 +215,36 @@ fn windows(
     nodes: &[NodeStatus],
     fleet: &Fleet,
     span: &Range<Timestamp>,
-) -> Vec<(String, Vec<Range<Timestamp>>)> {
+    now: Timestamp,
+) -> Vec<WindowLine> {
     let mut zones = BTreeMap::new();
     for node in nodes.iter().filter_map(|node| fleet.get(&node.name)) {
-        let values: Vec<_> =
-            policy.zone_labels().filter_map(|key| node.labels.get(key)).take(1).collect();
-        zones.entry(values).or_insert(node);
+        zones.entry(policy.zone_labels().find_map(|key| node.labels.get(key))).or_insert(node);
     }
-    let line = |(zone, node): (Vec<&str>, _)| {
-        let mut spans: Vec<Range<_>> = Vec::new();
-        for window in policy.windows_of(node, span.start).take(MOST_WINDOWS) {
-            let is_last = window.end > span.end;
-            spans.push(window);
-            if is_last {
-                break;
+    let line = |(zone, node): (Option<&str>, &Arc<Node>)| {
+        let until = |end| move |window: &Range<Timestamp>| window.start <= end;
+        let spans = joined(policy.windows_of(node, span.start).take_while(until(span.end)));
+        let coming = joined(policy.windows_of(node, now).take_while(until(now + OVER_A_WEEK)));
+        let state = match coming.first()? {
+            next if next.start > now => {
+                format!("opens in {}", brief(next.start.duration_since(now)))
             }
-        }
-        (!spans.is_empty()).then(|| (zone.concat(), spans))
+            next if next.end > now + OVER_A_WEEK => "always open".to_owned(),
+            next => format!("closes in {}", brief(next.end.duration_since(now))),
+        };
+        Some(WindowLine { zone: zone.map(str::to_owned), state, spans })
     };
-    zones
-        .into_iter()
-        .map(|(zone, node)| (zone, &**node))
-        .filter_map(line)
-        .take(MOST_ZONES)
-        .collect()
+    zones.into_iter().filter_map(line).collect()
+}
+
+/// A window that opens as another closes is part of it.
+fn joined(windows: impl Iterator<Item = Range<Timestamp>>) -> Vec<Range<Timestamp>> {
+    let mut all: Vec<Range<_>> = Vec::new();
+    for window in windows.take(MOST_WINDOWS) {
+        match all.last_mut() {
+            Some(last) if last.end >= window.start => last.end = window.end,
+            _ => all.push(window),
+        }
+    }
+    all
 }

@@ -181,7 +181,7 @@ impl Account {
             (!reason.contains(&failure)).then(|| format!("{}: {failure}", item.name))
         });
         // Only a node that has yet to start is held up by what the whole rollout waits for.
-        let shared = summary.reasons_from_now().filter(|_| status.state == NodeState::Pending);
+        let shared = rollout.holdups(now).filter(|_| status.state == NodeState::Pending);
         let shared = shared.map(|reason| format!("the rollout: {reason}"));
         Self {
             name: rollout.found.short_name(),

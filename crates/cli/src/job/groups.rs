@@ -80,6 +80,12 @@ pub(crate) fn reason_of(node: &NodeStatus) -> String {
         .map_or_else(|| render::reason(&node.reason), str::to_owned)
 }
 
+/// A reason's first line and, if a log follows, the last line of that.
+pub(crate) fn in_one_line(reason: &str) -> String {
+    let mut lines = reason.lines();
+    [lines.next(), lines.next_back()].into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
 /// A reason's first line, without what differs from node to node. The lines after it are a log.
 pub(crate) fn cause(node: &str, reason: &str) -> String {
     let line = reason.lines().next().unwrap_or_default().replace("->", " ");

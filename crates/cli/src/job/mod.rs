@@ -36,7 +36,7 @@ pub(crate) use action::Actions;
 pub(crate) use draft::{Draft, JobFlags, Submission};
 pub(crate) use follow::{WaitFlags, follow};
 pub(crate) use forecast::{Forecast, Forecaster};
-pub(crate) use groups::{Group, cause, reason_of, state_name};
+pub(crate) use groups::{Group, cause, in_one_line, reason_of, state_name};
 pub(crate) use history::History;
 pub(crate) use kinds::{JobName, PREPULL, UPGRADE, WorkKind, names_kind};
 pub(crate) use outcome::LeftBehind;

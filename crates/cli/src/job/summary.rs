@@ -13,7 +13,7 @@ use super::forecast::{Forecast, when};
 use super::groups::{Group, group_statuses};
 use super::{Found, WorkKind, waiting_wave};
 use crate::row;
-use crate::show::{Cell, Page, Tone, View, age, brief};
+use crate::show::{Cell, Page, Tone, View, age, brief, with_time_left};
 
 /// A controller answers a new job well within this time.
 const FIRST_STATUS_DUE: SignedDuration = SignedDuration::from_secs(10);
@@ -227,15 +227,8 @@ impl Summary {
 
     /// The reasons, each with how far off its end is.
     pub(crate) fn reasons_from_now(&self) -> impl Iterator<Item = String> {
-        self.reasons.iter().zip(&self.ends).map(|(reason, time)| {
-            match time
-                .map(|time| time.duration_since(Timestamp::now()))
-                .filter(SignedDuration::is_positive)
-            {
-                Some(wait) => format!("{reason} (in {})", brief(wait)),
-                None => reason.clone(),
-            }
-        })
+        let reasons = self.reasons.iter().zip(&self.ends);
+        reasons.map(|(reason, until)| with_time_left(reason, *until, Timestamp::now()))
     }
 
     pub(crate) const HEADINGS: [&str; 7] =

@@ -47,7 +47,7 @@ impl Gap {
             ),
             Self::Forbidden => format!(
                 "You may not list {kinds}, so they are left out. Ask an administrator for \
-                 nodeward's viewer role."
+                 the role nodeward-viewer."
             ),
             Self::Failing(cause) => format!("The API server cannot be asked ({cause}). {CHECK}"),
             Self::Stale => format!(

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
+use nodeward_api::Wait;
 use nodeward_core::{Fleet, Objects};
-use nodeward_rollout::{Action, Policy, Record, Stored, StoredSlice};
+use nodeward_rollout::{Action, Policy, Record, Stored, StoredSlice, render};
 
 use super::{Gaps, Sites};
 use crate::cluster::lacks_a_leader;
 use crate::job::{Forecast, Found, History, Summary};
+use crate::show::with_time_left;
 
 #[derive(Default)]
 pub(crate) struct Snapshot {
@@ -61,6 +63,15 @@ impl Snapshot {
 }
 
 impl Rollout {
+    /// What keeps all its nodes from starting, and not only some.
+    pub(crate) fn holdups(&self, now: Timestamp) -> impl Iterator<Item = String> {
+        let Record { spec, status, .. } = &*self.record;
+        let waits = status.waits.iter();
+        let waits = waits.filter(|it| !matches!(it, Wait::Parked { .. } | Wait::Offline { .. }));
+        let waits = waits.map(move |it| with_time_left(&render::wait(it, spec), it.until(), now));
+        render::halt_of(status).into_iter().chain(waits)
+    }
+
     pub(crate) fn summary(&self, forecast: Option<Forecast>, now: Timestamp) -> Summary {
         Summary::without_nodes(&self.found, &self.record, forecast, now)
     }

@@ -75,6 +75,14 @@ pub(crate) fn brief(duration: SignedDuration) -> String {
     if parts.is_empty() { "0s".to_owned() } else { parts.concat() }
 }
 
+/// Such as `waiting for the soak (in 4m)`.
+pub(crate) fn with_time_left(wait: &str, until: Option<Timestamp>, now: Timestamp) -> String {
+    match until.map(|time| time.duration_since(now)).filter(SignedDuration::is_positive) {
+        Some(left) => format!("{wait} (in {})", brief(left)),
+        None => wait.to_owned(),
+    }
+}
+
 pub(crate) fn age(since: Option<Timestamp>) -> String {
     since.map_or_else(|| "<none>".to_owned(), |since| brief(Timestamp::now().duration_since(since)))
 }

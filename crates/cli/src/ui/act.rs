@@ -119,7 +119,7 @@ async fn show_question(
     let (right, kind, role) = action.write.needs();
     if !app.cluster.allows(right, kind).await {
         let cause = format!(
-            "You may not {right} {}. Ask someone who has nodeward's {role} role, or ask an administrator for it.",
+            "You may not {right} {}. Ask someone who has the role nodeward-{role}, or ask an administrator for it.",
             kind.plural
         );
         return refuse(StatusCode::FORBIDDEN, &cause);

@@ -29,7 +29,13 @@ pub(super) const GLANCE: Duration = Duration::from_millis(100);
 const NOTICE_LASTS: Duration = Duration::from_secs(20);
 
 /// A collection that is read again from time to time.
-pub(super) type Polled<T> = Arc<Result<Vec<T>, Gap>>;
+pub(super) type Polled<T> = Arc<Result<T, Gap>>;
+
+pub(super) struct Fuses {
+    pub(super) list: Vec<FuseSummary>,
+    /// Whether they are only those of the user's namespace, for want of the right to list all.
+    pub(super) is_partial: bool,
+}
 
 pub(crate) struct App {
     pub(super) cluster: Cluster,
@@ -43,7 +49,7 @@ pub(crate) struct App {
     version: Refreshed<Option<String>>,
     /// By the name of the record.
     forecasts: Refreshed<HashMap<String, Forecast>>,
-    fuses: Refreshed<Result<Vec<FuseSummary>, Gap>>,
+    fuses: Refreshed<Result<Fuses, Gap>>,
     domains: Refreshed<Result<Vec<DomainSummary>, Gap>>,
     /// What the last action did, and when.
     notice: Mutex<Option<(String, Instant)>>,
@@ -148,22 +154,20 @@ impl App {
         }
     }
 
-    /// Those of all namespaces or, without the right to list them, those of the user's own.
-    pub(super) async fn fuses(&self, patience: Duration) -> Polled<FuseSummary> {
+    pub(super) async fn fuses(&self, patience: Duration) -> Polled<Fuses> {
         let Cluster { client, namespace, .. } = self.cluster.clone();
         let read = || async move {
-            match fuses(&client, None).await {
-                Err(error) if error.is_forbidden() => fuses(&client, Some(&namespace)).await,
-                other => other,
-            }
-            .map_err(Gap::from)
+            let all = fuses(&client, None).await;
+            let is_partial = all.as_ref().is_err_and(ApiError::is_forbidden);
+            let list = if is_partial { fuses(&client, Some(&namespace)).await } else { all }?;
+            Ok(Fuses { list, is_partial })
         };
         self.fuses.get(patience, read).await.unwrap_or_else(|| Arc::new(Err(Gap::Loading)))
     }
 
-    pub(super) async fn domains(&self) -> Polled<DomainSummary> {
+    pub(super) async fn domains(&self) -> Polled<Vec<DomainSummary>> {
         let client = self.cluster.client.clone();
-        let read = || async move { domains(&client).await.map_err(|error: ApiError| error.into()) };
+        let read = || async move { domains(&client).await.map_err(Gap::from) };
         self.domains.get(PATIENCE, read).await.unwrap_or_else(|| Arc::new(Err(Gap::Loading)))
     }
 

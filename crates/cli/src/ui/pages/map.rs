@@ -45,7 +45,7 @@ pub(super) fn draw(snapshot: &Snapshot, rollout: &Rollout, page: Option<usize>) 
                     @for standing in Standing::ALL {
                         li {
                             a href=(address("/search", [("rollout", &*name), ("q", standing.word())])) {
-                                (html::standing(standing)) " " (cells.iter().filter(|it| it.standing == standing).count())
+                                (html::standing(standing)) " " strong { (cells.iter().filter(|it| it.standing == standing).count()) }
                             }
                         }
                     }

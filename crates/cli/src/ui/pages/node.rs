@@ -28,7 +28,10 @@ pub(in crate::ui) async fn node(State(app): State<Arc<App>>, Path(name): Path<St
         };
         return Screen { status: StatusCode::NOT_FOUND, ..screen }.show(&app, &content);
     };
-    let history = snapshot.history_of(&name, MOST_HISTORY).tables(ViewFlag::BRIEF);
+    let mut history = snapshot.history_of(&name, MOST_HISTORY).tables(ViewFlag::BRIEF);
+    for table in &mut history {
+        table.rows.reverse();
+    }
     let content = html! {
         h1 { (name) " " (badge(if why.is_ready { Tone::Good } else { Tone::Bad }, &why.readiness)) }
         p.faint {
@@ -43,7 +46,7 @@ pub(in crate::ui) async fn node(State(app): State<Arc<App>>, Path(name): Path<St
         }
         section #next { h2 { "What to do next" } (html::next(&why.next)) }
         section #history {
-            h2 { "History" }
+            h2 { "History, the newest first" }
             @if history.is_empty() { p { "No record has this node." } }
             @for table in &history { (html::terminal_table(table)) }
         }

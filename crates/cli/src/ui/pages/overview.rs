@@ -24,7 +24,7 @@ const MOST_DARK_SITES: usize = 12;
 pub(in crate::ui) async fn overview(State(app): State<Arc<App>>) -> Response {
     let (snapshot, fuses, version) = tokio::join!(app.snapshot(), app.fuses(GLANCE), app.version());
     let (forecast, now) = (app.forecasts(&snapshot).await, Timestamp::now());
-    let runtimes = fuses.as_deref().unwrap_or_default();
+    let runtimes = (*fuses).as_ref().map_or(&[][..], |it| &it.list);
     let concerns = concerns(&snapshot, runtimes, version.as_deref(), &app.flags, now);
     let mut open: Vec<_> = snapshot.rollouts.iter().rev().filter(|it| it.found.is_open()).collect();
     open.sort_by_key(|it| it.found.condition("Ready").is_some());
@@ -79,7 +79,7 @@ fn concern_card(app: &App, Concern { tone, subject, title, detail, nodes }: &Con
         article.card.concern.(class_of(*tone)) data-key=(id) {
             div {
                 h3.badge.(class_of(*tone)) { @if let Some(link) = link { a href=(link) { (title) } } @else { (title) } }
-                (html::sentence(detail.lines().next().unwrap_or_default()))
+                @for line in detail.lines() { (html::sentence(line)) }
                 @if !nodes.is_empty() {
                     p { @if matches!(subject, Subject::Rollout(_)) { "Failed: " } (html::node_links(nodes, &all_nodes)) }
                 }
@@ -104,7 +104,7 @@ fn dark_sites(snapshot: &Snapshot, now: Timestamp) -> Markup {
         @if !dark.is_empty() {
             section #dark {
                 h2 { "Dark sites" }
-                p.faint { "No node is Ready in " (dark.len()) " of " (text::count(snapshot.sites.by_name.len(), "site")) ". Rollouts wait for them." }
+                p.faint { "In " (dark.len()) " of " (text::count(snapshot.sites.by_name.len(), "site")) ", no node is Ready. Rollouts wait for those nodes." }
                 ul.chips {
                     @for (since, name, site) in dark.iter().take(MOST_DARK_SITES) {
                         li { (html::site_link(name)) " " (text::count(site.nodes.len(), "node")) ", for " (brief(now.duration_since(*since))) }

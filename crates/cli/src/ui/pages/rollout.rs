@@ -14,7 +14,7 @@ use super::layout::Screen;
 use super::rollouts::{phase, progress};
 use super::{Paging, map, timeline};
 use crate::explain::Timeline;
-use crate::job::{Forecast, Group, Summary, cause};
+use crate::job::{Forecast, Group, Summary, cause, in_one_line};
 use crate::live::{Rollout, Snapshot};
 use crate::show::Tone;
 use crate::ui::App;
@@ -72,7 +72,7 @@ fn content(
             }
             (progress(&summary, now))
             @for reason in summary.reasons_from_now().chain(rollout.problem.clone()) {
-                div.reason { (html::sentence(reason.lines().next().unwrap_or_default())) }
+                div.reason { (html::sentence(&in_one_line(&reason))) }
             }
         }
         (causes(rollout, &summary.groups))
@@ -88,22 +88,23 @@ fn content(
     }
 }
 
-fn causes(rollout: &Rollout, groups: &[Group]) -> Markup {
-    let is_trouble = |group: &&Group| match group.tone() {
-        Tone::Bad | Tone::Doubtful => true,
-        _ => group.state == "pending" && !group.reason.is_empty(),
+fn causes<'a>(rollout: &Rollout, groups: &'a [Group]) -> Markup {
+    let trouble = |group: &'a Group| match (group.tone(), group.state) {
+        (tone @ (Tone::Bad | Tone::Doubtful), state) => Some((group, tone, state)),
+        (_, "pending") if !group.reason.is_empty() => Some((group, Tone::Doubtful, "waiting")),
+        _ => None,
     };
-    let groups: Vec<_> = groups.iter().filter(is_trouble).collect();
+    let groups: Vec<_> = groups.iter().filter_map(trouble).collect();
     let name = rollout.found.short_name();
     html! {
         @if !groups.is_empty() {
             section #causes {
                 h2 { "Failures and waits, by cause" }
-                @for group in groups.iter().take(MOST_GROUPS) {
+                @for &(group, tone, state) in groups.iter().take(MOST_GROUPS) {
                     @let words = cause(&group.nodes[0], &group.reason);
                     @let (first, log) = group.reason.split_once('\n').unwrap_or((&group.reason, ""));
-                    article.card.(html::class_of(group.tone())) {
-                        h3 { (badge(group.tone(), &format!("{} {}", text::count(group.nodes.len(), "node"), group.state))) }
+                    article.card.(html::class_of(tone)) {
+                        h3 { (badge(tone, &format!("{} {state}", text::count(group.nodes.len(), "node")))) }
                         (html::sentence(first))
                         @if !log.is_empty() { pre.log tabindex="0" { (nodeward_core::redact(log)) } }
                         p { (html::node_links(&group.nodes, &address("/search", [("rollout", &*name), ("q", &words)]))) }

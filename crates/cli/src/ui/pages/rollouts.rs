@@ -9,7 +9,7 @@ use maud::{Markup, html};
 
 use super::Paging;
 use super::layout::Screen;
-use crate::job::{Forecast, Summary};
+use crate::job::{Forecast, Summary, in_one_line};
 use crate::live::Rollout;
 use crate::show::{Cell, Tone, age};
 use crate::ui::App;
@@ -50,8 +50,13 @@ pub(in crate::ui) async fn rollouts(
 }
 
 pub(super) fn phase(summary: &Summary) -> Markup {
-    let Cell { text, tone } = summary.phase();
-    badge(tone, if tone == Tone::Plain { "In progress" } else { &text })
+    match summary.phase() {
+        Cell { tone: Tone::Plain, .. } if summary.awaits_approval => {
+            badge(Tone::Doubtful, "Waits for approval")
+        }
+        Cell { tone: Tone::Plain, .. } => badge(Tone::Plain, "In progress"),
+        Cell { text, tone } => badge(tone, &text),
+    }
 }
 
 pub(super) fn card(rollout: &Rollout, forecast: Option<Forecast>, now: Timestamp) -> Markup {
@@ -64,8 +69,8 @@ pub(super) fn card(rollout: &Rollout, forecast: Option<Forecast>, now: Timestamp
             }
             p.faint { (rollout.found.kind.api().name) ": " (summary.work) }
             (progress(&summary, now))
-            @if let Some(reason) = summary.reasons_from_now().next() {
-                div.brief { (html::sentence(reason.lines().next().unwrap_or_default())) }
+            @if let Some(reason) = rollout.holdups(now).chain(summary.reasons_from_now()).next() {
+                div.brief { (html::sentence(&in_one_line(&reason))) }
             }
         }
     }

@@ -11,7 +11,7 @@ use nodeward_upgrade::Agent;
 use super::Paging;
 use super::layout::Screen;
 use crate::explain::{Hit, Search, Standing};
-use crate::job::reason_of;
+use crate::job::{in_one_line, reason_of};
 use crate::live::Snapshot;
 use crate::show::Tone;
 use crate::ui::App;
@@ -71,7 +71,7 @@ fn row(snapshot: &Snapshot, Hit { node, part }: &Hit) -> Vec<Markup> {
         [
             html! { a href=(rollout_address(rollout)) { (rollout.found.job.meta.name) } },
             html::standing(Standing::of(status, Some(node))),
-            html::prose(reason_of(status).lines().next().unwrap_or_default()),
+            html::prose(&in_one_line(&reason_of(status))),
         ]
     });
     own.into_iter().chain(part.unwrap_or_default()).collect()

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use crate::explain::{Part, Timeline, WaveLine};
+use crate::explain::{Part, Timeline, WaveLine, WindowLine};
 use crate::ui::html::{self, badge};
 
 /// In percent of the axis, so that a short part stays visible.
@@ -36,17 +36,9 @@ pub(super) fn draw(Timeline { span, waves, windows }: &Timeline, now: Timestamp)
                         (track(&mut parts.iter().map(|(part, range)| (class_of(*part), range))))
                     }
                 }
-                @for (zone, spans) in windows {
-                    div.wave {
-                        div {
-                            strong { "Window " (zone) }
-                            @if let Some(next) = spans.iter().find(|it| it.end > now) {
-                                p.faint {
-                                    @if next.start <= now { "open until " (html::time(next.end, now)) }
-                                    @else { "closed until " (html::time(next.start, now)) }
-                                }
-                            }
-                        }
+                @for WindowLine { zone, state, spans } in windows {
+                    div.wave.window {
+                        p { "Window" @if let Some(zone) = zone { " in " (zone) } " " span.faint { (state) } }
                         (track(&mut spans.iter().map(|range| ("window", range))))
                     }
                 }

@@ -26,7 +26,7 @@ pub(in crate::ui) async fn fuses(
     Query(paging): Query<Paging>,
 ) -> Response {
     let polled = app.fuses(PATIENCE).await;
-    let content = match polled.as_deref() {
+    let content = match (*polled).as_ref().map(|it| &it.list[..]) {
         Ok([]) => html! { p { (NO_FLUID) } },
         Ok(list) => {
             let overview = Runtimes { list, scope: Scope::Cluster }.tables(ViewFlag::BRIEF);
@@ -44,7 +44,16 @@ pub(in crate::ui) async fn fuses(
                 }
             }
         }
-        Err(gap) => lack(gap, "Fluid's runtimes", NO_FLUID),
+        Err(gap) => lack(gap, "Fluid's runtimes and their Pods", "fuse-viewer", NO_FLUID),
+    };
+    let content = html! {
+        @if (*polled).as_ref().is_ok_and(|it| it.is_partial) {
+            p.banner.doubtful {
+                "You may not list the runtimes of all namespaces, so these are the ones of "
+                code { (app.cluster.namespace) } ". For another namespace, start the page with " code { "-n" } "."
+            }
+        }
+        (content)
     };
     show(&app, "Fuses", "/fuses", StatusCode::OK, &content)
 }
@@ -54,9 +63,8 @@ pub(in crate::ui) async fn runtime(
     Path((namespace, name)): Path<(String, String)>,
 ) -> Response {
     let (polled, title) = (app.fuses(PATIENCE).await, format!("{namespace}/{name}"));
-    let found = polled
-        .as_deref()
-        .map(|all| all.iter().find(|it| it.namespace == namespace && it.name == name));
+    let is_meant = |it: &&FuseSummary| it.namespace == namespace && it.name == name;
+    let found = (*polled).as_ref().map(|all| all.list.iter().find(is_meant));
     let content = match found {
         Ok(Some(runtime)) => {
             let list = std::slice::from_ref(runtime);
@@ -76,7 +84,7 @@ pub(in crate::ui) async fn runtime(
         Ok(None) => {
             html! { p { "There is no such runtime with fuses. " a href="/fuses" { "See all" } "." } }
         }
-        Err(gap) => lack(gap, "Fluid's runtimes", NO_FLUID),
+        Err(gap) => lack(gap, "Fluid's runtimes and their Pods", "fuse-viewer", NO_FLUID),
     };
     let status = if matches!(found, Ok(None)) { StatusCode::NOT_FOUND } else { StatusCode::OK };
     show(&app, &title, "/fuses", status, &content)
@@ -92,7 +100,7 @@ pub(in crate::ui) async fn domains(
             Some(table) => paged(table, "/domains", paging.page),
             None => html! { p { (NONE) } },
         },
-        Err(gap) => lack(gap, "Kuscia's Domains", NONE),
+        Err(gap) => lack(gap, "Kuscia's Domains", "domain-viewer", NONE),
     };
     show(&app, "Domains", "/domains", StatusCode::OK, &content)
 }
@@ -115,12 +123,12 @@ fn omissions(list: &[FuseSummary]) -> Markup {
     html! { @for omission in all { p.banner.doubtful { "Some consumers may be missing: " (omission) } } }
 }
 
-fn lack(gap: &Gap, what: &str, when_none: &str) -> Markup {
+fn lack(gap: &Gap, what: &str, role: &str, when_none: &str) -> Markup {
     html! {
         @match gap {
             Gap::NoCrd => p { (when_none) },
             Gap::Forbidden => p.banner.doubtful {
-                "You may not list " (what) ". Ask an administrator for that right, which nodeward's viewer role has only if it was switched on."
+                "You may not list " (what) ". Ask an administrator for the role nodeward-" (role) "."
             },
             other => p.banner.doubtful { (html::prose(&other.sentence(what))) },
         }
