@@ -85,6 +85,8 @@ impl Metrics {
     pub fn reconciled(&self, controller: &str, took: Duration) {
         let labels = owned(&[("controller", controller)]);
         self.reconciles.get_or_create(&labels).inc();
+        // A rate would otherwise miss the first error.
+        self.errors.get_or_create(&labels).inc_by(0);
         self.durations.get_or_create(&labels).observe(took.as_secs_f64());
     }
 
@@ -135,6 +137,20 @@ impl Gauges {
         let labels = owned(labels);
         self.family.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
         self.ours.insert(labels);
+    }
+
+    /// Sets each of these series to 1, and removes the others that this handle has set.
+    pub fn mark_only<'a, const LABELS: usize>(
+        &mut self,
+        series: impl IntoIterator<Item = [(&'static str, &'a str); LABELS]>,
+    ) {
+        let earlier = std::mem::take(&mut self.ours);
+        for labels in series {
+            self.set(&labels, 1);
+        }
+        for labels in earlier.difference(&self.ours) {
+            self.family.remove(labels);
+        }
     }
 }
 

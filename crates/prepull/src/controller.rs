@@ -3,7 +3,7 @@
 use nodeward_core::{ApiError, Apis, BoxError, Context, Controller, Kind, Rule, async_trait};
 use nodeward_rollout::{
     DesiredShape, Engine, Fields, Job, JobKind, Options, Problem, RunnerLogin, Shape, SocketPods,
-    uninstall,
+    node_metrics, uninstall,
 };
 
 use crate::hold::Releaser;
@@ -84,9 +84,10 @@ impl Controller for PrepullController {
             nodes: context.nodes().await?,
             socket_pods: SocketPods::new(&self.options, &self.runner_image),
             pod_settings: self.options.pods.clone(),
-            context,
+            context: context.clone(),
         };
-        tokio::join!(engine.run(), releaser.run());
+        let work = async { Ok(tokio::join!(engine.run(), releaser.run())) };
+        tokio::try_join!(work, node_metrics::report_vetoes(&context, SHAPE.name))?;
         Ok(())
     }
 

@@ -28,6 +28,7 @@ mod job;
 mod kind;
 mod logins;
 mod mark;
+pub mod node_metrics;
 mod plan;
 mod pod;
 mod pod_template;

@@ -9,7 +9,7 @@ use nodeward_core::{
 };
 use nodeward_rollout::{
     Backings, Copies, Engine, Job, JobKind, Options, RunnerLogin, Shape, SocketPods, TaskPod,
-    uninstall,
+    node_metrics, uninstall,
 };
 use tokio::sync::{Mutex, watch};
 
@@ -199,14 +199,17 @@ impl Controller for UpgradeController {
             self.start::<false>(&context, profiles.as_ref(), &api_server).await?;
         let updates = self.run_config_updates(&context, profiles.as_ref(), &api_server);
         let versions = api_server::follow(context.client(), engine.desired(), &api_server);
-        tokio::join!(engine.run(), claim::schedule::run(claims), versions, updates);
+        let work = async {
+            Ok(tokio::join!(engine.run(), claim::schedule::run(claims), versions, updates))
+        };
+        tokio::try_join!(work, report_nodes(&context))?;
         Ok(())
     }
 
     async fn run_without_apis(&self, context: Context) -> Result<(), BoxError> {
         let [upgrades, updates] =
             [SHAPE, CONFIG_UPDATE].map(|shape| Box::pin(self.settle_claims(&context, shape)));
-        tokio::try_join!(upgrades, updates).map(drop)
+        tokio::try_join!(upgrades, updates, report_nodes(&context)).map(drop)
     }
 
     async fn wind_down(&self, context: &Context) -> Result<(), BoxError> {
@@ -228,6 +231,17 @@ impl Controller for UpgradeController {
         }
         Ok(claim::uninstall::release_all(context).await?)
     }
+}
+
+/// Keeps the gauges of the Nodes that wait for a person.
+async fn report_nodes(context: &Context) -> Result<(), BoxError> {
+    let help = "1 for each Node that has the condition NodewardNeedsAttention";
+    let gauges = context.metrics().gauges("nodeward_node_needs_attention", help);
+    tokio::try_join!(
+        node_metrics::report_nodes(context, SHAPE.name, gauges, claim::needs_attention),
+        node_metrics::report_vetoes(context, SHAPE.name),
+    )?;
+    Ok(())
 }
 
 /// Without rights to them, none has been run.

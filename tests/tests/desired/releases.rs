@@ -128,11 +128,14 @@ async fn a_failed_node_is_tried_again_and_holds_the_next(world: &World) -> Resul
     let release =
         world.release("again", json!({"waves": [1]}), json!({"version": "v1.33.11"})).await?;
     release.is("Stalled", "again-a1: rolled back to v1.33.4").await?;
+    let series =
+        r#"nodeward_desired_stalled{kind="HostRelease",name="again",reason="NodesFailed"}"#;
+    world.launcher.wait_for_metric(series, Some(1)).await?;
     world.runner.set_release("v1.33.11", Release::Good);
     release.is("Ready", "2 of 2").await?;
     assert!(world.installs("again-a1").starts_with("v1.33.11 v1.33.11"));
     assert_eq!(world.installs("again-b1"), "v1.33.11");
-    Ok(())
+    world.launcher.wait_for_metric(series, None).await
 }
 
 async fn what_keeps_changing_a_node_back_is_reported(world: &World) -> Result<()> {

@@ -59,8 +59,13 @@ async fn each_wave_is_approved_once_it_waits(world: &World) -> Result<()> {
     for (wave, swapped) in [(2, "a1"), (3, "a1 b1")] {
         job.tells(&format!("wave {wave} waits for approval")).await?;
         assert_eq!(world.swaps(&job), swapped);
+        let series = format!(
+            r#"nodeward_awaiting_approval{{kind="NodeUpgradeJob",name="gated",wave="{wave}"}}"#
+        );
+        world.launcher.wait_for_metric(&series, Some(1)).await?;
         world.plugin.run("approve gated --wave 9").await?.failed(&format!("it is wave {wave}"));
         world.plugin.run("approve gated --reason tills-are-fine").await?.succeeded();
+        world.launcher.wait_for_metric(&series, None).await?;
     }
     job.succeeds().await?;
     let history = world.plugin.run("history gated").await?.succeeded();

@@ -93,12 +93,14 @@ async fn an_unfinished_rollback_needs_attention_until_the_next_upgrade(
     );
     node.wait_for_event("UpgradeNeedsAttention").await?;
     assert_eq!(world.rollbacks().await?, Some(1));
+    let series = r#"nodeward_node_needs_attention{controller="upgrade",node="stuck"}"#;
+    world.launcher.wait_for_metric(series, Some(1)).await?;
 
     on_machine(world, "stuck", |machine| machine.files.borrow_mut().read_only = None).await?;
     let again = world.job("mended", &["stuck"], &[], json!({})).await?;
     again.succeeds().await?;
     assert!(attention(&again.leaves("stuck", NEW).await?).is_null());
-    Ok(())
+    world.launcher.wait_for_metric(series, None).await
 }
 
 async fn a_commit_does_not_reach_a_node_that_has_turned_not_ready(world: &World) -> Result<()> {

@@ -28,6 +28,7 @@ mod shared;
 mod steps;
 mod telemetry;
 mod trust;
+mod wait_metrics;
 mod warm;
 
 use std::collections::{BTreeMap, HashMap};

@@ -14,13 +14,13 @@ use kube_runtime::reflector::{ObjectRef, store::Writer};
 use kube_runtime::watcher::Event;
 use nodeward_api::Phase;
 use nodeward_api::desired::{Revision, Status};
-use nodeward_core::{ApiError, Gauges, lock};
+use nodeward_core::{ApiError, lock};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::owners::Sort;
 use super::shared::Shared;
-use super::telemetry;
+use super::telemetry::{self, DesiredGauges};
 use crate::annotations::{ACCEPTED_ANNOTATION, LEDGER_ANNOTATION, REVISION_ANNOTATION};
 use crate::desired::ledger::Ledger;
 use crate::desired::status::{self, Overlap};
@@ -34,7 +34,7 @@ const AFTER_FAILURE: Duration = Duration::from_secs(3);
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 
 /// By the name of the release or set.
-type Counted = Mutex<HashMap<String, Gauges>>;
+type Counted = Mutex<HashMap<String, DesiredGauges>>;
 
 impl<K: JobKind> Shared<K> {
     /// Never returns.
@@ -136,12 +136,12 @@ impl<K: JobKind> Shared<K> {
             self.write_desired_status(&desired, &object, &status).await?;
             telemetry::report_status(self, &desired, last, &status);
         }
-        let gauges = || telemetry::coverage_gauges(self.context.metrics());
-        telemetry::count_coverage(
-            lock(counted).entry(name.to_owned()).or_insert_with(gauges),
-            &desired,
-            &status,
-        );
+        let mut counted = lock(counted);
+        // If it was deleted during the write, nothing would remove its series again.
+        if self.owners.get(Sort::Desired, name).is_some() {
+            let gauges = || DesiredGauges::new(self.context.metrics());
+            counted.entry(name.to_owned()).or_insert_with(gauges).update(&desired, &status);
+        }
         Ok(refresh_at)
     }
 

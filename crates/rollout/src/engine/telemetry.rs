@@ -198,26 +198,35 @@ pub(super) fn report_status<K: JobKind>(
     }
 }
 
-pub(super) fn coverage_gauges(metrics: &Metrics) -> Gauges {
-    metrics.gauges("nodeward_desired_nodes", "The nodes of a release or a set by state")
+/// The series of one release or set.
+pub(super) struct DesiredGauges {
+    nodes: Gauges,
+    stalled: Gauges,
 }
 
-pub(super) fn count_coverage(
-    gauges: &mut Gauges,
-    desired: &Desired,
-    Status { counts, .. }: &Status,
-) {
-    let states = [
-        ("current", counts.current),
-        ("updating", counts.updating),
-        ("pending", counts.pending),
-        ("offline", counts.offline),
-        ("failed", counts.failed),
-    ];
-    for (state, nodes) in states {
-        gauges.set(
-            &[("kind", &desired.owner.kind), ("name", &desired.owner.name), ("state", state)],
-            nodes,
-        );
+impl DesiredGauges {
+    pub(super) fn new(metrics: &Metrics) -> Self {
+        Self {
+            nodes: metrics
+                .gauges("nodeward_desired_nodes", "The nodes of a release or a set by state"),
+            stalled: metrics
+                .gauges("nodeward_desired_stalled", "1 while a release or a set is Stalled"),
+        }
+    }
+
+    pub(super) fn update(&mut self, Desired { owner, .. }: &Desired, status: &Status) {
+        let (kind, name) = (("kind", owner.kind.as_str()), ("name", owner.name.as_str()));
+        let by_state = [
+            ("current", status.counts.current),
+            ("updating", status.counts.updating),
+            ("pending", status.counts.pending),
+            ("offline", status.counts.offline),
+            ("failed", status.counts.failed),
+        ];
+        for (state, nodes) in by_state {
+            self.nodes.set(&[kind, name, ("state", state)], nodes);
+        }
+        let stalled = status.condition("Stalled");
+        self.stalled.mark_only(stalled.map(|it| [kind, name, ("reason", it.reason.as_str())]));
     }
 }

@@ -55,7 +55,7 @@ pub(crate) async fn release_all(context: &Context) -> Result<(), ApiError> {
 
 /// Nothing would ever take the condition back.
 async fn without_attention(nodes: &Endpoint, node: Node) -> Result<Node, ApiError> {
-    if !condition::is_on(&node, condition::NEEDS_ATTENTION) {
+    if !condition::needs_attention(&node) {
         return Ok(node);
     }
     tracing::warn!(node = node.name, "still needs attention");

@@ -21,6 +21,7 @@ use super::setup::{Call, Setup};
 use super::shared::{Shared, seniority};
 use super::steps::{Taken, Target};
 use super::telemetry::Telemetry;
+use super::wait_metrics::WaitMetrics;
 use crate::capacity::{Account, Demand};
 use crate::gates::{self, Answer};
 use crate::mark::Mark;
@@ -71,6 +72,7 @@ pub(super) struct Run<K: JobKind> {
     job_writer: JobWriter,
     reporter: Reporter,
     telemetry: Telemetry,
+    wait_metrics: WaitMetrics,
     account: Arc<Account>,
     wants_capacity: bool,
     awaits_permits: bool,
@@ -101,6 +103,7 @@ impl<K: JobKind> Run<K> {
             job_writer: JobWriter::new(),
             reporter: Reporter::default(),
             telemetry: Telemetry::resuming(&job, &rollout.nodes),
+            wait_metrics: WaitMetrics::new(shared.context.metrics()),
             wants_capacity: false,
             awaits_permits: false,
             hold: None,
@@ -333,6 +336,8 @@ impl<K: JobKind> Run<K> {
         };
         let mut plan = self.rollout.plan(&self.job, view, facts);
         self.telemetry.report_pass(&self.shared, &self.job, &self.rollout.nodes, &plan, now);
+        let Rollout { spec, status, nodes, .. } = &self.rollout;
+        self.wait_metrics.update(&spec.owner, &status.waits, nodes);
         (self.wants_capacity, self.awaits_permits) = (plan.demand.wants_more, plan.awaits_permits);
         output.relist = plan.relist;
         self.start_steps(&mut plan, output);
