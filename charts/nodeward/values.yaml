@@ -130,3 +130,19 @@ monitoring:
   alerts: false
   # Labels for both, by which your Prometheus selects them.
   labels: {}
+  # The URL at which your people can read the folder `docs` of this manual. With it, each alert gets a `runbook_url` that leads to its section.
+  manualUrl: ""
+  # Create a ConfigMap with the dashboard, for Grafana's sidecar.
+  dashboard: false
+  # Labels for that ConfigMap, by which the sidecar finds it. Empty means `grafana_dashboard: "1"`.
+  dashboardLabels: {}
+  # The namespace of that ConfigMap, for a sidecar that looks only in its own. Empty means the release's.
+  dashboardNamespace: ""
+
+roles:
+  # Create the ClusterRoles `nodeward-viewer`, `nodeward-on-call` and `nodeward-releaser`. The chart binds them to nobody.
+  create: true
+  # Create the ClusterRole `nodeward-fuse-viewer`, for `kubectl nodeward fuses`. It reads the specs of Pods, which may hold passwords.
+  fuseViewer: false
+  # Create the ClusterRole `nodeward-domain-viewer`, for `kubectl nodeward domains`. It reads deploy tokens, with which anyone can join as that party.
+  domainViewer: false

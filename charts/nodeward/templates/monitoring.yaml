@@ -45,6 +45,27 @@ metadata:
 {{- range (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
   {{- if get $isWanted .name }}{{ $groups = append $groups . }}{{ end }}
 {{- end }}
+{{- with $url := .Values.monitoring.manualUrl }}
+  {{- range $groups }}
+    {{- range .rules }}
+      {{- $section := trimPrefix "docs/" .annotations.runbook }}
+      {{- $_ := set .annotations "runbook_url" (printf "%s/%s" (trimSuffix "/" $url) $section) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 spec:
   groups: {{- toYaml $groups | nindent 4 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+{{- $forSidecar := .Values.monitoring.dashboardLabels | default (dict "grafana_dashboard" "1") }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodeward-dashboard
+  namespace: {{ .Values.monitoring.dashboardNamespace | default .Release.Namespace | quote }}
+  labels: {{- merge (include "nodeward.labels" . | fromYaml) $forSidecar | toYaml | nindent 4 }}
+data:
+  nodeward.json: |
+    {{- .Files.Get "files/dashboard.json" | trim | nindent 4 }}
 {{- end }}

@@ -1,8 +1,11 @@
 //! The Helm chart, through the real `helm`, on a real API server with simulated nodes.
 
 mod alerts;
+mod dashboard;
 mod lifecycle;
+mod metrics;
 mod permissions;
+mod roles;
 mod uninstall;
 mod values;
 

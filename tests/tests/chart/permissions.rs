@@ -1,6 +1,6 @@
 //! The chart's RBAC is enough for the controllers' work, and stops where the manual says.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use kube::{Api, api::PostParams};
 use nodeward_testkit::{
@@ -9,25 +9,33 @@ use nodeward_testkit::{
 use nodeward_tests::{Launcher, chart};
 use serde_json::{Value, json};
 
-use crate::{alerts, environment, with_image};
+use crate::{environment, metrics, with_image};
 
 const ACCOUNT: &str = "system:serviceaccount:nodeward:nodeward";
 
-/// Checks lines such as `may create pods in nodeward` and `cannot patch nodes/status`.
+/// Installs the chart, and checks the rights of the controller's account.
 async fn check(cluster: &ControlPlane, values: &Value, claims: &[&str]) -> Result<()> {
     chart::install(cluster.kubeconfig(), &with_image(values)).await?;
+    check_rights(cluster, ACCOUNT, claims).await.with_context(|| format!("with {values}"))
+}
+
+/// Checks lines such as `may create pods in nodeward` and `cannot patch nodes/status`.
+pub(crate) async fn check_rights(
+    cluster: &ControlPlane,
+    user: &str,
+    claims: &[&str],
+) -> Result<()> {
     let reviews = Api::<SubjectAccessReview>::all(cluster.client());
     for claim in claims {
         let words: Vec<_> = claim.split(' ').collect();
         let (resource, subresource) = words[2].split_once('/').unwrap_or((words[2], ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
-        let review =
-            serde_json::from_value(json!({"spec": {"user": ACCOUNT, "resourceAttributes": {
-                "verb": words[1], "group": group, "resource": resource, "subresource": subresource,
-                "namespace": words.get(4),
-            }}}))?;
+        let review = serde_json::from_value(json!({"spec": {"user": user, "resourceAttributes": {
+            "verb": words[1], "group": group, "resource": resource, "subresource": subresource,
+            "namespace": words.get(4),
+        }}}))?;
         // The authorizer reads roles from a cache.
-        eventually(&format!("with {values}, nodeward {claim}"), async || {
+        eventually(&format!("{user} {claim}"), async || {
             let status = reviews.create(&PostParams::default(), &review).await?.status;
             ensure!(status.is_some_and(|status| status.allowed) == (words[0] == "may"));
             Ok(())
@@ -101,7 +109,7 @@ async fn all_four_controllers_work_with_the_charts_account_and_variables() -> Re
     }
     let cluster = ControlPlane::builder().audit().start().await?;
     let fleet = Fleet::start(&cluster);
-    Runner::install(&fleet);
+    let runner = Runner::install(&fleet);
     let busy = NodeSpec::new("busy").label("kuscia.secretflow/namespace", "shop");
     let silent = NodeSpec::new("silent").behavior(Behavior::Silent);
     fleet.add([busy.label("fluid.io/f-default-gone", "true"), silent]).await?;
@@ -138,14 +146,7 @@ async fn all_four_controllers_work_with_the_charts_account_and_variables() -> Re
     })
     .await?;
 
-    for metric in alerts::metrics().await? {
-        eventually(&format!("{metric}, which an alert reads, is served"), async || {
-            let (_, text) = launcher.get("/metrics").await?;
-            ensure!(text.lines().any(|line| line.split(['{', ' ']).next() == Some(&metric)), text);
-            Ok(())
-        })
-        .await?;
-    }
+    metrics::all_that_is_queried_is_served(&cluster, (&fleet, &runner), launcher).await?;
     let mut refused = cluster.audit_log()?;
     refused.retain(|request| {
         request["user"]["username"] == ACCOUNT && request["responseStatus"]["code"] == 403
@@ -171,6 +172,11 @@ pub(crate) async fn install_and_launch(cluster: &ControlPlane) -> Result<Launche
     )
     .await?;
 
+    launch(cluster).await
+}
+
+/// Starts a launcher for the chart's Deployment, and waits until it is ready.
+pub(crate) async fn launch(cluster: &ControlPlane) -> Result<Launcher> {
     let deployment = cluster.object("apps/v1", "Deployment", "nodeward/nodeward").get().await?;
     let mut launcher = run_pod_of(cluster, &deployment).await?;
     launcher.ready().await?;
