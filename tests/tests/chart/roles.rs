@@ -106,6 +106,7 @@ async fn a_job_is_read_stopped_and_retried(team: &Team) -> Result<()> {
     viewer.says("status", "night").await?;
     viewer.says("history --node a", "night").await?;
     viewer.says("fleet", "v1.33.5").await?;
+    viewer.says("why b", "night").await?;
     viewer
         .says(
             "plan upgrade v1.33.5 --image registry.example/kubelet -l group=job --policy ask",
