@@ -94,8 +94,13 @@ impl Launcher {
 }
 
 async fn get(address: &str, path: &str) -> Result<(u16, String)> {
+    exchange(address, &format!("GET {path} HTTP/1.0\r\n\r\n")).await
+}
+
+/// Sends a request as it is written, and returns the answer's status code and body.
+pub(crate) async fn exchange(address: &str, request: &str) -> Result<(u16, String)> {
     let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    stream.write_all(request.as_bytes()).await?;
     let mut response = String::new();
     stream.read_to_string(&mut response).await?;
     let (head, body) = response.split_once("\r\n\r\n").context("the answer is not HTTP")?;

@@ -1,12 +1,14 @@
 //! What the tests of this repository share: its files, its binaries and a running launcher.
 
 mod account;
+mod browser;
 pub mod chart;
 mod desired;
 #[cfg(target_os = "linux")]
 mod installation;
 mod launcher;
 pub mod plugin;
+mod ui;
 mod upgrade_job;
 
 use std::{
@@ -16,10 +18,12 @@ use std::{
 
 pub use account::Account;
 use anyhow::{Context, Result, ensure};
+pub use browser::Browser;
 pub use desired::DesiredState;
 #[cfg(target_os = "linux")]
 pub use installation::Installation;
 pub use launcher::Launcher;
+pub use ui::Ui;
 pub use upgrade_job::{NodeResult, UpgradeJob};
 
 /// A path in the repository.

@@ -9,6 +9,7 @@ mod fuse;
 mod history;
 mod jobs;
 mod launcher;
+mod page;
 mod rest;
 mod site;
 mod table;
@@ -61,6 +62,8 @@ enum Work {
     Desired,
     /// Memory with many finished jobs
     History,
+    /// The page in a browser, under a rollout, with the usual fleet and with ten times as many
+    Page,
     FuseLabel,
     /// Many runtimes, with their fuses and consumers
     FuseHealth,
@@ -121,6 +124,9 @@ async fn measure_apart(options: &Options, launcher: &Path, table: &mut Table) ->
         let detail = format!("an upgrade and a pull; the target is the figure among {few}");
         table.add(&work, (large.writes_for_a_newcomer().await?, small), "", &detail);
     }
+    if options.wants(Work::Page) {
+        page::measure(launcher, options.nodes, options.runs, table).await?;
+    }
     if options.wants(Work::Failing) {
         let mut site = Site::start(launcher).await?;
         let script = jobs::Kind::Failing.rehearse(&site).await?;
@@ -130,7 +136,7 @@ async fn measure_apart(options: &Options, launcher: &Path, table: &mut Table) ->
     if options.wants(Work::Large) {
         let mut site = Site::start(launcher).await?;
         let script = jobs::Kind::Prepull.rehearse(&site).await?;
-        site.grow_with_small_nodes(options.nodes * 10).await?;
+        site.grow_with_small_nodes(options.nodes * 10, |_, node| node).await?;
         let samples = jobs::Kind::Prepull.measure(&site, &script, 1).await?;
         samples.report_time(table, 1.15);
         samples.report_memory(table, 200.0);

@@ -11,7 +11,7 @@
       "resources" (list "configupdatejobs" "imageprepulljobs" "nodeupgradejobs"))
     (dict "apiGroups" (list "nodeward.dev") "verbs" $read
       "resources" (list "hostreleases" "imagesets" "noderollouts" "noderolloutslices" "rolloutactions" "rolloutpolicies" "upgradeprofiles"))
-    (dict "apiGroups" (list "coordination.k8s.io") "verbs" (list "list")
+    (dict "apiGroups" (list "coordination.k8s.io") "verbs" (list "list" "watch")
       "resources" (list "leases") "resourceNames" (list "nodeward")) }}
   {{- $onCall := append $viewer
     (dict "apiGroups" (list "nodeward.dev") "resources" (list "rolloutactions") "verbs" (list "create")) }}

@@ -46,6 +46,10 @@ pub enum Tool {
     Promtool,
     /// `prometheus`, likewise.
     Prometheus,
+    /// `chromium`, likewise.
+    Chromium,
+    /// `chromedriver`, likewise.
+    ChromeDriver,
     /// `lua` 5.1, the language of Argo CD's health checks.
     Lua,
     /// `rustc` 1.94 with the standard library for `aarch64-unknown-linux-gnu`.
@@ -83,6 +87,8 @@ impl Tool {
             Self::Arm64Rustc => ("rustc", "rust=1.94.0 rust-std-aarch64-unknown-linux-gnu=1.94.0"),
             Self::Nginx => ("nginx", "nginx=1.31.1"),
             Self::Lua => ("lua", "lua=5.1.5"),
+            Self::Chromium => return ("chromium", None),
+            Self::ChromeDriver => return ("chromedriver", None),
             Self::Promtool => return ("promtool", None),
             Self::Prometheus => return ("prometheus", None),
         };
@@ -118,9 +124,7 @@ impl Tool {
         if self.is_in_envtest() {
             return Ok(Some(envtest::folder().await?.join(name)));
         }
-        Ok(on_path(name).filter(|_| {
-            matches!(self, Self::Helm | Self::Crane | Self::Promtool | Self::Prometheus)
-        }))
+        Ok(on_path(name).filter(|_| package.is_none() || matches!(self, Self::Helm | Self::Crane)))
     }
 
     fn is_in_envtest(self) -> bool {

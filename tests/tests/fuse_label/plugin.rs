@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use nodeward_testkit::{Object, eventually};
 use nodeward_tests::plugin::{Plugin, Terminal, assert_lines};
+use nodeward_tests::{Browser, Ui};
 use serde_json::{Value, json};
 
 use crate::consumers::crash;
@@ -38,6 +39,7 @@ pub(crate) async fn each_node_and_consumer_is_shown(
     assert!(table.contains("ago (OOMKilled, exit code 137), 1 restart; outdated"), "{table}");
     let library = nodeward_fuse_label::fuses(&world.client(), Some("shown")).await?;
     assert_eq!(plugin.json("fuses data -n shown").await?, json!(library));
+    the_page_shows_who_suffers(world).await?;
 
     site.patch(&json!({"metadata": {"finalizers": ["thin-runtime-controller-finalizer"]}})).await?;
     let unscheduled = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shown", "name": "pending"}, "spec": consumer_spec("", UNPULLED, "None")});
@@ -49,6 +51,24 @@ pub(crate) async fn each_node_and_consumer_is_shown(
         &["BLOCKS THE DELETION", "shown/dead", "shown/well", "shown/pending <none> <none>"],
     );
     Ok(())
+}
+
+async fn the_page_shows_who_suffers(world: &World<'_>) -> Result<()> {
+    let Some(browser) = Browser::start().await? else { return Ok(()) };
+    let ui = Ui::start(world.user("narrow-page").await?.kubeconfig(), &[]).await?;
+    browser.open(&ui.at("/fuses")).await?;
+    browser.sees("main", "Ask an administrator for the role nodeward-fuse-viewer").await?;
+
+    let ui = Ui::start(world.privileged_user("page").await?.kubeconfig(), &[]).await?;
+    browser.open(&ui.at("/fuses")).await?;
+    browser.sees("#suffering", "shown/dead Job/train shown-0 Dead").await?;
+    browser.sees("#suffering", "shown/maybe Job/train shown-0 MaybeDead").await?;
+    assert!(!browser.text("#suffering").await?.contains("shown/well"));
+    browser.click("a", "Overview").await?;
+    browser.click("#attention a", "Mounts of shown/data are in trouble").await?;
+    browser.sees("main", "shown/well Job/train shown-1 Working").await?;
+    browser.sees(".command", "kubectl nodeward fuses data -n shown --restart-consumers").await?;
+    browser.fits_a_phone().await
 }
 
 pub(crate) async fn wide_and_json_leave_nothing_out(

@@ -10,7 +10,7 @@ use nodeward_testkit::Behavior::Healthy;
 use nodeward_testkit::fleet::{Container, Exit};
 use nodeward_testkit::{ControlPlane, Pull, eventually};
 use nodeward_tests::plugin::{Plugin, Terminal};
-use nodeward_tests::{DesiredState, cases};
+use nodeward_tests::{Browser, DesiredState, Ui, cases};
 use serde_json::{Value, json};
 
 use crate::world::{World, assert_has};
@@ -116,6 +116,12 @@ async fn a_slow_download_goes_on_and_a_stalled_one_times_out(world: &World) -> R
     assert_eq!(status.phases(), "InProgress Unknown");
     let download = plugin.json("status slow").await?["downloads"][0].take();
     assert_eq!([&download["node"], &download["bytesPerSecond"]], [&json!("slow-0"), &json!(1024)]);
+    if let Some(browser) = Browser::start().await? {
+        let ui = Ui::start(world.kubeconfig(), &[]).await?;
+        browser.open(&ui.at("/rollouts/prepull/slow")).await?;
+        browser.sees("#bytes", "slow-0 downloading: ").await?;
+        browser.sees("#bytes", "of 1.0 GiB at 1.0 KiB/s").await?;
+    }
     job.delete().await
 }
 

@@ -79,12 +79,13 @@ impl Site {
         Ok(())
     }
 
-    pub(super) async fn grow_with_small_nodes(&mut self, size: usize) -> Result<()> {
-        self.fleet
-            .add((self.size..size).map(|number| NodeSpec::new(node_name(number)).edge()))
-            .await?;
-        self.size = size;
-        Ok(())
+    pub(super) async fn grow_with_small_nodes(
+        &mut self,
+        size: usize,
+        amend: impl Fn(usize, NodeSpec) -> NodeSpec,
+    ) -> Result<()> {
+        self.grow_with(size, |number, _| amend(number, NodeSpec::new(node_name(number)).edge()))
+            .await
     }
 
     /// Does something for each node's number, [`AT_ONCE`] at a time.
