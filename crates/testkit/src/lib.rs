@@ -25,6 +25,7 @@ pub mod fleet;
 mod image;
 mod object;
 mod pki;
+mod practice;
 mod process;
 pub mod proxy;
 #[cfg(target_os = "linux")]
@@ -39,6 +40,7 @@ pub use control_plane::{ControlPlane, ControlPlaneBuilder, Snapshot, User};
 pub use fleet::{Behavior, Fleet, NodeSpec, Pull};
 pub use image::Image;
 pub use object::Object;
+pub use practice::PracticeCluster;
 pub use process::{Process, free_port, output};
 pub use rustix::process::Signal;
 pub use skip::{skip, upstream_dir};

@@ -1,6 +1,9 @@
-//! The README and the manual: their manifests apply, their chart values render, their links lead somewhere.
+//! The README and the manual: their manifests apply, their chart values render, their links lead somewhere,
+//! and the tutorial runs.
 
 mod page;
+mod transcript;
+mod tutorial;
 
 use anyhow::{Context, Result};
 use nodeward_testkit::{ControlPlane, documents, upstream_dir};
@@ -14,7 +17,7 @@ const VALUES: &str = "# values.yaml";
 /// Each manifest in the pages, with the place where it stands.
 fn manifests() -> Result<Vec<(String, Value)>> {
     let mut manifests = Vec::new();
-    for block in Page::all()?.into_iter().flat_map(|page| page.yaml) {
+    for block in Page::all()?.into_iter().flat_map(Page::yaml) {
         for document in documents(&block.text).context(block.place.clone())? {
             if document.get("kind").is_some() {
                 manifests.push((block.place.clone(), document));
@@ -69,7 +72,7 @@ async fn every_set_of_values_is_accepted_by_the_chart() -> Result<()> {
     if !chart::has_helm().await? {
         return Ok(());
     }
-    let blocks = Page::all()?.into_iter().flat_map(|page| page.yaml);
+    let blocks = Page::all()?.into_iter().flat_map(Page::yaml);
     let blocks: Vec<_> = blocks.filter(|block| block.text.starts_with(VALUES)).collect();
     assert!(!blocks.is_empty());
     for block in blocks {

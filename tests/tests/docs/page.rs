@@ -9,7 +9,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 #[derive(Debug, Default)]
 pub(crate) struct Page {
     pub(crate) path: PathBuf,
-    pub(crate) yaml: Vec<Excerpt>,
+    pub(crate) blocks: Vec<Block>,
     pub(crate) links: Vec<Excerpt>,
     headings: Vec<String>,
 }
@@ -18,6 +18,14 @@ pub(crate) struct Page {
 pub(crate) struct Excerpt {
     /// The file and the line.
     pub(crate) place: String,
+    pub(crate) text: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// The file and the line.
+    pub(crate) place: String,
+    pub(crate) language: String,
     pub(crate) text: String,
 }
 
@@ -42,7 +50,7 @@ impl Page {
         let source =
             fs::read_to_string(&path).with_context(|| format!("reading {}", path.display()))?;
         let mut page = Self { path, ..Self::default() };
-        let (mut inside, mut is_yaml) = (String::new(), false);
+        let (mut inside, mut language) = (String::new(), String::new());
         for (event, span) in Parser::new_ext(&source, Options::ENABLE_TABLES).into_offset_iter() {
             let excerpt = |text: &str| Excerpt {
                 place: format!(
@@ -57,17 +65,27 @@ impl Page {
                     page.links.push(excerpt(&dest_url));
                 }
                 Event::Start(Tag::CodeBlock(kind)) => {
-                    is_yaml = matches!(kind, CodeBlockKind::Fenced(language) if matches!(&*language, "yaml" | "yml"));
+                    language = match kind {
+                        CodeBlockKind::Fenced(language) => language.into_string(),
+                        CodeBlockKind::Indented => String::new(),
+                    };
                     inside.clear();
                 }
                 Event::Start(Tag::Heading { .. }) => inside.clear(),
                 Event::Text(text) | Event::Code(text) => inside.push_str(&text),
-                Event::End(TagEnd::CodeBlock) if is_yaml => page.yaml.push(excerpt(&inside)),
+                Event::End(TagEnd::CodeBlock) => {
+                    let Excerpt { place, text } = excerpt(&inside);
+                    page.blocks.push(Block { place, language: language.clone(), text });
+                }
                 Event::End(TagEnd::Heading(_)) => page.headings.push(inside.clone()),
                 _ => {}
             }
         }
         Ok(page)
+    }
+
+    pub(crate) fn yaml(self) -> impl Iterator<Item = Block> {
+        self.blocks.into_iter().filter(|block| matches!(block.language.as_str(), "yaml" | "yml"))
     }
 
     /// Whether a heading has this anchor, as GitHub makes them.

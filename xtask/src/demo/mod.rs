@@ -3,6 +3,8 @@
 mod desired;
 mod fleet;
 mod json;
+mod practice;
+mod shell;
 mod shops;
 mod stories;
 
@@ -10,7 +12,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use nodeward_testkit::{ControlPlane, Process, Tool, free_port};
+use nodeward_testkit::{ControlPlane, Process, free_port};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,17 +25,27 @@ pub(crate) struct Options {
     /// Leave the cluster running until Ctrl-C, and print how to reach it
     #[arg(long)]
     keep: bool,
+    /// Start only a cluster with simulated nodes, for docs/tutorial.md, and leave it until Ctrl-C
+    #[arg(long, conflicts_with = "keep")]
+    empty: bool,
 }
 
 pub(crate) async fn run(options: &Options) -> Result<()> {
     let launcher = workspace::build("nodeward")?;
-    let plugin = options.keep.then(|| workspace::build("kubectl-nodeward")).transpose()?;
+    let stays = options.keep || options.empty;
+    let plugin = stays.then(|| workspace::build("kubectl-nodeward")).transpose()?;
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut is_done = false;
+    let work = async {
+        match plugin.as_deref() {
+            Some(plugin) if options.empty => practice::keep(plugin, &mut is_done).await,
+            plugin => demo(&launcher, plugin, &mut is_done).await,
+        }
+    };
     // Dropping the demo stops its processes.
     tokio::select! {
-        ended = demo(&launcher, plugin.as_deref(), &mut is_done) => return ended,
+        ended = work => return ended,
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
@@ -86,12 +98,7 @@ async fn demo(launcher: &Path, plugin: Option<&Path>, is_done: &mut bool) -> Res
     *is_done = true;
 
     if let Some(plugin) = plugin {
-        let kubectl = Tool::Kubectl.path().await?;
-        let folders = [plugin, &kubectl]
-            .map(|program| program.parent().unwrap_or(program).display().to_string());
-        println!("\nThe cluster runs until Ctrl-C. In another terminal:\n");
-        println!("  export KUBECONFIG={}", cluster.kubeconfig().display());
-        println!("  export PATH=\"{}:$PATH\"", folders.join(":"));
+        shell::print_exports(&cluster, plugin).await?;
         println!("  kubectl get hostreleases,imagesets");
         println!("  kubectl nodeward fleet");
         println!("  kubectl nodeward why {canary}");
