@@ -36,6 +36,10 @@ impl Step {
         self.shown.lines().any(|line| line.starts_with("error:"))
     }
 
+    pub(crate) fn runs_until_stopped(&self) -> bool {
+        self.shown.contains("until Ctrl-C")
+    }
+
     /// Whether the page shows this output, however its columns are spaced.
     pub(crate) fn shows(&self, output: &str) -> Result<bool> {
         let pattern = |line: &str| match line {

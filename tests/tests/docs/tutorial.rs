@@ -3,7 +3,7 @@
 use std::{env, ffi::OsString, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
-use nodeward_testkit::{PracticeCluster, Process, Tool};
+use nodeward_testkit::{PracticeCluster, Process, Tool, eventually};
 use nodeward_tests::{binary, repository};
 use tempfile::TempDir;
 
@@ -22,6 +22,11 @@ async fn each_command_prints_what_the_page_shows() -> Result<()> {
     }
     ensure!(!reader.background.is_empty(), "the page never started nodeward");
     reader.background.iter_mut().try_for_each(Process::ensure_running)
+}
+
+fn compare(step: &Step, output: &str) -> Result<()> {
+    ensure!(step.shows(output)?, "the page shows:\n{}\nbut it printed:\n{output}", step.shown);
+    Ok(())
 }
 
 /// A terminal that is set up as `cargo xtask demo --empty` says.
@@ -71,8 +76,12 @@ impl Reader {
             return Ok(());
         }
         let mut process = self.spawn(&step.command)?;
+        if step.runs_until_stopped() {
+            eventually("it has started", async || compare(step, &process.log())).await?;
+            return process.terminate().await.map(drop);
+        }
         let (status, output) = (process.wait().await?, process.log());
-        ensure!(step.shows(&output)?, "the page shows:\n{}\nbut it printed:\n{output}", step.shown);
+        compare(step, &output)?;
         ensure!(status.success() != step.shows_an_error(), "it ended with {status}:\n{output}");
         Ok(())
     }
