@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::cause::Reason;
 use crate::halt::Halt;
 use crate::schema::is_default;
 
@@ -111,6 +112,9 @@ pub struct NodeFindings {
     /// How often it has been tried again since it last succeeded.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u8,
+    /// Why its last try failed, until the next has a result.
+    #[serde(skip_serializing_if = "is_default")]
+    pub last_failure: Reason,
     /// How often it has lately lost the change again.
     #[serde(skip_serializing_if = "is_default")]
     pub reverts: u8,

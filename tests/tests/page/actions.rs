@@ -138,10 +138,12 @@ async fn a_failed_release_is_resumed_knowingly_or_retried(world: &World) -> Resu
     act(world, "Resume", "This sets a failure aside without mending it").await?;
     release.says("bad-2", "RolledBack").await?;
 
+    world.browser.click(".actions a", "Retry").await?;
+    world.browser.sees("#confirm", "A new revision begins").await?;
     world.runner.set_release(MENDED_LATER, Release::Good);
-    act(world, "Retry", "A new revision begins").await?;
-    assert_eq!(release.is("Ready", "2 of 2").await?["revision"]["number"], 2);
-    Ok(())
+    world.browser.click("button", "Retry").await?;
+    world.browser.sees("#state", "revision 2").await?;
+    release.is("Ready", "2 of 2").await.map(drop)
 }
 
 async fn all_rollouts_are_paused_and_resumed(world: &World) -> Result<()> {

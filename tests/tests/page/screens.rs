@@ -3,7 +3,7 @@
 use anyhow::Result;
 use nodeward_testkit::Behavior::{FailingPulls, Healthy, Offline};
 use nodeward_testkit::NodeSpec;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::why;
 use crate::world::{CRASHING, NEW, OURS, World, in_turn};
@@ -39,6 +39,7 @@ async fn each_screen_and_why_tell_what_is_happening() -> Result<()> {
         it_follows_the_colour_scheme_and_needs_no_colours,
         why::it_ends_with_the_next_command,
         why::it_tells_a_dark_site_and_warns_of_skew,
+        why::it_names_what_keeps_a_well_node_out,
         why::its_command_reaches_the_same_cluster_and_works,
         a_change_shows_by_itself_and_keeps_the_focus,
     );
@@ -60,16 +61,23 @@ async fn set_the_scene(world: &World) -> Result<()> {
     let policy = json!({"waves": [1], "soak": "1s", "approval": "Manual", "windows": [window], "topology": [{"label": "site", "maxUnavailable": 1}]});
     let tills = world.release("tills", NEW, policy).await?;
     let kiosks = world.release("kiosks", CRASHING, json!({"waves": [1]})).await?;
+    // A pause holds its next try, so that the scene stands still. The failure must stay in sight.
+    kiosks.is("Stalled", "rolled back").await?;
+    let target = json!({"kind": "HostRelease", "name": "kiosks", "uid": kiosks.get().await?["metadata"]["uid"]});
+    let spec = json!({"action": "Pause", "target": target, "by": HOSTILE, "reason": format!("{HOSTILE} token=hunter2")});
+    world.apply(&json!({"apiVersion": OURS, "kind": "RolloutAction", "metadata": {"name": "odd"}, "spec": spec})).await?;
     world.prepull("odd").await?.tells("3 failed").await?;
     tills.tells("wave 2 waits for approval").await?;
-    kiosks.is("Stalled", "rolled back").await.map(drop)
+    let is_held =
+        |entry: &Value| entry["phase"] == "Pending" && entry["findings"]["retries"].is_u64();
+    kiosks.entry_when("rome-1", is_held).await.map(drop)
 }
 
 async fn the_overview_leads_with_what_needs_a_person(world: &World) -> Result<()> {
     let browser = &world.browser;
     world.open("/").await?;
     browser.sees("#attention article:first-of-type", "kiosks is stopped").await?;
-    browser.sees("#attention", "rome-1: rolled back to v1.33.4").await?;
+    browser.sees("#attention", "rome-1: to be tried again: rolled back to v1.33.4").await?;
     browser.sees("#attention", "tills waits for approval").await?;
     browser.sees("#attention", "Held by a veto: 1 node").await?;
     browser.sees("#attention", "Past the limit of version skew: 1 node").await?;
@@ -123,7 +131,7 @@ async fn a_node_shows_its_last_lines_and_history(world: &World) -> Result<()> {
     world.open("/nodes/rome-1").await?;
     browser.sees("#rollouts", "release/kiosks failed").await?;
     browser.sees(".log", "panic: a simulated crash").await?;
-    browser.sees("#next", "kubectl nodeward retry release/kiosks").await?;
+    browser.sees("#next", "kubectl nodeward status release/kiosks").await?;
     browser.sees("#history", "kiosks #1 upgrade to v1.33.6").await?;
     world.open("/nodes/nowhere").await?;
     browser.sees("main", "This page sees no such node").await
@@ -170,10 +178,6 @@ async fn hostile_text_stays_text(world: &World) -> Result<()> {
     world.veto("odd-1", HOSTILE).await?;
     let version = json!({"status": {"nodeInfo": {"kubeletVersion": HOSTILE}}});
     world.object("v1", "Node", "odd-2").patch_status(&version).await?;
-    let uid = world.object(OURS, "HostRelease", "kiosks").get().await?["metadata"]["uid"].take();
-    let target = json!({"kind": "HostRelease", "name": "kiosks", "uid": uid});
-    let spec = json!({"action": "Pause", "target": target, "by": HOSTILE, "reason": format!("{HOSTILE} token=hunter2")});
-    world.apply(&json!({"apiVersion": OURS, "kind": "RolloutAction", "metadata": {"name": "odd"}, "spec": spec})).await?;
 
     let typed = "/search?q=%22%3E%3Cimg+src%3Dx%3E";
     let shown = [

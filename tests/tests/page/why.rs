@@ -1,10 +1,12 @@
 //! `kubectl nodeward why`, on the scene of `screens.rs`.
 
 use anyhow::{Context, Result};
+use nodeward_testkit::Behavior::Healthy;
 use nodeward_testkit::{Tool, output};
 use nodeward_tests::plugin::{Plugin, assert_lines};
+use serde_json::json;
 
-use crate::world::World;
+use crate::world::{NEW, World};
 
 async fn why(world: &World, arguments: &str) -> Result<String> {
     Ok(Plugin::on(world.ana.kubeconfig()).run(&format!("why {arguments}")).await?.succeeded())
@@ -18,7 +20,7 @@ pub(crate) async fn it_ends_with_the_next_command(world: &World) -> Result<()> {
             "kubectl nodeward approve --wave 2 release/tills",
         ),
         ("node/bern-1", "done it has the change", "kubectl nodeward history --node bern-1"),
-        ("rome-1", "| panic: a simulated crash", "kubectl nodeward retry release/kiosks"),
+        ("rome-1", "| panic: a simulated crash", "kubectl nodeward status release/kiosks"),
         // Not a resume, which would give this node the release that has failed.
         ("rome-2", "pending it waits for its turn", "kubectl nodeward status release/kiosks"),
         ("odd-3", "failed", "kubectl nodeward retry prepull/odd"),
@@ -29,7 +31,7 @@ pub(crate) async fn it_ends_with_the_next_command(world: &World) -> Result<()> {
         assert_lines(&text, &[line]);
         assert_eq!(text.lines().last().map(str::trim), Some(command), "{text}");
     }
-    let hostile = why(world, "odd-1").await?;
+    let hostile = why(world, "rome-2").await?;
     assert!(hostile.contains("\\u{202e}") && !hostile.contains("hunter2"), "{hostile}");
     let plugin = Plugin::on(world.ana.kubeconfig());
     assert_eq!(plugin.json("why rome-1").await?["rollouts"][0]["state"], "failed");
@@ -53,6 +55,20 @@ pub(crate) async fn it_tells_a_dark_site_and_warns_of_skew(world: &World) -> Res
         &["Warning: Its kubelet (1.32) is 2 minor versions behind the API server (1.34)"],
     );
     assert!(why(world, "attic").await?.contains("supports at most 3. Upgrade the node now."));
+    Ok(())
+}
+
+pub(crate) async fn it_names_what_keeps_a_well_node_out(world: &World) -> Result<()> {
+    let fenced = "Warning: It does not match the controller's --eligible-nodes (group)";
+    assert_lines(&why(world, "shed").await?, &[fenced]);
+
+    world.add("pair", "graz-1", &Healthy).await?;
+    world.add("spare", "graz-2", &Healthy).await?;
+    world.object("v1", "Node", "graz-2").patch(&json!({"spec": {"unschedulable": true}})).await?;
+    let policy = json!({"soak": "0s", "topology": [{"label": "site", "maxUnavailable": 1}]});
+    world.release("pair", NEW, policy).await?.tells("topology budget").await?;
+    let out = "out of service in its part of the topology: graz-2 (cordoned)";
+    assert_lines(&why(world, "graz-1").await?, &[out]);
     Ok(())
 }
 

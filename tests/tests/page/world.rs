@@ -32,8 +32,11 @@ impl World {
         let Some(browser) = Browser::start().await? else { return Ok(None) };
         let cluster = ControlPlane::start().await?;
         cluster.apply_path(repository("charts/nodeward/files/crds")).await?;
-        let launcher =
-            Launcher::start(&cluster, &["--runner-image=registry.example.com/nodeward:1"]).await?;
+        let launcher = Launcher::start(
+            &cluster,
+            &["--runner-image=registry.example.com/nodeward:1", "--eligible-nodes=group"],
+        )
+        .await?;
         let (fleet, ana) = (Fleet::start(&cluster), cluster.privileged_user("ana").await?);
         let runner = Runner::install(&fleet);
         runner.set_release(CRASHING, Release::Crashing);

@@ -54,6 +54,112 @@ spec:
                             Whether someone has resumed the rollout although the node had failed, or was
                             dark.
                           type: boolean
+                        lastFailure:
+                          description: Why its last try failed, until the next has a result.
+                          properties:
+                            cause:
+                              description: The kind of cause, where nodeward knows it.
+                              nullable: true
+                              properties:
+                                grace:
+                                  type: string
+                                isReady:
+                                  type: boolean
+                                job:
+                                  type: string
+                                label:
+                                  type: string
+                                limit:
+                                  nullable: true
+                                  type: string
+                                rate:
+                                  minimum: 0.0
+                                  type: integer
+                                received:
+                                  minimum: 0.0
+                                  type: integer
+                                release:
+                                  type: string
+                                seconds:
+                                  format: int64
+                                  type: integer
+                                selector:
+                                  type: string
+                                times:
+                                  maximum: 255.0
+                                  minimum: 0.0
+                                  type: integer
+                                total:
+                                  minimum: 0.0
+                                  type: integer
+                                type:
+                                  enum:
+                                  - NotFound
+                                  - Ineligible
+                                  - NoLongerEligible
+                                  - Deselected
+                                  - Deleted
+                                  - DeletedAtWork
+                                  - NotReady
+                                  - Departing
+                                  - RunsController
+                                  - AwaitsSize
+                                  - AwaitsRecovery
+                                  - AwaitsBudget
+                                  - AwaitsConfirmation
+                                  - Claimed
+                                  - NotStarted
+                                  - Interrupted
+                                  - TimedOut
+                                  - RequestFailed
+                                  - CheckFailed
+                                  - Downloading
+                                  - Stalled
+                                  - AwaitsRegistry
+                                  - PullStopped
+                                  - PullFailed
+                                  - LowDisk
+                                  - DiskPressure
+                                  - AlreadyAtVersion
+                                  - NothingChanged
+                                  - RolledBack
+                                  - NeedsAttention
+                                  - DeletedAfterChange
+                                  - DownAfterChange
+                                  - DownInSoak
+                                  - Flapping
+                                  - Reverted
+                                  - SiteDark
+                                  - AwaitsWorkloads
+                                  - WorkloadFailed
+                                  - Vetoed
+                                  - VetoedOnHost
+                                  - AwaitsWindow
+                                  - NoTimeZone
+                                  - TooFewNodes
+                                  - NoNetwork
+                                  - Unsupported
+                                  - AwaitsNewerJob
+                                  - Superseded
+                                  - KeptByOlder
+                                  - AwaitsBatch
+                                  - GateFailed
+                                  - WentBack
+                                  - NoWayBack
+                                  - KeepsReverting
+                                  type: string
+                                version:
+                                  type: string
+                                waited:
+                                  nullable: true
+                                  type: string
+                              required:
+                              - type
+                              type: object
+                            message:
+                              description: The details for people, such as the runtime's error.
+                              type: string
+                          type: object
                         received:
                           description: How many bytes it has downloaded in this attempt, where that is counted.
                           minimum: 0.0

@@ -84,6 +84,11 @@ impl Next {
             (true, true) if found.desired.is_none() => {
                 Self::plugin("To see whether other nodes fail alike", "status", rollout)
             }
+            (true, _) if found.status.is_some() && found.kind.is_upgrade() => Self::plugin(
+                "If the release is bad, edit it back to what worked. If the cause was another, mend that and try again",
+                "retry",
+                rollout,
+            ),
             (true, _) => Self::plugin("When the cause is mended, try again", "retry", rollout),
             // A job that has halted may have a bad release, which a retry would spread.
             (false, false) if rollout.record.status.halt.is_none() => {

@@ -35,6 +35,7 @@ impl Standing {
             _ if node.is_some_and(|node| !node.is_ready()) => Self::Offline,
             (_, Some(Cause::Stalled { .. } | Cause::AwaitsConfirmation { .. })) => Self::Held,
             (NodeState::Running, _) => Self::Running,
+            (NodeState::Pending, _) if !status.findings().last_failure.is_empty() => Self::Failed,
             (_, Some(Cause::NotReady { .. })) => Self::Offline,
             (_, Some(Cause::NotStarted)) => Self::Pending,
             _ if status.reason.is_empty() && node.and_then(veto_entry).is_none() => Self::Pending,

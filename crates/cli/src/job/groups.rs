@@ -72,12 +72,15 @@ pub(crate) fn group_statuses<'a>(nodes: impl IntoIterator<Item = &'a NodeStatus>
     group(nodes.into_iter().map(|node| (state(node), node.name.as_str(), reason_of(node))))
 }
 
-/// Upstream's controller leaves the node's own reason empty, and puts it in the failed action.
 pub(crate) fn reason_of(node: &NodeStatus) -> String {
-    let failure = node.actions.iter().find_map(|action| action.failure.as_deref());
-    failure
-        .filter(|_| node.reason.is_empty())
-        .map_or_else(|| render::reason(&node.reason), str::to_owned)
+    if !node.reason.is_empty() {
+        return render::reason(&node.reason);
+    }
+    let last = &node.findings().last_failure;
+    let retry = (!last.is_empty()).then(|| format!("to be tried again: {}", render::reason(last)));
+    // Upstream's controller leaves the node's own reason empty, and puts it in the failed action.
+    let failed_action = || node.actions.iter().find_map(|action| action.failure.clone());
+    retry.or_else(failed_action).unwrap_or_default()
 }
 
 /// A reason's first line and, if a log follows, the last line of that.

@@ -35,7 +35,7 @@ impl Verb {
         let runs = found.is_open() && !has_halted;
         let resumption = Resumption::of(found, record).ok();
         let may_retry = match found.desired {
-            Some(_) => counts.failed > 0 || has_halted || status.findings.withdrawn.is_some(),
+            Some(_) => counts.failed > 0 || has_halted || found.condition("Stalled").is_some(),
             None => !found.is_open() && counts.succeeded < counts.total,
         };
         let all = [

@@ -113,7 +113,7 @@ impl<'a, T: Task> Pass<'a, T> {
         self.amend(name, |status| {
             status.installation = installation;
             status.update_findings(|findings| {
-                findings.was_current = false;
+                (findings.was_current, findings.last_failure) = (false, Reason::default());
                 if !outcome.is_failure() {
                     (findings.retries, findings.is_set_aside) = (0, false);
                     findings.came_from.clear();

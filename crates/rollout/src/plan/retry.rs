@@ -128,6 +128,7 @@ impl<T: Task> Pass<'_, T> {
             && self.inputs.task.is_current(node) == Some(true);
         let kept = NodeFindings {
             retries: earlier.retries.saturating_add(1),
+            last_failure: status.reason.clone(),
             reverts: earlier.reverts + u8::from(status.reason.cause == Some(Cause::Reverted)),
             is_set_aside: earlier.is_set_aside,
             returns_to: earlier.returns_to.clone(),

@@ -7,7 +7,7 @@ use axum::response::Response;
 use http::StatusCode;
 use jiff::Timestamp;
 use maud::{Markup, html};
-use nodeward_core::text;
+use nodeward_core::{redact, text};
 use nodeward_rollout::render;
 
 use super::layout::Screen;
@@ -82,7 +82,7 @@ fn content(
         @if !record.status.actions.is_empty() {
             section #actions {
                 h2 { "What people did" }
-                ul { @for entry in record.status.actions.iter().rev().take(MOST_ACTIONS) { li { (render::action(entry)) } } }
+                ul { @for entry in record.status.actions.iter().rev().take(MOST_ACTIONS) { li { (html::prose(&render::action(entry))) } } }
             }
         }
     }
@@ -101,12 +101,13 @@ fn causes<'a>(rollout: &Rollout, groups: &'a [Group]) -> Markup {
             section #causes {
                 h2 { "Failures and waits, by cause" }
                 @for &(group, tone, state) in groups.iter().take(MOST_GROUPS) {
-                    @let words = cause(&group.nodes[0], &group.reason);
-                    @let (first, log) = group.reason.split_once('\n').unwrap_or((&group.reason, ""));
+                    @let reason = redact(&group.reason);
+                    @let words = cause(&group.nodes[0], &reason);
+                    @let (first, log) = reason.split_once('\n').unwrap_or((&reason, ""));
                     article.card.(html::class_of(tone)) {
                         h3 { (badge(tone, &format!("{} {state}", text::count(group.nodes.len(), "node")))) }
                         (html::sentence(first))
-                        @if !log.is_empty() { pre.log tabindex="0" { (nodeward_core::redact(log)) } }
+                        @if !log.is_empty() { pre.log tabindex="0" { (log) } }
                         p { (html::node_links(&group.nodes, &address("/search", [("rollout", &*name), ("q", &words)]))) }
                     }
                 }

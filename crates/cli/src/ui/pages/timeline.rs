@@ -31,7 +31,7 @@ pub(super) fn draw(Timeline { span, waves, windows }: &Timeline, now: Timestamp)
                     div.wave {
                         div {
                             strong { "Wave " (number) } " " (badge(*tone, state))
-                            p.faint { (facts.join(" · ")) }
+                            p.faint { (html::prose(&facts.join(" · "))) }
                         }
                         (track(&mut parts.iter().map(|(part, range)| (class_of(*part), range))))
                     }
