@@ -160,11 +160,6 @@ impl Cluster {
         review.ok()?.status?.user_info?.username
     }
 
-    /// The API server's `gitVersion`, if it tells.
-    pub(crate) async fn version(&self) -> Option<String> {
-        Some(self.client.apiserver_version().await.ok()?.git_version)
-    }
-
     /// Whether the user may do this to every object of a kind. It is true if the server does not tell.
     pub(crate) async fn allows(&self, verb: &str, kind: Kind) -> bool {
         let mut review = SelfSubjectAccessReview::default();

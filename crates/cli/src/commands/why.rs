@@ -25,14 +25,14 @@ impl Why {
     pub(super) async fn run(self, connection: &Connection) -> Result<()> {
         let (cluster, name) = (connection.open().await?, &self.node);
         let live = Live::start(&cluster, self.site);
-        let (version, ()) = tokio::join!(cluster.version(), live.loaded());
+        live.loaded().await;
         let snapshot = live.snapshot().await;
         let gaps = snapshot.gaps.sentences();
         if snapshot.gaps.lacks(Kind::NODE) {
             bail!(gaps.join("\n"));
         }
         let flags = connection.as_flags();
-        let why = explain::Why::of(&snapshot, name, version.as_deref(), &flags, Timestamp::now());
+        let why = explain::Why::of(&snapshot, name, &flags, Timestamp::now());
         let why = why.with_context(|| {
             let alike =
                 snapshot.fleet.values().map(|node| &node.name).filter(|it| it.contains(name));

@@ -151,7 +151,7 @@ fn neighbours_that_are_out(
             && policy.site_labels().any(|key| other.labels.get(key) == node.labels.get(key))
     };
     let out = fleet.values().filter(|other| is_neighbour(other)).filter_map(|other| {
-        let states = [
+        let causes = [
             (
                 record.nodes.node(&other.name).is_some_and(|it| it.state == NodeState::Running),
                 "being worked on",
@@ -162,7 +162,7 @@ fn neighbours_that_are_out(
                 "not Ready, which counts for the policy's ignoreDownAfter",
             ),
         ];
-        states
+        causes
             .into_iter()
             .find(|(holds, _)| *holds)
             .map(|(_, state)| format!("{} ({state})", other.name))

@@ -35,11 +35,10 @@ pub(crate) enum Subject<'a> {
     Runtime(&'a FuseSummary),
 }
 
-/// `api_server` is its version, and `flags` go at the end of each `kubectl` command.
+/// `flags` go at the end of each `kubectl` command.
 pub(crate) fn concerns<'a>(
     snapshot: &'a Snapshot,
     runtimes: &'a [FuseSummary],
-    api_server: Option<&str>,
     flags: &str,
     now: Timestamp,
 ) -> Vec<Concern<'a>> {
@@ -63,7 +62,7 @@ pub(crate) fn concerns<'a>(
         }
     });
     let of_nodes = |tone, title: &str, detail: &str, flag: Flag| {
-        let nodes = snapshot.fleet.values().filter(|node| flag.is_on(node, api_server));
+        let nodes = snapshot.fleet.values().filter(|node| flag.is_on(node, snapshot));
         let nodes: Vec<_> = nodes.map(|node| node.name.as_str()).collect();
         let (title, detail) =
             (format!("{title}: {}", text::count(nodes.len(), "node")), detail.to_owned());

@@ -5,6 +5,8 @@ use nodeward_rollout::veto_entry;
 use nodeward_upgrade::{Skew, needs_attention};
 use serde::Deserialize;
 
+use crate::live::Snapshot;
+
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Flag {
@@ -25,13 +27,10 @@ impl Flag {
         }
     }
 
-    /// `api_server` is its version.
-    pub(super) fn is_on(self, node: &Node, api_server: Option<&str>) -> bool {
+    pub(super) fn is_on(self, node: &Node, snapshot: &Snapshot) -> bool {
         match self {
             Self::NeedsAttention => needs_attention(node),
-            Self::PastSkewLimit => {
-                api_server.and_then(|it| Skew::of(node, it)).is_some_and(Skew::is_past_limit)
-            }
+            Self::PastSkewLimit => snapshot.skew_of(node).is_some_and(Skew::is_past_limit),
             Self::Vetoed => veto_entry(node).is_some(),
             Self::Offline => !node.is_ready(),
         }

@@ -29,12 +29,7 @@ pub(crate) struct Hit<'a> {
 }
 
 impl Search {
-    /// `api_server` is its version.
-    pub(crate) fn hits<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        api_server: Option<&str>,
-    ) -> Vec<Hit<'a>> {
+    pub(crate) fn hits<'a>(&self, snapshot: &'a Snapshot) -> Vec<Hit<'a>> {
         let words = self.q.trim().to_lowercase();
         let has_words = |text: &str| text.to_lowercase().contains(&words);
         let rollouts =
@@ -46,7 +41,7 @@ impl Search {
             let (site, version) = (snapshot.sites.name_of(node), Agent::of(node).version);
             if self.site.is_some() && self.site != site
                 || self.version.as_ref().is_some_and(|wanted| wanted != version)
-                || self.flag.is_some_and(|flag| !flag.is_on(node, api_server))
+                || self.flag.is_some_and(|flag| !flag.is_on(node, snapshot))
             {
                 return None;
             }

@@ -100,10 +100,10 @@ impl Timeline {
                 soak(stage, policy.soak(), now),
                 gate(record, &gates, stage),
             ];
-            let (state, tone) = stage.label();
+            let (label, tone) = stage.label();
             waves.push(WaveLine {
                 number,
-                state,
+                state: label,
                 tone,
                 facts: facts.into_iter().flatten().collect(),
                 parts,

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use nodeward_core::{Kind, Node, redact, text};
 use nodeward_rollout::{render, veto};
-use nodeward_upgrade::{Agent, Skew, needs_attention};
+use nodeward_upgrade::{Agent, needs_attention};
 use serde::Serialize;
 
 use super::account::{Account, accounts};
@@ -31,15 +31,9 @@ pub(crate) struct Why {
 }
 
 impl Why {
-    /// `None` if neither the cluster nor any rollout has such a node. `api_server` is its version,
-    /// and `flags` go at the end of each `kubectl` command.
-    pub(crate) fn of(
-        snapshot: &Snapshot,
-        name: &str,
-        api_server: Option<&str>,
-        flags: &str,
-        now: Timestamp,
-    ) -> Option<Self> {
+    /// `None` if neither the cluster nor any rollout has such a node. `flags`
+    /// go at the end of each `kubectl` command.
+    pub(crate) fn of(snapshot: &Snapshot, name: &str, flags: &str, now: Timestamp) -> Option<Self> {
         let node = snapshot.fleet.get(name).map(AsRef::as_ref);
         let accounts = accounts(snapshot, name, node, now);
         if node.is_none() && accounts.is_empty() || !text::is_object_name(name) {
@@ -57,7 +51,7 @@ impl Why {
         let leaderless = snapshot
             .lacks_a_leader()
             .then(|| "No controller holds the Lease nodeward, so no rollout moves.".to_owned());
-        let own = node.into_iter().flat_map(|node| warnings(snapshot, node, api_server, now));
+        let own = node.into_iter().flat_map(|node| warnings(snapshot, node, now));
         Some(Self {
             node: name.to_owned(),
             readiness: match node {
@@ -84,12 +78,7 @@ fn readiness(node: &Node, now: Timestamp) -> String {
     [state.as_str()].into_iter().chain(others).collect::<Vec<_>>().join(", ")
 }
 
-fn warnings(
-    snapshot: &Snapshot,
-    node: &Node,
-    api_server: Option<&str>,
-    now: Timestamp,
-) -> Vec<String> {
+fn warnings(snapshot: &Snapshot, node: &Node, now: Timestamp) -> Vec<String> {
     let attention = needs_attention(node).then(|| {
         "It could not roll back, or has been silent for longer than that takes. Someone has to look at the host."
             .to_owned()
@@ -108,7 +97,7 @@ fn warnings(
         }
     });
     let veto = veto(node).map(|reason| format!("It is {}.", redact(&render::reason(&reason))));
-    let skew = api_server.and_then(|version| Skew::of(node, version)).map(|it| it.to_string());
+    let skew = snapshot.skew_of(node).map(|it| it.to_string());
     let controllers = ["upgrade", "prepull"].into_iter();
     let mut fences = controllers.filter_map(|it| Announced::among(&snapshot.leases, it)?.fence);
     let fence = fences.find(|fence| !fence.admits(node)).map(|fence| {

@@ -5,9 +5,22 @@ use nodeward_core::Kind;
 use super::Gap;
 
 #[derive(Default)]
-pub(crate) struct Gaps(pub(crate) Vec<(Kind, Gap)>);
+pub(crate) struct Gaps(pub(super) Vec<(Kind, Gap)>);
 
 impl Gaps {
+    /// For an API server that does not answer, whatever the watches have noticed so far.
+    pub(super) fn in_silence(mut self) -> Self {
+        for (_, gap) in self.0.iter_mut().filter(|(_, gap)| *gap == Gap::Loading) {
+            *gap = Gap::Failing("it does not answer".to_owned());
+        }
+        self.0.extend((!self.lacks(Kind::NODE)).then_some((Kind::NODE, Gap::Stale)));
+        self
+    }
+
+    pub(crate) fn is_stale(&self) -> bool {
+        self.0.iter().any(|(_, gap)| *gap == Gap::Stale)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

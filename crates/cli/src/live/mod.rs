@@ -2,6 +2,7 @@
 //! server nothing, however many tabs ask.
 
 mod gaps;
+mod probe;
 mod sites;
 mod snapshot;
 mod source;
@@ -22,6 +23,7 @@ use tokio::sync::Mutex;
 use crate::cluster::{Cluster, lease_query};
 use crate::job::{Found, Plan, WorkKind};
 pub(crate) use gaps::Gaps;
+use probe::Probe;
 pub(crate) use sites::{SiteFlag, Sites};
 pub(crate) use snapshot::{Rollout, Snapshot};
 pub(crate) use source::Gap;
@@ -37,6 +39,7 @@ pub(crate) struct Live {
     policies: Source<Value>,
     actions: Source<Action>,
     leases: Source<Lease>,
+    probe: Probe,
     /// By the UID of their job, so that only those are put together again whose objects have changed.
     assembled: Mutex<HashMap<String, Assembled>>,
 }
@@ -60,6 +63,7 @@ impl Live {
             policies: Source::start(client, POLICY_KIND, Query::default()),
             actions: Source::start(client, ACTION_KIND, Query::default()),
             leases: Source::start(client, Kind::LEASE, lease_query()),
+            probe: Probe::start(client),
             assembled: Mutex::default(),
             records,
             site_flag,
@@ -78,6 +82,7 @@ impl Live {
             self.policies.tried(),
             self.actions.tried(),
             self.leases.tried(),
+            self.probe.tried(),
         );
     }
 
@@ -107,7 +112,7 @@ impl Live {
             let (uid, versions) = (found.job.meta.uid.clone(), hasher.finish());
             let whole = match earlier.get(&uid).filter(|it| it.versions == versions) {
                 Some(unchanged) => unchanged.clone(),
-                None => assemble(&found, &cached, &records, versions).await,
+                None => Box::pin(assemble(&found, &cached, &records, versions)).await,
             };
             assembled.insert(uid, whole.clone());
             // While records are missing, the gaps say why.
@@ -119,7 +124,14 @@ impl Live {
         Snapshot {
             sites: Sites::of(&fleet, &self.site_flag, policies.values()),
             pause_of_all: pauses_of_all(&actions).next().cloned(),
-            leases: self.leases.read().values().map(|it| Lease::clone(it)).collect(),
+            leases: self
+                .leases
+                .current()
+                .iter()
+                .flat_map(|all| all.values())
+                .map(|it| Lease::clone(it))
+                .collect(),
+            api_server: self.probe.last().version,
             fleet,
             rollouts,
             records,
@@ -152,13 +164,9 @@ impl Live {
             self.policies.gap(),
             self.actions.gap(),
         ];
-        Gaps(
-            others
-                .into_iter()
-                .flatten()
-                .chain(work.filter(|(_, gap)| *gap != Gap::NoCrd))
-                .collect(),
-        )
+        let all = others.into_iter().flatten().chain(work.filter(|(_, gap)| *gap != Gap::NoCrd));
+        let gaps = Gaps(all.collect());
+        if self.probe.last().is_silent { gaps.in_silence() } else { gaps }
     }
 }
 

@@ -20,7 +20,6 @@ fn label_key(key: &str) -> Result<String, &'static str> {
     text::is_label_key(key.trim()).then(|| key.trim().to_owned()).ok_or("it is not a label key")
 }
 
-#[derive(Default)]
 pub(crate) struct Sites {
     labels: Vec<String>,
     pub(crate) by_name: BTreeMap<String, Site>,

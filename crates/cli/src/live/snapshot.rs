@@ -5,15 +5,15 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use nodeward_api::Wait;
-use nodeward_core::{Fleet, Objects};
+use nodeward_core::{Fleet, Node, Objects};
 use nodeward_rollout::{Action, Policy, Record, Stored, StoredSlice, render};
+use nodeward_upgrade::Skew;
 
 use super::{Gaps, Sites};
 use crate::cluster::lacks_a_leader;
 use crate::job::{Forecast, Found, History, Summary};
 use crate::show::with_time_left;
 
-#[derive(Default)]
 pub(crate) struct Snapshot {
     pub(crate) fleet: Arc<Fleet>,
     pub(crate) sites: Sites,
@@ -21,6 +21,8 @@ pub(crate) struct Snapshot {
     pub(crate) rollouts: Vec<Rollout>,
     pub(crate) pause_of_all: Option<Action>,
     pub(crate) leases: Vec<Lease>,
+    /// Its `gitVersion`.
+    pub(crate) api_server: Option<String>,
     pub(crate) gaps: Gaps,
     pub(super) records: Arc<Objects<Stored>>,
     pub(super) slices: Arc<Objects<StoredSlice>>,
@@ -45,8 +47,11 @@ impl Snapshot {
 
     /// A Lease that we have not seen lately looks expired whether or not it is.
     pub(crate) fn lacks_a_leader(&self) -> bool {
-        !self.gaps.0.iter().any(|(_, gap)| *gap == super::Gap::Stale)
-            && lacks_a_leader(&self.leases)
+        !self.gaps.is_stale() && lacks_a_leader(&self.leases)
+    }
+
+    pub(crate) fn skew_of(&self, node: &Node) -> Option<Skew> {
+        Skew::of(node, self.api_server.as_deref()?)
     }
 
     /// The last `most` rollouts that had this node.

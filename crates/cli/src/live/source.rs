@@ -61,6 +61,11 @@ impl<T: DeserializeOwned + Send + Sync + 'static> Source<T> {
         self.state.borrow().as_ref().map(Cache::read).unwrap_or_default()
     }
 
+    /// `None` unless it is up to date.
+    pub(super) fn current(&self) -> Option<Arc<Objects<T>>> {
+        self.gap().is_none().then(|| self.read())
+    }
+
     pub(super) fn endpoint(&self) -> Option<Endpoint> {
         self.state.borrow().as_ref().ok().map(|cache| cache.endpoint().clone())
     }

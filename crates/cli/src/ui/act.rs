@@ -69,7 +69,7 @@ pub(super) async fn perform(
     Form(answer): Form<Answer>,
 ) -> Response {
     let (status, problem) = if app.secret.as_ref().is_some_and(|secret| secret.is(&answer.secret)) {
-        match Box::pin(carry_out(&app, &address, &answer)).await {
+        match carry_out(&app, &address, &answer).await {
             Ok(next) => return Redirect::to(&next).into_response(),
             Err(error) => (StatusCode::CONFLICT, redact(&format!("That did not work: {error:#}."))),
         }
@@ -100,14 +100,14 @@ async fn show_question(
         );
     }
     let prepared = async {
-        let action = Action::of(&app.cluster, address).await?;
+        let action = Box::pin(Action::of(&app.cluster, address)).await?;
         let job = match &action.write {
             Write::NewJob(draft, _) => draft.fresh_name()?,
             _ => String::new(),
         };
         anyhow::Ok((action, job))
     };
-    let (action, job) = match Box::pin(prepared).await {
+    let (action, job) = match prepared.await {
         Ok(prepared) => prepared,
         Err(error) => {
             return refuse(
@@ -141,7 +141,7 @@ async fn show_question(
 /// Gives the address of the page that shows the effect.
 async fn carry_out(app: &App, address: &Address, answer: &Answer) -> Result<String> {
     let (cluster, dry_run) = (&app.cluster, DryRun::None);
-    let action = Action::of(cluster, address).await?;
+    let action = Box::pin(Action::of(cluster, address)).await?;
     ensure!(
         action.digest() == answer.question,
         "the rollout has changed since you were asked, so nothing was done. Read the question again"
@@ -153,7 +153,7 @@ async fn carry_out(app: &App, address: &Address, answer: &Answer) -> Result<Stri
         Write::ResumeAll => steering.resume_all().await?,
         Write::Pause(found) => steering.pause(found).await?,
         Write::Resume(found, record) => {
-            steering.resume(found, &Resumption::of(found, record)?).await?
+            steering.resume(found, &Resumption::of(found, record)?).await?;
         }
         Write::Approve(found, wave) => steering.approve(found, *wave).await?,
         Write::Abort(found) => steering.abort(found).await?,
@@ -214,7 +214,7 @@ impl Action {
                 (effects, Write::Approve(found, wave))
             }
             (Some(job), Verb::Retry) => {
-                return Self::retry(cluster, job.find(cluster).await?).await;
+                return Box::pin(Self::retry(cluster, job.find(cluster).await?)).await;
             }
         };
         Ok(Self { write, effects })

@@ -46,7 +46,6 @@ pub(crate) struct App {
     live: Live,
     started: Instant,
     user: Arc<OnceLock<String>>,
-    version: Refreshed<Option<String>>,
     /// By the name of the record.
     forecasts: Refreshed<HashMap<String, Forecast>>,
     fuses: Refreshed<Result<Fuses, Gap>>,
@@ -70,7 +69,6 @@ impl App {
         Self {
             live: Live::start(&cluster, site),
             started: Instant::now(),
-            version: Refreshed::every(Duration::from_secs(60)),
             forecasts: Refreshed::every(Duration::from_secs(1)),
             fuses: Refreshed::every(Duration::from_secs(5)),
             domains: Refreshed::every(Duration::from_secs(5)),
@@ -116,13 +114,6 @@ impl App {
 
     pub(super) fn user(&self) -> Option<&str> {
         self.user.get().map(String::as_str)
-    }
-
-    /// The API server's.
-    pub(super) async fn version(&self) -> Option<String> {
-        let cluster = self.cluster.clone();
-        let version = self.version.get(GLANCE, || async move { cluster.version().await }).await;
-        version.and_then(Arc::unwrap_or_clone)
     }
 
     /// Each runs the planner to the rollout's end, which can take seconds.

@@ -17,11 +17,10 @@ use crate::ui::html::{self, address, badge, class_of};
 const MOST_HISTORY: usize = 30;
 
 pub(in crate::ui) async fn node(State(app): State<Arc<App>>, Path(name): Path<String>) -> Response {
-    let (snapshot, version) = tokio::join!(app.snapshot(), app.version());
+    let snapshot = app.snapshot().await;
     let screen =
         Screen { title: &name, tab: "/search", gaps: Some(&snapshot.gaps), ..Screen::default() };
-    let Some(why) = Why::of(&snapshot, &name, version.as_deref(), &app.flags, Timestamp::now())
-    else {
+    let Some(why) = Why::of(&snapshot, &name, &app.flags, Timestamp::now()) else {
         let content = html! {
             h1 { (name) }
             p { "This page sees no such node. " a href=(address("/search", [("q", &*name)])) { "Search for a like name" } "." }

@@ -7,7 +7,6 @@ use axum::response::Response;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use nodeward_core::{Kind, text};
-use nodeward_upgrade::Skew;
 
 use super::layout::Screen;
 use super::rollouts::card;
@@ -22,10 +21,10 @@ use crate::ui::html::{self, address, badge, class_of, rollout_address};
 const MOST_DARK_SITES: usize = 12;
 
 pub(in crate::ui) async fn overview(State(app): State<Arc<App>>) -> Response {
-    let (snapshot, fuses, version) = tokio::join!(app.snapshot(), app.fuses(GLANCE), app.version());
+    let (snapshot, fuses) = tokio::join!(app.snapshot(), app.fuses(GLANCE));
     let (forecast, now) = (app.forecasts(&snapshot).await, Timestamp::now());
     let runtimes = (*fuses).as_ref().map_or(&[][..], |it| &it.list);
-    let concerns = concerns(&snapshot, runtimes, version.as_deref(), &app.flags, now);
+    let concerns = concerns(&snapshot, runtimes, &app.flags, now);
     let mut open: Vec<_> = snapshot.rollouts.iter().rev().filter(|it| it.found.is_open()).collect();
     open.sort_by_key(|it| it.found.condition("Ready").is_some());
     let is_whole = snapshot.gaps.is_empty();
@@ -53,7 +52,7 @@ pub(in crate::ui) async fn overview(State(app): State<Arc<App>>) -> Response {
             div.cards { @for rollout in open { (card(rollout, forecast(rollout), now)) } }
         }
         (dark_sites(&snapshot, now))
-        section #versions { h2 { "Versions" } (versions(&snapshot, version.as_deref())) }
+        section #versions { h2 { "Versions" } (versions(&snapshot)) }
     };
     let title = match concerns.len() {
         0 => "Overview".to_owned(),
@@ -107,16 +106,16 @@ fn dark_sites(snapshot: &Snapshot, now: Timestamp) -> Markup {
                 p.faint { "In " (dark.len()) " of " (text::count(snapshot.sites.by_name.len(), "site")) ", no node is Ready. Rollouts wait for those nodes." }
                 ul.chips {
                     @for (since, name, site) in dark.iter().take(MOST_DARK_SITES) {
-                        li { (html::site_link(name)) " " (text::count(site.nodes.len(), "node")) ", for " (brief(now.duration_since(*since))) }
+                        li.chip { (html::site_link(name)) " " (text::count(site.nodes.len(), "node")) ", for " (brief(now.duration_since(*since))) }
                     }
-                    @if dark.len() > MOST_DARK_SITES { li { a href="/search?flag=offline" { "All offline nodes" } } }
+                    @if dark.len() > MOST_DARK_SITES { li.chip { a href="/search?flag=offline" { "All offline nodes" } } }
                 }
             }
         }
     }
 }
 
-fn versions(snapshot: &Snapshot, api_server: Option<&str>) -> Markup {
+fn versions(snapshot: &Snapshot) -> Markup {
     let fleet = &snapshot.fleet;
     if fleet.is_empty() {
         return html! {
@@ -127,8 +126,7 @@ fn versions(snapshot: &Snapshot, api_server: Option<&str>) -> Markup {
     let row = |Cohort { agent, version, ready, not_ready, .. }: &Cohort| {
         let count = ready.len() + not_ready.len();
         let nodes = ready.iter().chain(not_ready).filter_map(|name| fleet.get(name));
-        let skew =
-            nodes.filter_map(|node| Skew::of(node, api_server?)).max_by_key(|it| it.behind());
+        let skew = nodes.filter_map(|node| snapshot.skew_of(node)).max_by_key(|it| it.behind());
         let note = skew.map(|skew| {
             let tone = if skew.is_past_limit() { Tone::Bad } else { Tone::Doubtful };
             badge(tone, &format!("{} minor versions behind the API server", skew.behind()))

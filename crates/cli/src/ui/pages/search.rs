@@ -10,7 +10,7 @@ use nodeward_upgrade::Agent;
 
 use super::Paging;
 use super::layout::Screen;
-use crate::explain::{Hit, Search, Standing};
+use crate::explain::{Flag, Hit, Search, Standing};
 use crate::job::{in_one_line, reason_of};
 use crate::live::Snapshot;
 use crate::show::Tone;
@@ -24,15 +24,15 @@ pub(in crate::ui) async fn search(
     Query(search): Query<Search>,
     Query(paging): Query<Paging>,
 ) -> Response {
-    let (snapshot, version) = tokio::join!(app.snapshot(), app.version());
-    let hits = search.hits(&snapshot, version.as_deref());
+    let snapshot = app.snapshot().await;
+    let hits = search.hits(&snapshot);
     let (shown, page, pages) = html::paginate(&hits, PAGE_SIZE, paging.page);
     let terms = [
         ("q", "matching", Some(search.q.trim()).filter(|it| !it.is_empty())),
         ("site", "at the site", search.site.as_deref()),
         ("version", "at the version", search.version.as_deref()),
         ("rollout", "in", search.rollout.as_deref()),
-        ("flag", "marked", search.flag.map(|it| it.word())),
+        ("flag", "marked", search.flag.map(Flag::word)),
     ];
     let terms: Vec<_> =
         terms.into_iter().filter_map(|(key, words, it)| Some((key, words, it?))).collect();

@@ -96,9 +96,9 @@ pub(in crate::ui) async fn domains(
 ) -> Response {
     const NONE: &str = "The cluster has no Kuscia Domain. They show here as soon as it has one.";
     let content = match app.domains().await.as_deref() {
-        Ok(all) => match Listing::of(all.to_vec()).tables(usize::MAX).pop() {
-            Some(table) => paged(table, "/domains", paging.page),
-            None => html! { p { (NONE) } },
+        Ok([]) => html! { p { (NONE) } },
+        Ok(all) => html! {
+            @for table in Listing::of(all.to_vec()).tables(usize::MAX) { (paged(table, "/domains", paging.page)) }
         },
         Err(gap) => lack(gap, "Kuscia's Domains", "domain-viewer", NONE),
     };
