@@ -70,7 +70,8 @@ pub use record::{
     ReadError, Record, Records, Stored, StoredSlice, node_state, record_name, transaction_id,
 };
 pub use shape::{
-    ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, Shape,
+    ACTION_KIND, HOST_RELEASE_KIND, IMAGE_SET_KIND, Layout, POLICY_KIND, ROLLOUT_KIND, SLICE_KIND,
+    Shape,
 };
 pub use spec::{CheckItem, Fields, Terms, Tolerance, parse_fields, tidy_list, verify_interval};
 pub use subjects::Subjects;

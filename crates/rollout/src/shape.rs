@@ -13,7 +13,8 @@ pub const ACTION_KIND: Kind = own_kind("RolloutAction", "rolloutactions");
 pub const HOST_RELEASE_KIND: Kind = own_kind("HostRelease", "hostreleases");
 /// The kind `ImageSet`.
 pub const IMAGE_SET_KIND: Kind = own_kind("ImageSet", "imagesets");
-pub(crate) const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
+/// The objects that hold a record's nodes.
+pub const SLICE_KIND: Kind = own_kind("NodeRolloutSlice", "noderolloutslices");
 
 const fn own_kind(name: &'static str, plural: &'static str) -> Kind {
     Kind { group: "nodeward.dev", versions: &["v1alpha1"], name, plural }

@@ -5,7 +5,7 @@ use nodeward_testkit::Behavior::{FailingPulls, Healthy, Offline};
 use nodeward_testkit::fleet::Release;
 use nodeward_tests::UpgradeJob;
 use nodeward_tests::plugin::Plugin;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::guards;
 use crate::world::{CRASHING, NEW, PAYLOAD, World, in_turn};
@@ -19,6 +19,7 @@ async fn actions_ask_first_and_need_the_secret() -> Result<()> {
         an_abort_ends_a_job,
         a_retry_makes_one_job_of_the_failed_nodes,
         a_failed_release_is_resumed_knowingly_or_retried,
+        a_question_tells_of_a_withdrawal_and_of_what_still_holds,
         all_rollouts_are_paused_and_resumed,
         guards::a_foreign_host_or_origin_is_refused,
         guards::a_write_needs_the_secret_which_no_page_holds,
@@ -118,7 +119,9 @@ async fn a_retry_makes_one_job_of_the_failed_nodes(world: &World) -> Result<()> 
             form.as_str().unwrap_or_default(),
         )
         .await?;
-    assert!(again.0 == 409 && again.1.contains("already exists"), "{again:?}");
+    let jobs = world.list("operations.kubeedge.io/v1alpha2", "ImagePrePullJob", "").await?;
+    let is_retry = |job: &&Value| job["metadata"]["name"].to_string().contains("pulls-retry-");
+    assert_eq!((again.0, jobs.iter().filter(is_retry).count()), (303, 1));
 
     // That of an upgrade shows its plan, as the command does.
     world.add("once", "once-1", &Healthy).await?;
@@ -146,6 +149,32 @@ async fn a_failed_release_is_resumed_knowingly_or_retried(world: &World) -> Resu
     release.is("Ready", "2 of 2").await.map(drop)
 }
 
+async fn a_question_tells_of_a_withdrawal_and_of_what_still_holds(world: &World) -> Result<()> {
+    let browser = &world.browser;
+    world.add("back", "back-1 back-2", &Healthy).await?;
+    let release =
+        world.release("back", CRASHING, json!({"waves": [1], "onFailure": "Rollback"})).await?;
+    release.is("Stalled", "withdrawn").await?;
+    let plugin = Plugin::on(world.kubeconfig());
+    let why = plugin.json("why back-1").await?;
+    assert_eq!(why["next"]["command"], "kubectl nodeward status release/back");
+    world.open("/rollouts/release/back").await?;
+    browser.sees("#state", "withdrawn").await?;
+    act(world, "Pause", "A pause also holds up the nodes that have yet to go back.").await?;
+    browser.sees("#state", "paused by ana").await?;
+    let questions = [
+        ("abort", "the nodes that have yet to go back keep it"),
+        ("resume", "The nodes that took the withdrawn change go back."),
+        ("retry", "A retry gives the nodes that same change again."),
+        ("retry", "Even so, no node starts for now: paused by ana"),
+    ];
+    for (verb, words) in questions {
+        world.open(&format!("/rollouts/release/back/{verb}")).await?;
+        browser.sees("#confirm", words).await?;
+    }
+    Ok(())
+}
+
 async fn all_rollouts_are_paused_and_resumed(world: &World) -> Result<()> {
     let browser = &world.browser;
     world.open("/").await?;
@@ -157,7 +186,14 @@ async fn all_rollouts_are_paused_and_resumed(world: &World) -> Result<()> {
     let job = world.prepull("later").await?;
     job.tells("all jobs are paused by ana").await?;
 
-    act(world, "Resume all", "Every rollout goes on").await?;
+    // A colleague pauses all for another incident, while the question is open.
+    browser.click(".actions a", "Resume all").await?;
+    browser.sees("#confirm", "This lifts the pause by ana").await?;
+    Plugin::on(world.kubeconfig()).run("pause --all --reason cards").await?.succeeded();
+    browser.click("button", "Resume all").await?;
+    browser.sees("[role=alert]", "nothing was done").await?;
+    browser.sees("#confirm", "\"cards\"").await?;
+    browser.click("button", "Resume all").await?;
     job.succeeds().await?;
     browser.loses("#attention", "All rollouts are paused").await
 }

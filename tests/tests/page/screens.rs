@@ -3,6 +3,8 @@
 use anyhow::Result;
 use nodeward_testkit::Behavior::{FailingPulls, Healthy, Offline};
 use nodeward_testkit::NodeSpec;
+use nodeward_tests::UpgradeJob;
+use nodeward_tests::plugin::Plugin;
 use serde_json::{Value, json};
 
 use crate::why;
@@ -25,7 +27,7 @@ const SCREENS: [&str; 10] = [
 
 #[tokio::test]
 async fn each_screen_and_why_tell_what_is_happening() -> Result<()> {
-    let Some(world) = World::start().await? else { return Ok(()) };
+    let Some(mut world) = World::start().await? else { return Ok(()) };
     set_the_scene(&world).await?;
     in_turn!(&world;
         the_overview_leads_with_what_needs_a_person,
@@ -41,8 +43,12 @@ async fn each_screen_and_why_tell_what_is_happening() -> Result<()> {
         why::it_tells_a_dark_site_and_warns_of_skew,
         why::it_names_what_keeps_a_well_node_out,
         why::its_command_reaches_the_same_cluster_and_works,
+        why::it_suspects_the_change_that_took_a_node_down,
         a_change_shows_by_itself_and_keeps_the_focus,
+        a_job_that_halted_after_its_canaries_shows_that_wave,
     );
+    world.launcher.terminate().await?;
+    in_turn!(&world; a_second_resume_waits_for_the_first, a_broken_record_is_told_and_stops_no_other);
     Ok(())
 }
 
@@ -242,4 +248,47 @@ async fn a_change_shows_by_itself_and_keeps_the_focus(world: &World) -> Result<(
     browser.sees("#attention", "bern-2").await?;
     browser.press("\n").await?;
     browser.sees("h1", "tills").await
+}
+
+async fn a_job_that_halted_after_its_canaries_shows_that_wave(world: &World) -> Result<()> {
+    world.add("two", "first-1", &Healthy).await?;
+    world.add("two", "second-1", &FailingPulls("the disk is broken".into())).await?;
+    world.policy("two", json!({"canaries": {"matchLabels": {"site": "first"}}})).await?;
+    let fields = json!({"images": ["two:1"], "nodeNames": ["first-1", "second-1"]});
+    let manifest = json!({
+        "apiVersion": "operations.kubeedge.io/v1alpha2", "kind": "ImagePrePullJob",
+        "metadata": {"name": "two", "annotations": {"nodeward.dev/policy": "two"}},
+        "spec": {"imagePrePullTemplate": fields},
+    });
+    UpgradeJob::apply(world, &manifest).await?.fails().await?;
+    world.open("/rollouts/prepull/two").await?;
+    world.browser.sees("#waves", "Wave 1 passed 1 node Wave 2 stopped 1 node").await
+}
+
+/// The first lifts the pause. A second would set the failure aside, which nobody has asked for.
+async fn a_second_resume_waits_for_the_first(world: &World) -> Result<()> {
+    let plugin = Plugin::on(world.kubeconfig());
+    plugin.run("resume kiosks").await?.succeeded();
+    plugin.run("resume kiosks").await?.failed("has yet to apply an earlier resume");
+    assert_eq!(world.actions_for("kiosks").await?.len(), 2);
+    Ok(())
+}
+
+async fn a_broken_record_is_told_and_stops_no_other(world: &World) -> Result<()> {
+    let release = world.object(OURS, "HostRelease", "tills").get().await?;
+    let record = release["status"]["revision"]["record"]["name"].as_str().unwrap_or_default();
+    for slice in
+        world.list(OURS, "NodeRolloutSlice", &format!("nodeward.dev/rollout={record}")).await?
+    {
+        let name = slice["metadata"]["name"].as_str().unwrap_or_default();
+        world.object(OURS, "NodeRolloutSlice", name).delete().await?;
+    }
+    world.open("/").await?;
+    world.browser.sees("#attention", "tills cannot be read").await?;
+    world.browser.sees("#attention", "kiosks is stopped").await?;
+    world.open("/nodes/bern-2").await?;
+    world
+        .browser
+        .sees("#warnings", "This answer may lack a rollout: cannot read the status of tills")
+        .await
 }

@@ -1,7 +1,7 @@
 //! `kubectl nodeward why`, on the scene of `screens.rs`.
 
 use anyhow::{Context, Result};
-use nodeward_testkit::Behavior::Healthy;
+use nodeward_testkit::Behavior::{Healthy, Offline};
 use nodeward_testkit::{Tool, output};
 use nodeward_tests::plugin::{Plugin, assert_lines};
 use serde_json::json;
@@ -82,5 +82,15 @@ pub(crate) async fn its_command_reaches_the_same_cluster_and_works(world: &World
     output(command.env("HOME", world.dir())).await?;
     let node = world.object("v1", "Node", "oslo-2").get().await?;
     assert!(node["metadata"]["annotations"]["nodeward.dev/not-now"].is_null(), "{node}");
+    Ok(())
+}
+
+pub(crate) async fn it_suspects_the_change_that_took_a_node_down(world: &World) -> Result<()> {
+    world.add("pisa", "pisa-1", &Healthy).await?;
+    world.release("pisa", NEW, json!({"soak": "0s"})).await?.is("Ready", "1 of 1").await?;
+    world.fleet.set("pisa-1", Offline).await?;
+    let text = why(world, "pisa-1").await?;
+    assert_lines(&text, &["it went down with this change", "kubectl nodeward status release/pisa"]);
+    assert!(!text.contains("power"), "{text}");
     Ok(())
 }

@@ -25,7 +25,7 @@ pub(super) async fn measure(
     runs: usize,
     table: &mut Table,
 ) -> Result<()> {
-    let browser = Browser::start().await?.context("the page is measured in Chromium")?;
+    let Some(browser) = Browser::start().await? else { return Ok(()) };
     let plugin = launcher.with_file_name(release::PLUGIN.name);
     let in_sites = |number: usize, node: NodeSpec| {
         let site = number / NODES_PER_SITE;

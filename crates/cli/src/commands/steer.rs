@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use nodeward_rollout::render;
 
 use crate::cluster::{Cluster, Connection};
-use crate::job::{DryRunFlag, JobName, Resumption, Steering, waiting_wave};
+use crate::job::{Actions, DryRunFlag, JobName, Resumption, Steering, waiting_wave};
 use crate::show::Stream;
 
 #[derive(Debug, clap::Args)]
@@ -53,7 +53,8 @@ impl Steer {
     pub(super) async fn resume(self, connection: &Connection) -> Result<()> {
         let (cluster, mode) = (connection.open().await?, self.flags.dry_run.mode);
         let Some(job) = &self.job else {
-            self.flags.on(&cluster).resume_all().await?;
+            let pauses = Actions::of(&cluster).await?.pauses_to_lift()?;
+            self.flags.on(&cluster).resume_all(&pauses).await?;
             return mode.announce("all jobs", "resumed, except those with a pause of their own");
         };
         let found = job.find_unfinished(&cluster).await?;

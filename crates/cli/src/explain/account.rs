@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodeward_api::{Cause, Wait};
 use nodeward_core::task::{NodeState, NodeStatus};
 use nodeward_core::{Fleet, Node, Targets, redact, text};
@@ -12,6 +12,9 @@ use serde::Serialize;
 use super::{Next, Standing};
 use crate::job::reason_of;
 use crate::live::{Rollout, Snapshot};
+
+/// For so long after an upgrade, the planner too holds it against a node that goes down.
+const SUSPECT_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -24,8 +27,12 @@ pub(crate) struct Account {
     /// What the agent, or whatever else failed, printed last.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) last_lines: Vec<String>,
+    /// Whether the node went down with the change, or soon after it.
     #[serde(skip)]
-    pub(super) next: Next,
+    pub(super) is_suspect: bool,
+    /// `None` if it leaves nothing to do.
+    #[serde(skip)]
+    pub(super) next: Option<Next>,
 }
 
 /// Every open rollout that has the node, and a finished job that is the last of its kind to have had it.
@@ -35,25 +42,43 @@ pub(super) fn accounts(
     node: Option<&Node>,
     now: Timestamp,
 ) -> Vec<Account> {
+    let has_node = |rollout: &&Rollout| rollout.record.nodes.node(name).is_some();
+    let mut open = snapshot.rollouts.iter().filter(|it| it.found.is_open()).filter(has_node);
+    let is_being_upgraded = open.any(|it| it.found.kind.is_upgrade());
     let mut kinds_seen = HashSet::new();
     let account = |rollout: &Rollout| {
+        let found = &rollout.found;
         let Some(status) = rollout.record.nodes.node(name) else {
             return node
                 .filter(|node| will_choose(rollout, node))
                 .map(|_| Account::before_start(rollout, now));
         };
-        let is_last = kinds_seen.insert(rollout.found.kind.shape.name);
-        (is_last || rollout.found.is_open())
-            .then(|| Account::of(rollout, status, &snapshot.fleet, now))
+        if !kinds_seen.insert(found.kind.short) && !found.is_open() {
+            return None;
+        }
+        let mut account = Account::of(rollout, status, &snapshot.fleet, now);
+        // What an open rollout wants of the host counts, and not what a finished job wanted.
+        account.next.take_if(|_| !found.is_open() && found.kind.is_upgrade() && is_being_upgraded);
+        Some(account)
     };
     let mut accounts: Vec<_> = snapshot.rollouts.iter().rev().filter_map(account).collect();
-    accounts.sort_by_key(|account| account.state);
+    accounts.sort_by_key(|it| (!it.is_suspect, it.next.is_none(), it.state));
     accounts
 }
 
+fn went_down_with_change(status: &NodeStatus, node: &Node) -> bool {
+    let Some((started, down)) = status.started.zip(node.down_since()) else { return false };
+    let is_soon = status.state == NodeState::Running
+        || status.reason.cause == Some(Cause::SiteDark)
+        || status.time.is_some_and(|ended| down <= ended + SUSPECT_FOR);
+    // The Node's stamp has whole seconds.
+    !status.permits.is_empty() && down.as_second() >= started.as_second() && is_soon
+}
+
 /// Whether the rollout is held before it has chosen its nodes, and names this one.
-fn will_choose(Rollout { found, record, .. }: &Rollout, node: &Node) -> bool {
+fn will_choose(Rollout { found, record, problem, .. }: &Rollout, node: &Node) -> bool {
     found.is_open()
+        && problem.is_none()
         && record.spec.chosen.is_none()
         && Terms::of(found.as_job(), &found.kind.shape).is_ok_and(|terms| match terms.targets {
             Targets::Named(names) => names.contains(&node.name),
@@ -73,7 +98,8 @@ impl Account {
                 .chain(summary.reasons_from_now().map(|it| redact(&it)))
                 .collect(),
             last_lines: Vec::new(),
-            next: Next::for_rollout(rollout),
+            is_suspect: false,
+            next: Some(Next::for_rollout(rollout)),
             work: summary.work,
         }
     }
@@ -92,12 +118,27 @@ impl Account {
         let shared = rollout.holdups(now).filter(|_| status.state == NodeState::Pending);
         let shared = shared.map(|reason| format!("the rollout: {}", redact(&reason)));
         let budget = node.and_then(|node| neighbours_that_are_out(rollout, status, node, fleet));
+        let is_suspect = node.is_some_and(|node| went_down_with_change(status, node));
+        let suspicion =
+            is_suspect.then(|| "it went down with this change, or soon after it".to_owned());
+        let next = if is_suspect {
+            Some(Next::suspect(rollout))
+        } else {
+            (state != Standing::Done).then(|| Next::for_entry(rollout, status, node))
+        };
         Self {
             name: rollout.found.short_name(),
             state,
-            reasons: own.into_iter().chain(items.take(5)).chain(shared).chain(budget).collect(),
+            reasons: own
+                .into_iter()
+                .chain(suspicion)
+                .chain(items.take(5))
+                .chain(shared)
+                .chain(budget)
+                .collect(),
             last_lines: lines.collect(),
-            next: Next::for_entry(rollout, status, node),
+            is_suspect,
+            next,
             work: summary.work,
         }
     }

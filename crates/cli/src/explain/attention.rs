@@ -111,7 +111,7 @@ fn of_rollout<'a>(
     rollout: &'a Rollout,
     now: Timestamp,
 ) -> Option<Concern<'a>> {
-    let Rollout { found, record, problem, .. } = rollout;
+    let Rollout { found, record, .. } = rollout;
     let (status, name) = (&record.status, &found.job.meta.name);
     let is_recent = status.time.is_some_and(|time| now.duration_since(time) < RECENT);
     let is_settled =
@@ -134,7 +134,7 @@ fn of_rollout<'a>(
         (Tone::Bad, "is stopped", wait(|it| it.is_fault() || matches!(it, Wait::DarkSites { .. }))),
         (Tone::Bad, "is stalled", found.condition("Stalled").map(|_| reasons())),
         (Tone::Bad, "has failed", has_halted.then(reasons)),
-        (Tone::Bad, "cannot be read", problem.clone()),
+        (Tone::Bad, "cannot be read", snapshot.problem_of(rollout)),
         (Tone::Bad, "has not started", has_no_controller.then(reasons).filter(|it| !it.is_empty())),
         (Tone::Doubtful, "has a rival controller", wait(|it| matches!(it, Wait::Rival { .. }))),
         (Tone::Doubtful, "is paused", wait(is_own_pause)),

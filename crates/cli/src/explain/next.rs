@@ -7,6 +7,7 @@ use nodeward_rollout::{Desired, veto_entry};
 use nodeward_runner::{RECOVERY_COMMAND, VETO_FILE};
 use serde::Serialize;
 
+use super::Standing;
 use crate::live::Rollout;
 
 /// Only checked names go into a command, so it is safe to paste into a shell.
@@ -78,24 +79,29 @@ impl Next {
         if let Some(next) = node.and_then(Self::for_node).or_else(of_cause) {
             return next;
         }
-        let (found, has_failed) =
-            (&rollout.found, status.outcome().is_some_and(Outcome::is_failure));
-        match (has_failed, found.is_open()) {
-            (true, true) if found.desired.is_none() => {
-                Self::plugin("To see whether other nodes fail alike", "status", rollout)
+        let (found, standing) = (&rollout.found, Standing::of(status, node));
+        let may_retry = match found.desired {
+            Some(_) => status.outcome().is_some_and(Outcome::is_failure),
+            None => !found.is_open(),
+        };
+        match standing {
+            // A retry or a resume could spread a bad change.
+            _ if is_stopped(rollout) => Self::for_rollout(rollout),
+            Standing::Failed if may_retry => {
+                Self::plugin("When the cause is mended, try again", "retry", rollout)
             }
-            (true, _) if found.status.is_some() && found.kind.is_upgrade() => Self::plugin(
-                "If the release is bad, edit it back to what worked. If the cause was another, mend that and try again",
-                "retry",
-                rollout,
-            ),
-            (true, _) => Self::plugin("When the cause is mended, try again", "retry", rollout),
-            // A job that has halted may have a bad release, which a retry would spread.
-            (false, false) if rollout.record.status.halt.is_none() => {
+            _ if may_retry => {
                 Self::plugin("To try the nodes that the job left again", "retry", rollout)
             }
-            (false, _) => Self::for_rollout(rollout),
+            Standing::Pending | Standing::Running => Self::for_rollout(rollout),
+            _ => Self::plugin("To see whether other nodes fare alike", "status", rollout),
         }
+    }
+
+    pub(super) fn suspect(rollout: &Rollout) -> Self {
+        let purpose =
+            "The change may have taken the node down. To see whether it does that to others";
+        Self::plugin(purpose, "status", rollout)
     }
 
     fn for_cause(cause: &Cause, rollout: &Rollout, node: &str) -> Option<Self> {
@@ -130,18 +136,18 @@ impl Next {
     /// For what the rollout as a whole waits for.
     pub(super) fn for_rollout(rollout: &Rollout) -> Self {
         let (found, status) = (&rollout.found, &rollout.record.status);
-        let is_faulty = status.halt.is_some()
-            || status.waits.iter().any(|wait| {
-                *wait != Wait::Forgotten
-                    && (wait.is_fault() || matches!(wait, Wait::DarkSites { .. }))
-            });
-        if is_faulty {
-            return Self::plugin("To see what has stopped the rollout", "status", rollout);
+        if is_stopped(rollout) {
+            let purpose = if found.status.is_some() && found.kind.is_upgrade() {
+                "If the release is bad, edit it back to what worked. To see what has stopped it"
+            } else {
+                "To see what has stopped the rollout"
+            };
+            return Self::plugin(purpose, "status", rollout);
         }
         let resume = "If whoever paused the rollout agrees, let it go on";
         let of_wait = |wait: &Wait| match wait {
-            Wait::PausedBy { action } if action.all => {
-                Some(Self::new(resume, "kubectl nodeward resume --all"))
+            Wait::NoCanary | Wait::Rival { .. } | Wait::Recovery { .. } | Wait::Budget { .. } => {
+                Some(Self::plugin("To see what holds the rollout up", "status", rollout))
             }
             Wait::Paused if found.desired.as_ref().is_some_and(Desired::is_paused_by_spec) => {
                 let command = format!("kubectl get {found} -o yaml");
@@ -159,4 +165,14 @@ impl Next {
         let follow = || Self::plugin("It should go on by itself. To follow it", "watch", rollout);
         status.waits.iter().find_map(of_wait).unwrap_or_else(follow)
     }
+}
+
+/// Whether a failure or a fault has stopped it.
+fn is_stopped(Rollout { record, .. }: &Rollout) -> bool {
+    let stops = |wait: &Wait| match wait {
+        Wait::Forgotten => false,
+        Wait::DarkSites { .. } => true,
+        other => other.is_fault(),
+    };
+    record.status.halt.is_some() || record.status.waits.iter().any(stops)
 }

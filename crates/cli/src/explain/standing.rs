@@ -32,6 +32,8 @@ impl Standing {
             (NodeState::Ended(outcome), _) if outcome.is_failure() => Self::Failed,
             (_, Some(Cause::SiteDark)) => Self::Offline,
             (NodeState::Ended(Outcome::Succeeded | Outcome::Unchanged), _) => Self::Done,
+            // A swap takes its node down for a while, and keeps its slot.
+            (NodeState::Running, _) if !status.permits.is_empty() => Self::Running,
             _ if node.is_some_and(|node| !node.is_ready()) => Self::Offline,
             (_, Some(Cause::Stalled { .. } | Cause::AwaitsConfirmation { .. })) => Self::Held,
             (NodeState::Running, _) => Self::Running,

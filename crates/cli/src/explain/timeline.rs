@@ -16,6 +16,7 @@ use crate::show::{Tone, brief};
 
 /// Every window opens within this time.
 const OVER_A_WEEK: SignedDuration = SignedDuration::from_hours(8 * 24);
+const MOST_WAVES: usize = 100;
 const MOST_WINDOWS: usize = 400;
 
 pub(crate) struct Timeline {
@@ -73,8 +74,10 @@ impl Timeline {
         let (record, policy) =
             (&*rollout.record, rollout.policy.as_ref().unwrap_or(Policy::none()));
         let nodes = record.nodes.nodes();
-        let planned =
-            record.status.wave.map_or_else(|| policy.wave_ends(nodes.len()).len(), |it| it.of);
+        // A rollout that has stopped no longer says how many waves it has, and its policy may be gone.
+        let reached = nodes.iter().filter_map(|node| node.wave).max().unwrap_or(1) as usize;
+        let at_least = policy.wave_ends(nodes.len()).len().max(reached.min(MOST_WAVES));
+        let planned = record.status.wave.map_or(at_least, |it| it.of.clamp(1, MOST_WAVES));
         let mut members = vec![Vec::new(); planned];
         for node in
             nodes.iter().filter(|node| node.started.is_some() && node.state != NodeState::Pending)

@@ -6,8 +6,8 @@ use nodeward_rollout::{render, veto};
 use nodeward_upgrade::{Agent, needs_attention};
 use serde::Serialize;
 
+use super::Next;
 use super::account::{Account, accounts};
-use super::{Next, Standing};
 use crate::cluster::Announced;
 use crate::live::Snapshot;
 use crate::show::brief;
@@ -39,11 +39,11 @@ impl Why {
         if node.is_none() && accounts.is_empty() || !text::is_object_name(name) {
             return None;
         }
-        let unfinished = accounts.iter().find(|account| account.state != Standing::Done);
+        let unfinished = accounts.iter().find_map(|account| account.next.clone());
         let next = match (node, unfinished) {
             (Some(node), _) if needs_attention(node) => Next::recover(),
             (_, Some(_)) if snapshot.lacks_a_leader() => Next::find_controller(),
-            (_, Some(account)) => account.next.clone(),
+            (_, Some(next)) => next,
             (node, None) => node.and_then(Next::for_node).unwrap_or_else(|| {
                 if accounts.is_empty() { Next::status_of_all() } else { Next::history(name) }
             }),
@@ -51,7 +51,12 @@ impl Why {
         let leaderless = snapshot
             .lacks_a_leader()
             .then(|| "No controller holds the Lease nodeward, so no rollout moves.".to_owned());
-        let own = node.into_iter().flat_map(|node| warnings(snapshot, node, now));
+        let open = snapshot.rollouts.iter().filter(|it| it.found.is_open());
+        let unreadable = open.filter_map(|it| snapshot.problem_of(it));
+        let unreadable =
+            unreadable.map(|problem| format!("This answer may lack a rollout: {problem}."));
+        let is_suspect = accounts.iter().any(|it| it.is_suspect);
+        let own = node.into_iter().flat_map(|node| warnings(snapshot, node, is_suspect, now));
         Some(Self {
             node: name.to_owned(),
             readiness: match node {
@@ -62,7 +67,7 @@ impl Why {
             is_ready: node.is_some_and(Node::is_ready),
             agent: node.map(Agent::of).map(|agent| format!("{} {}", agent.name, agent.version)),
             site: node.and_then(|node| snapshot.sites.name_of(node)),
-            warnings: leaderless.into_iter().chain(own).collect(),
+            warnings: leaderless.into_iter().chain(unreadable).chain(own).collect(),
             rollouts: accounts,
             next: next.with_flags(flags),
         })
@@ -78,24 +83,27 @@ fn readiness(node: &Node, now: Timestamp) -> String {
     [state.as_str()].into_iter().chain(others).collect::<Vec<_>>().join(", ")
 }
 
-fn warnings(snapshot: &Snapshot, node: &Node, now: Timestamp) -> Vec<String> {
+/// `is_suspect` says that a change may have taken the node down.
+fn warnings(snapshot: &Snapshot, node: &Node, is_suspect: bool, now: Timestamp) -> Vec<String> {
     let attention = needs_attention(node).then(|| {
         "It could not roll back, or has been silent for longer than that takes. Someone has to look at the host."
             .to_owned()
     });
     let site =
         snapshot.sites.name_of(node).and_then(|name| snapshot.sites.by_name.get_key_value(&name));
-    let outage = site.filter(|(_, site)| !node.is_ready() && site.nodes.len() > 1).map(|(name, site)| {
-        let ready = site.nodes.iter().filter(|it| it.is_ready()).count();
-        let nodes = text::count(site.nodes.len(), "node");
-        match site.dark_since() {
-            Some(since) => format!(
-                "The whole site {name} is dark: none of its {nodes} has been Ready for {}. Suspect its power or its link.",
-                brief(now.duration_since(since))
-            ),
-            None => format!("The site {name} is up, with {ready} of its {nodes} Ready. Suspect the node itself."),
-        }
-    });
+    let outage =
+        site.filter(|(_, site)| !node.is_ready() && site.nodes.len() > 1).map(|(name, site)| {
+            let ready = site.nodes.iter().filter(|it| it.is_ready()).count();
+            let nodes = text::count(site.nodes.len(), "node");
+            match site.dark_since() {
+                Some(since) => format!(
+                    "The whole site {name} is dark: none of its {nodes} has been Ready for {}.{}",
+                    brief(now.duration_since(since)),
+                    if is_suspect { "" } else { " Suspect its power or its link." }
+                ),
+                None => format!("The site {name} is up, with {ready} of its {nodes} Ready."),
+            }
+        });
     let veto = veto(node).map(|reason| format!("It is {}.", redact(&render::reason(&reason))));
     let skew = snapshot.skew_of(node).map(|it| it.to_string());
     let controllers = ["upgrade", "prepull"].into_iter();

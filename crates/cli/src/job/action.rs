@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::PostParams;
 use nodeward_api::{RolloutAction, RolloutActionSpec, Verb};
 use nodeward_core::{Lenient, Query};
-use nodeward_rollout::{ACTION_KIND, Action};
+use nodeward_rollout::{ACTION_KIND, Action, pauses_of_all};
 
 use super::{DryRun, FIELD_MANAGER, refusal};
 use crate::cluster::Cluster;
@@ -22,6 +22,13 @@ impl Actions {
     pub(crate) async fn of(cluster: &Cluster) -> Result<Self> {
         let listed = cluster.require(ACTION_KIND).await?.list(&Query::default()).await?;
         Ok(Self { all: listed.into_iter().filter_map(|Lenient(action)| action.ok()).collect() })
+    }
+
+    /// The pauses of all jobs that are in force. There must be one.
+    pub(crate) fn pauses_to_lift(&self) -> Result<Vec<Action>> {
+        let pauses: Vec<_> = pauses_of_all(&self.all).cloned().collect();
+        ensure!(!pauses.is_empty(), "no pause of all jobs is in force; to resume one job, name it");
+        Ok(pauses)
     }
 
     /// Makes one. `after` is the time of the pause that it lifts.

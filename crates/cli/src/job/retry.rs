@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use nodeward_api::Cause;
+use nodeward_api::{Cause, Halt};
 use nodeward_core::task::{NodeStatus, Outcome};
 use nodeward_core::{Fleet, text};
 use nodeward_rollout::{
@@ -91,11 +91,19 @@ impl NewJob {
 }
 
 impl Found {
+    pub(crate) fn is_aborted_for_good(&self, record: &Record) -> bool {
+        self.status.is_none() && record.status.halt == Some(Halt::Aborted)
+    }
+
     pub(crate) async fn check_new_revision(&self, cluster: &Cluster) -> Result<()> {
+        let record = self.record(cluster).await.unwrap_or_default();
+        ensure!(
+            !self.is_aborted_for_good(&record),
+            "{self} was aborted, which ends all revisions of a standing job: make a new job"
+        );
         if !self.kind.is_upgrade() {
             return Ok(());
         }
-        let record = self.record(cluster).await.unwrap_or_default();
         ensure_none_is_lost(
             record.nodes.nodes().iter(),
             &cluster.fleet().await?,

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
-use nodeward_api::{RolloutActionSpec, Target, Verb, Wait};
+use nodeward_api::{ActionEntry, RolloutActionSpec, Target, Verb, Wait};
 use nodeward_core::Meta;
 use nodeward_rollout::{
     ACTION_KIND, ALLOW_OLD_ANNOTATION, Action, Desired, PAUSED_ANNOTATION, Record, first_hold,
@@ -33,10 +33,22 @@ impl Steering<'_> {
     pub(crate) async fn resume(&self, found: &Found, resumption: &Resumption<'_>) -> Result<()> {
         if resumption.is_paused || resumption.remaining_failure().is_none() {
             let actions = Actions::of(self.cluster).await?.all;
-            let own = actions.iter().filter(|it| it.spec.target.uid == found.job.meta.uid);
-            let pauses =
-                own.filter(|it| it.spec.action == Verb::Pause).chain(pauses_of_all(&actions));
+            let mut own = actions.iter().filter(|it| it.spec.target.uid == found.job.meta.uid);
+            let pauses = own
+                .clone()
+                .filter(|it| it.spec.action == Verb::Pause)
+                .chain(pauses_of_all(&actions));
             let last_pause = pauses.map(Action::time).max();
+            let is_pending = |it: &Action| {
+                it.spec.action == Verb::Resume
+                    && Some(it.time()) > last_pause
+                    && resumption.applied.iter().all(|entry| entry.uid != it.meta.uid)
+            };
+            ensure!(
+                resumption.remaining_failure().is_none() || !own.any(is_pending),
+                "the controller has yet to apply an earlier resume of {found}, and a second would \
+                 also set its failure aside: look at its status first"
+            );
             self.send(self.spec(Verb::Resume, target_of(found)).await, last_pause).await?;
         }
         if resumption.annotations.is_empty() {
@@ -50,10 +62,8 @@ impl Steering<'_> {
         })
     }
 
-    pub(crate) async fn resume_all(&self) -> Result<()> {
-        let actions = Actions::of(self.cluster).await?.all;
-        let pauses: Vec<_> = pauses_of_all(&actions).collect();
-        ensure!(!pauses.is_empty(), "no pause of all jobs is in force; to resume one job, name it");
+    /// `pauses` are pauses of all jobs.
+    pub(crate) async fn resume_all(&self, pauses: &[Action]) -> Result<()> {
         for pause in pauses {
             let spec = self.spec(Verb::Resume, target(ACTION_KIND.name, &pause.meta)).await;
             self.send(spec, None).await?;
@@ -108,6 +118,7 @@ pub(crate) struct Resumption<'a> {
     pub(crate) annotations: Map<String, Value>,
     /// The failure for which the job has paused itself.
     pub(crate) failure: Option<&'a Wait>,
+    applied: &'a [ActionEntry],
 }
 
 impl<'a> Resumption<'a> {
@@ -123,7 +134,12 @@ impl<'a> Resumption<'a> {
             || own.find(|it| it.action != Verb::Approve).is_some_and(|it| it.action == Verb::Pause);
         let failure =
             waits.iter().find(|it| matches!(it, Wait::Stopped { .. } | Wait::DarkSites { .. }));
-        Ok(Self { is_paused, annotations: lifted_annotations(found, record), failure })
+        Ok(Self {
+            is_paused,
+            annotations: lifted_annotations(found, record),
+            failure,
+            applied: &record.status.actions,
+        })
     }
 
     /// Whether a person's pause, or an annotation, holds the job.

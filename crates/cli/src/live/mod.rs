@@ -1,5 +1,5 @@
-//! A copy of all that the page and `why` show, kept by watches. A [`Snapshot`] of it costs the API
-//! server nothing, however many tabs ask.
+//! A copy of all that the page and `why` show, kept by watches. So more tabs cost the API
+//! server nothing.
 
 mod gaps;
 mod probe;
@@ -10,15 +10,17 @@ mod source;
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::Lease;
-use nodeward_core::{Kind, Node, Objects, Query};
+use nodeward_core::{ApiError, Kind, Node, Objects, Query};
 use nodeward_rollout::{
     ACTION_KIND, Action, DesiredObject, Job, POLICY_ANNOTATION, POLICY_KIND, Policy, ROLLOUT_KIND,
-    Record, Records, Stored, StoredSlice, pauses_of_all,
+    Record, Records, SLICE_KIND, Stored, StoredSlice, pauses_of_all,
 };
 use serde_json::Value;
 use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
 
 use crate::cluster::{Cluster, lease_query};
 use crate::job::{Found, Plan, WorkKind};
@@ -28,6 +30,9 @@ pub(crate) use sites::{SiteFlag, Sites};
 pub(crate) use snapshot::{Rollout, Snapshot};
 pub(crate) use source::Gap;
 use source::Source;
+
+/// For a job with no record, a snapshot has to ask the API server, and all screens wait meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Live {
     records: Records,
@@ -46,7 +51,8 @@ pub(crate) struct Live {
 
 #[derive(Clone)]
 struct Assembled {
-    versions: u64,
+    /// `None` if it should be read again in any case.
+    versions: Option<u64>,
     record: Arc<Record>,
     problem: Option<String>,
 }
@@ -59,7 +65,7 @@ impl Live {
             nodes: Source::start(client, Kind::NODE, Query::default()),
             work: WorkKind::ALL.map(|kind| (kind, Source::start(client, kind.api(), Job::query()))),
             rollouts: Source::start(client, ROLLOUT_KIND, Query::default()),
-            slices: Source::start(client, records.slices.kind(), Records::slice_query()),
+            slices: Source::start(client, SLICE_KIND, Records::slice_query()),
             policies: Source::start(client, POLICY_KIND, Query::default()),
             actions: Source::start(client, ACTION_KIND, Query::default()),
             leases: Source::start(client, Kind::LEASE, lease_query()),
@@ -99,7 +105,7 @@ impl Live {
 
         let cached = self.records.clone().cached(records.clone(), slices.clone());
         let (versions, earlier) = (versions(&records, &slices), std::mem::take(&mut *assembled));
-        let mut rollouts = Vec::new();
+        let (mut rollouts, deadline) = (Vec::new(), Instant::now() + LONGEST_WAIT);
         for mut found in self.found() {
             let policy = match found.as_job().annotation(POLICY_ANNOTATION) {
                 Some(name) => policies.get(name.trim()).cloned(),
@@ -110,14 +116,12 @@ impl Live {
                 versions.get(found.record_name().as_str()).cloned().unwrap_or_default();
             found.job.meta.resource_version.hash(&mut hasher);
             let (uid, versions) = (found.job.meta.uid.clone(), hasher.finish());
-            let whole = match earlier.get(&uid).filter(|it| it.versions == versions) {
+            let whole = match earlier.get(&uid).filter(|it| it.versions == Some(versions)) {
                 Some(unchanged) => unchanged.clone(),
-                None => Box::pin(assemble(&found, &cached, &records, versions)).await,
+                None => Box::pin(assemble(&found, &cached, &records, versions, deadline)).await,
             };
             assembled.insert(uid, whole.clone());
-            // While records are missing, the gaps say why.
-            let problem = whole.problem.filter(|_| gaps.is_empty());
-            rollouts.push(Rollout { found, record: whole.record, policy, problem });
+            rollouts.push(Rollout { found, record: whole.record, policy, problem: whole.problem });
         }
 
         let actions: Vec<_> = self.actions.read().values().map(|it| Action::clone(it)).collect();
@@ -191,17 +195,24 @@ async fn assemble(
     cached: &Records,
     heads: &Objects<Stored>,
     versions: u64,
+    deadline: Instant,
 ) -> Assembled {
-    let (record, problem) = match found.record_in(cached).await {
-        Ok(record) => (record, None),
-        Err(error) => {
-            let mut record = Record::default();
-            if let Some(head) = heads.get(&found.record_name()).and_then(|it| it.readable()) {
-                (record.spec, record.status) =
-                    (head.spec.clone(), head.status.clone().unwrap_or_default());
-            }
-            (record, Some(format!("{error:#}")))
+    let (problem, is_lasting) = match timeout_at(deadline, found.record_in(cached)).await {
+        Ok(Ok(record)) => {
+            return Assembled { versions: Some(versions), record: Arc::new(record), problem: None };
         }
+        Ok(Err(error)) => {
+            (format!("{error:#}"), !error.downcast_ref().is_some_and(ApiError::is_transient))
+        }
+        Err(_) => (format!("the status of {} is still being read", found.job.meta.name), false),
     };
-    Assembled { versions, record: Arc::new(record), problem }
+    let mut record = Record::default();
+    if let Some(head) = heads.get(&found.record_name()).and_then(|it| it.readable()) {
+        (record.spec, record.status) = (head.spec.clone(), head.status.clone().unwrap_or_default());
+    }
+    Assembled {
+        versions: is_lasting.then_some(versions),
+        record: Arc::new(record),
+        problem: Some(problem),
+    }
 }

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use nodeward_api::Wait;
 use nodeward_core::{Fleet, Node, Objects};
-use nodeward_rollout::{Action, Policy, Record, Stored, StoredSlice, render};
+use nodeward_rollout::{
+    Action, Policy, ROLLOUT_KIND, Record, SLICE_KIND, Stored, StoredSlice, render,
+};
 use nodeward_upgrade::Skew;
 
 use super::{Gaps, Sites};
@@ -48,6 +50,12 @@ impl Snapshot {
     /// A Lease that we have not seen lately looks expired whether or not it is.
     pub(crate) fn lacks_a_leader(&self) -> bool {
         !self.gaps.is_stale() && lacks_a_leader(&self.leases)
+    }
+
+    /// Why a rollout cannot be read, unless the gaps say that already.
+    pub(crate) fn problem_of(&self, rollout: &Rollout) -> Option<String> {
+        let has_records = [ROLLOUT_KIND, SLICE_KIND].into_iter().all(|kind| !self.gaps.lacks(kind));
+        rollout.problem.clone().filter(|_| has_records)
     }
 
     pub(crate) fn skew_of(&self, node: &Node) -> Option<Skew> {

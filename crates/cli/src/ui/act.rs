@@ -10,6 +10,7 @@ use http::StatusCode;
 use nodeward_core::{Kind, redact};
 use nodeward_rollout::{ACTION_KIND, Record, digest};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::App;
@@ -17,8 +18,8 @@ use super::pages::{self, Confirmation};
 use super::question::{self, Verb};
 use crate::cluster::{Cluster, object_name};
 use crate::job::{
-    Draft, DryRun, FenceFlag, Found, JobName, NewJob, Plan, Proposal, Resumption, Steering,
-    policy_of,
+    Actions, Draft, DryRun, FenceFlag, Found, JobName, NewJob, Plan, Proposal, Resumption,
+    Steering, policy_of,
 };
 use crate::show::{Table, View, ViewFlag};
 
@@ -50,7 +51,7 @@ struct Action {
 
 enum Write {
     PauseAll,
-    ResumeAll,
+    ResumeAll(Vec<nodeward_rollout::Action>),
     Pause(Found),
     Resume(Found, Box<Record>),
     Approve(Found, usize),
@@ -124,10 +125,16 @@ async fn show_question(
         );
         return refuse(StatusCode::FORBIDDEN, &cause);
     }
+    let snapshot = app.snapshot().await;
+    let rollout = address.kind.as_ref().zip(address.name.as_ref());
+    let rollout = rollout.and_then(|(kind, name)| snapshot.rollout(kind, name));
+    let are_all_paused = snapshot.pause_of_all.is_some();
+    let caveats = rollout.map(|it| question::caveats(address.verb, it, are_all_paused));
     let confirmation = Confirmation {
         title: &title,
         verb: address.verb,
         effects: &action.effects,
+        caveats: caveats.unwrap_or_default(),
         plan: if let Write::NewJob(_, plan) = &action.write { plan } else { &[] },
         question: action.digest(),
         job,
@@ -141,6 +148,7 @@ async fn show_question(
 /// Gives the address of the page that shows the effect.
 async fn carry_out(app: &App, address: &Address, answer: &Answer) -> Result<String> {
     let (cluster, dry_run) = (&app.cluster, DryRun::None);
+    let _turn = app.acting.lock().await;
     let action = Box::pin(Action::of(cluster, address)).await?;
     ensure!(
         action.digest() == answer.question,
@@ -150,7 +158,7 @@ async fn carry_out(app: &App, address: &Address, answer: &Answer) -> Result<Stri
     let mut next = address.back();
     match &action.write {
         Write::PauseAll => steering.pause_all().await?,
-        Write::ResumeAll => steering.resume_all().await?,
+        Write::ResumeAll(pauses) => steering.resume_all(pauses).await?,
         Write::Pause(found) => steering.pause(found).await?,
         Write::Resume(found, record) => {
             steering.resume(found, &Resumption::of(found, record)?).await?;
@@ -160,10 +168,11 @@ async fn carry_out(app: &App, address: &Address, answer: &Answer) -> Result<Stri
         Write::NewRevision(found) => found.begin_revision(cluster, dry_run).await?,
         Write::NewJob(draft, _) => {
             let name = object_name(&answer.job).map_err(Error::msg)?;
-            next = format!(
-                "/rollouts/{}",
-                draft.create(cluster, &name, dry_run).await?.0.short_name()
-            );
+            let is_made = cluster.require(draft.kind.api()).await?.get::<IgnoredAny>(&name).await?;
+            if is_made.is_none() {
+                draft.create(cluster, &name, dry_run).await?;
+            }
+            next = format!("/rollouts/{}/{name}", draft.kind.short);
         }
     }
     app.announce(format!("The cluster has taken your request: {}.", address.title()));
@@ -193,7 +202,10 @@ impl Action {
     async fn of(cluster: &Cluster, address: &Address) -> Result<Self> {
         let (effects, write) = match (address.job().transpose()?, address.verb) {
             (None, Verb::Pause) => (question::pause_all(), Write::PauseAll),
-            (None, Verb::Resume) => (question::resume_all(), Write::ResumeAll),
+            (None, Verb::Resume) => {
+                let pauses = Actions::of(cluster).await?.pauses_to_lift()?;
+                (question::resume_all(&pauses), Write::ResumeAll(pauses))
+            }
             (None, _) => bail!("only a pause and a resume can be for all rollouts"),
             (Some(job), Verb::Pause) => {
                 (question::pause(), Write::Pause(job.find_unfinished(cluster).await?))
@@ -246,7 +258,7 @@ impl Action {
     /// It differs if the object was replaced or, except for a pause, edited.
     fn digest(&self) -> String {
         let target = match &self.write {
-            Write::PauseAll | Write::ResumeAll => json!(null),
+            Write::PauseAll | Write::ResumeAll(_) => json!(null),
             Write::Pause(found) => json!(found.job.meta.uid),
             Write::Resume(found, _)
             | Write::Approve(found, _)

@@ -43,6 +43,8 @@ pub(crate) struct App {
     pub(super) flags: String,
     /// `None` for `--read-only`.
     pub(super) secret: Option<Secret>,
+    /// Held for each action, so that the second of a double click sees what the first has done.
+    pub(super) acting: tokio::sync::Mutex<()>,
     live: Live,
     started: Instant,
     user: Arc<OnceLock<String>>,
@@ -73,6 +75,7 @@ impl App {
             fuses: Refreshed::every(Duration::from_secs(5)),
             domains: Refreshed::every(Duration::from_secs(5)),
             notice: Mutex::default(),
+            acting: tokio::sync::Mutex::default(),
             user,
             cluster,
             flags,

@@ -2,9 +2,8 @@
 
 use anyhow::{Context, Result};
 use nodeward_api::Wait;
-use nodeward_core::task::JobState;
 use nodeward_core::text;
-use nodeward_rollout::{Record, render};
+use nodeward_rollout::{Action, Record, render};
 use serde::Deserialize;
 
 use crate::explain::is_own_pause;
@@ -31,11 +30,12 @@ impl Verb {
     /// Those that would do something to the rollout now.
     pub(super) fn offered(Rollout { found, record, .. }: &Rollout) -> Vec<Self> {
         let (status, counts) = (&record.status, record.status.counts);
-        let has_halted = matches!(record.state(), JobState::Halted | JobState::Failed);
-        let runs = found.is_open() && !has_halted;
+        // Not the phase: a standing job takes new nodes even when that says Failure.
+        let runs = found.is_open() && status.halt.is_none();
         let resumption = Resumption::of(found, record).ok();
         let may_retry = match found.desired {
-            Some(_) => counts.failed > 0 || has_halted || found.condition("Stalled").is_some(),
+            Some(_) if found.is_aborted_for_good(record) => false,
+            Some(_) => counts.failed > 0 || !runs || found.condition("Stalled").is_some(),
             None => !found.is_open() && counts.succeeded < counts.total,
         };
         let all = [
@@ -56,14 +56,18 @@ pub(super) fn pause_all() -> Vec<String> {
     vec![
         format!("{WORK_FINISHES}, and a node that is being drained is still upgraded."),
         "This holds every release, set and job, also those that are made later, until someone resumes all.".to_owned(),
+        "It also holds up nodes that are to go back to an earlier version.".to_owned(),
     ]
 }
 
-pub(super) fn resume_all() -> Vec<String> {
-    vec![
-        "Every rollout goes on, and starts further nodes, unless it has a pause of its own."
-            .to_owned(),
-    ]
+pub(super) fn resume_all(pauses: &[Action]) -> Vec<String> {
+    let lifts = |pause: &Action| {
+        let why = Some(&pause.spec.reason).filter(|it| !it.is_empty());
+        let why = why.map(|reason| format!(": {reason:?}")).unwrap_or_default();
+        format!("This lifts the pause by {} at {:.0}{why}.", pause.spec.by, pause.time())
+    };
+    let effect = "Every rollout goes on, and starts further nodes, unless something else holds it.";
+    pauses.iter().map(lifts).chain([effect.to_owned()]).collect()
 }
 
 pub(super) fn pause() -> Vec<String> {
@@ -111,7 +115,10 @@ pub(super) fn resume(found: &Found, record: &Record, resumption: &Resumption) ->
         Wait::Stopped { failure } => render::halt(failure),
         _ => "sites went dark after their upgrade".to_owned(),
     });
-    let goes_on = format!("Further nodes start, and {}.", found.work());
+    let goes_on = match record.status.findings.withdrawn {
+        Some(_) => "The nodes that took the withdrawn change go back.".to_owned(),
+        None => format!("Further nodes start, and {}.", found.work()),
+    };
     let outcome = match failure {
         Some(failure) if resumption.lifts_a_hold() => {
             vec![format!("The rollout still stands still afterwards, because {failure}.")]
@@ -139,4 +146,36 @@ pub(super) fn new_job(found: &Found, NewJob { nodes, gone, .. }: &NewJob) -> Vec
         .into_iter()
         .chain(gone)
         .collect()
+}
+
+/// What else bears on the action. These may change while the question is open, and it still stands.
+pub(super) fn caveats(
+    verb: Verb,
+    Rollout { record, .. }: &Rollout,
+    are_all_paused: bool,
+) -> Vec<String> {
+    let withdrawal = record.status.findings.withdrawn.as_ref().and_then(|failure| {
+        let effect = match verb {
+            Verb::Pause => "A pause also holds up the nodes that have yet to go back.",
+            Verb::Abort => "After an abort, the nodes that have yet to go back keep it.",
+            Verb::Retry => "A retry gives the nodes that same change again.",
+            Verb::Approve | Verb::Resume => return None,
+        };
+        Some(format!("The change was withdrawn, because {}. {effect}", render::halt(failure)))
+    });
+    let scope = (verb == Verb::Resume && are_all_paused)
+        .then(|| "All rollouts are paused. This lets only this one go on.".to_owned());
+    let outlasts = |wait: &&Wait| match wait {
+        Wait::Paused | Wait::PausedBy { .. } => matches!(verb, Verb::Approve | Verb::Retry),
+        Wait::Approval { .. } => verb == Verb::Resume,
+        Wait::Stopped { .. } | Wait::DarkSites { .. } => verb == Verb::Approve,
+        Wait::Window { .. } | Wait::Policy { .. } | Wait::Input { .. } | Wait::Restored => {
+            !matches!(verb, Verb::Pause | Verb::Abort)
+        }
+        _ => false,
+    };
+    let waits = record.status.waits.iter().filter(outlasts).map(|wait| {
+        format!("Even so, no node starts for now: {}.", render::wait(wait, &record.spec))
+    });
+    withdrawal.into_iter().chain(scope).chain(waits).collect()
 }

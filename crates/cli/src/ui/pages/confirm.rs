@@ -15,6 +15,7 @@ pub(in crate::ui) struct Confirmation<'a> {
     pub(in crate::ui) title: &'a str,
     pub(in crate::ui) verb: Verb,
     pub(in crate::ui) effects: &'a [String],
+    pub(in crate::ui) caveats: Vec<String>,
     /// For the retry of an upgrade job.
     pub(in crate::ui) plan: &'a [Table],
     /// The digest of what is asked, and the name of a new job. The answer brings them back.
@@ -32,6 +33,7 @@ pub(in crate::ui) fn confirm(app: &App, status: StatusCode, it: &Confirmation) -
             h1 { (it.title) "?" }
             @if let Some(problem) = &it.problem { p.banner.bad role="alert" { (prose(problem)) } }
             ul { @for effect in it.effects { li { (prose(effect)) } } }
+            @for caveat in &it.caveats { p.banner.doubtful { (prose(caveat)) } }
             @for table in it.plan { (html::terminal_table(table)) }
             input type="hidden" name="question" value=(it.question);
             input type="hidden" name="job" value=(it.job);

@@ -71,7 +71,7 @@ fn content(
                 @if let Some(time) = record.spec.began { ", began " (html::time(time, now)) }
             }
             (progress(&summary, now))
-            @for reason in summary.reasons_from_now().chain(rollout.problem.clone()) {
+            @for reason in summary.reasons_from_now().chain(snapshot.problem_of(rollout)) {
                 div.reason { (html::sentence(&in_one_line(&reason))) }
             }
         }
