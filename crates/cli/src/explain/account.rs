@@ -57,6 +57,9 @@ pub(super) fn accounts(
             return None;
         }
         let mut account = Account::of(rollout, status, &snapshot.fleet, now);
+        if !found.is_open() && account.state != Standing::Done {
+            account.reasons.push("this job has ended".to_owned());
+        }
         // What an open rollout wants of the host counts, and not what a finished job wanted.
         account.next.take_if(|_| !found.is_open() && found.kind.is_upgrade() && is_being_upgraded);
         Some(account)

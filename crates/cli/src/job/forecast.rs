@@ -25,7 +25,7 @@ pub(crate) struct Forecast {
     /// How long a node is taken to need, if that has not been measured.
     pub(crate) assumed_seconds: Option<i64>,
     /// How many nodes wait for something with no known end.
-    nodes_left_out: usize,
+    pub(crate) nodes_left_out: usize,
 }
 
 #[derive(Clone, Copy, Serialize)]

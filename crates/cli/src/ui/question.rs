@@ -10,7 +10,8 @@ use crate::explain::is_own_pause;
 use crate::job::{Found, NewJob, Resumption, waiting_wave};
 use crate::live::Rollout;
 
-const WORK_FINISHES: &str = "No further node starts. Pulls and swaps that have begun finish";
+const WORK_FINISHES: &str =
+    "No further node starts. Nodes that are pulling, or replacing their agent, finish";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -163,6 +164,9 @@ pub(super) fn caveats(
         };
         Some(format!("The change was withdrawn, because {}. {effect}", render::halt(failure)))
     });
+    let halt =
+        render::halt_of(&record.status).filter(|_| verb == Verb::Retry && withdrawal.is_none());
+    let halt = halt.map(|why| format!("The last try was stopped: {why}."));
     let scope = (verb == Verb::Resume && are_all_paused)
         .then(|| "All rollouts are paused. This lets only this one go on.".to_owned());
     let outlasts = |wait: &&Wait| match wait {
@@ -177,5 +181,5 @@ pub(super) fn caveats(
     let waits = record.status.waits.iter().filter(outlasts).map(|wait| {
         format!("Even so, no node starts for now: {}.", render::wait(wait, &record.spec))
     });
-    withdrawal.into_iter().chain(scope).chain(waits).collect()
+    withdrawal.into_iter().chain(halt).chain(scope).chain(waits).collect()
 }

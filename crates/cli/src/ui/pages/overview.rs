@@ -31,7 +31,12 @@ pub(in crate::ui) async fn overview(State(app): State<Arc<App>>) -> Response {
     let content = html! {
         h1.unseen { "Overview" }
         section #attention {
-            h2 { "Needs a person" }
+            div.heading {
+                h2 { "Needs a person" }
+                @if app.secret.is_some() && snapshot.pause_of_all.is_none() {
+                    a.button href="/all/pause" { "Pause all…" }
+                }
+            }
             @if concerns.is_empty() {
                 @if is_whole { p.card.good { (badge(Tone::Good, "Nothing needs a person now.")) } }
                 @else { p.card { "Nothing, in the part of the cluster that this page can see." } }
@@ -39,12 +44,7 @@ pub(in crate::ui) async fn overview(State(app): State<Arc<App>>) -> Response {
             @for concern in &concerns { (concern_card(&app, concern)) }
         }
         section #open {
-            div.heading {
-                h2 { "Open rollouts" }
-                @if app.secret.is_some() && snapshot.pause_of_all.is_none() {
-                    a.button href="/all/pause" { "Pause all…" }
-                }
-            }
+            h2 { "Open rollouts" }
             @if open.is_empty() && is_whole {
                 p { "No release, set or job is open. To start one, apply a HostRelease or an ImageSet, or run "
                     code { "kubectl nodeward upgrade --help" } "." }

@@ -6,6 +6,7 @@ use axum::extract::{Query, State};
 use axum::response::Response;
 use jiff::Timestamp;
 use maud::{Markup, html};
+use nodeward_core::text;
 
 use super::Paging;
 use super::layout::Screen;
@@ -82,7 +83,12 @@ pub(super) fn progress(summary: &Summary, now: Timestamp) -> Markup {
         progress value=(done) max=(total.max(1)) aria-label="Nodes that have the change" {}
         p.tally { (summary.tally()) @if let Some(wave) = summary.wave() { ", " (wave) } }
         @if let Some(forecast) = &summary.forecast {
-            p.forecast { "Forecast: ends " (html::time(forecast.ends, now)) @if summary.awaits_approval { ", if approved now" } }
+            p.forecast {
+                "Forecast: ends " (html::time(forecast.ends, now))
+                @if summary.awaits_approval { ", if approved now" }
+                @if forecast.nodes_left_out > 0 { ", without " (text::count(forecast.nodes_left_out, "node")) " still waiting" }
+                @if forecast.assumed_seconds.is_some() { ". That is a guess until a node has finished" }
+            }
         }
     }
 }
