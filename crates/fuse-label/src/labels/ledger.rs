@@ -85,10 +85,12 @@ impl Ledger {
             }
             return;
         }
-        let wait = if self.released.remove(key) { Duration::ZERO } else { self.grace };
         if !self.labelled.contains_key(key) {
             self.orphans.remove(key);
+            // Not sooner: a claim that is older than the deletion may yet come through its watch.
+            self.released.remove(key);
         } else if !self.orphans.contains_key(key) {
+            let wait = if self.released.contains(key) { Duration::ZERO } else { self.grace };
             let orphan =
                 Orphan { due: now.checked_add(wait), backoff: Backoff::up_to(LONGEST_RETRY_DELAY) };
             self.orphans.insert(key.to_owned(), orphan);

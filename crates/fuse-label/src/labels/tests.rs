@@ -156,6 +156,16 @@ fn a_deleted_runtimes_key_is_due_as_soon_as_its_last_claim_ends() {
 }
 
 #[test]
+fn that_holds_too_if_the_watch_of_a_claim_lags_behind_the_deletion() {
+    let late = [runtime(0, true), LABEL, runtime(0, false), Step::DaemonSet(0, Some(0))];
+    check(&late, &[]);
+    check(&[&late[..], &[Step::DaemonSet(0, None)]].concat(), &[KEYS[0]]);
+    // Once the label has gone, a later one gets its grace.
+    let unlabel = Step::Label { node: 0, key: 0, set: false };
+    check(&[runtime(0, true), LABEL, runtime(0, false), unlabel, LABEL], &[]);
+}
+
+#[test]
 fn any_other_orphan_waits_out_an_unbroken_grace() {
     check(&[LABEL, Step::Wait(299)], &[]);
     check(&[LABEL, Step::Wait(299), LABEL, Step::Wait(1)], &[KEYS[0]]);
