@@ -83,7 +83,7 @@ async fn the_overview_leads_with_what_needs_a_person(world: &World) -> Result<()
     let browser = &world.browser;
     world.open("/").await?;
     browser.sees("#attention article:first-of-type", "kiosks is stopped").await?;
-    browser.sees("#attention", "rome-1: to be tried again: rolled back to v1.33.4").await?;
+    browser.sees("#attention", "rome-1: its last try failed: rolled back to v1.33.4").await?;
     browser.sees("#attention", "tills waits for approval").await?;
     browser.sees("#attention", "Held by a veto: 1 node").await?;
     browser.sees("#attention", "Past the limit of version skew: 1 node").await?;

@@ -77,7 +77,8 @@ pub(crate) fn reason_of(node: &NodeStatus) -> String {
         return render::reason(&node.reason);
     }
     let last = &node.findings().last_failure;
-    let retry = (!last.is_empty()).then(|| format!("to be tried again: {}", render::reason(last)));
+    let retry =
+        (!last.is_empty()).then(|| format!("its last try failed: {}", render::reason(last)));
     // Upstream's controller leaves the node's own reason empty, and puts it in the failed action.
     let failed_action = || node.actions.iter().find_map(|action| action.failure.clone());
     retry.or_else(failed_action).unwrap_or_default()
