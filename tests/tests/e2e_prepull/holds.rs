@@ -161,7 +161,8 @@ async fn holds_last_as_long_as_their_owners(cluster: &Installation, node: &RealN
     Ended::wait_for(&again.await?).await?.assert_succeeded(NODE);
     job::wait_until_tidy(cluster).await?;
 
-    node.fill_disk(88).await?;
+    // The kubelet removes images only above 85%, and those of the earlier cases give it 3% back.
+    node.fill_disk(92).await?;
     wait_for_pressure(node, "True").await?;
     let runner = cluster.registry().reference("nodeward:e2e");
     wait_for_images(node, &[&held, &dropped, &shared, &theirs, &runner], &[&loose]).await?;
