@@ -1,9 +1,11 @@
 //! `cargo xtask e2e`.
 
 use std::{
+    ffi::OsString,
     fs,
     path::{Path, PathBuf},
     process::{self, Command},
+    slice, thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -11,15 +13,21 @@ use anyhow::{Context, Result, ensure};
 use crate::{
     image,
     release::{self, ARM64, LAUNCHER, RUNNER, STATIC},
-    workspace::{self, cargo, root},
+    workspace::{self, Tier, cargo, root},
 };
 
 const RELEASE_0_1: &str = "eb3a8f8";
+const ALL: &str = "e2e_*";
+/// It takes longer than all other suites together and mostly waits, so they run beside it.
+const UPGRADE: &str = "e2e_upgrade";
+
+/// Environment variables for the tests.
+type Env = Vec<(&'static str, OsString)>;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// The test targets to run, such as `e2e_prepull`
-    #[arg(long, default_value = "e2e_*", value_name = "GLOB")]
+    #[arg(long, default_value = ALL, value_name = "GLOB")]
     test: String,
 
     /// Test the very image that ships, which takes minutes to build
@@ -48,26 +56,26 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
         cfg!(target_os = "linux") && rustix::process::geteuid().is_root(),
         "real nodes need Linux and root"
     );
-    let mut command = workspace::cargo_test(3);
-    command.args(["--test", &options.test]).args(&options.filter).args(["--", "--nocapture"]);
-    command.env("NODEWARD_E2E_SEED", options.seed.to_string());
+    let mut flags = vec!["--", "--nocapture"];
+    let mut env = Env::from([("NODEWARD_E2E_SEED", options.seed.to_string().into())]);
     match &options.kubeedge {
         Some(dir) => {
             let found = dir.canonicalize().with_context(|| format!("opening {}", dir.display()))?;
-            command.env("NODEWARD_E2E_KUBEEDGE", found)
+            env.push(("NODEWARD_E2E_KUBEEDGE", found.into()));
         }
-        None => command.arg("--skip=kubeedge::"),
-    };
+        None => flags.push("--skip=kubeedge::"),
+    }
     if options.full {
-        command.arg("--include-ignored").env("NODEWARD_E2E_FULL", "1");
+        flags.push("--include-ignored");
+        env.push(("NODEWARD_E2E_FULL", "1".into()));
         // Each of these builds takes minutes, and serves one module.
         let chosen = list_tests(options)?;
         let has_module = |prefix| chosen.lines().any(|test| test.starts_with(prefix));
         if has_module("arm64::") {
-            command.env("NODEWARD_E2E_ARM64", build_for_arm64().await?);
+            env.push(("NODEWARD_E2E_ARM64", build_for_arm64().await?.into()));
         }
         if has_module("release_0_1::") {
-            build_release_0_1(&mut command)?;
+            env.extend(build_release_0_1()?);
         }
     }
 
@@ -80,8 +88,24 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     };
     workspace::run(&mut cargo("build --workspace --locked"))?;
     let logs = workspace::target(&format!("e2e-logs/{}", process::id()))?;
-    command.env("NODEWARD_E2E_IMAGE", layout).env("NODEWARD_E2E_LOGS", &logs);
-    workspace::run(&mut command).with_context(|| format!("the logs are in {}", logs.display()))?;
+    env.extend([("NODEWARD_E2E_IMAGE", layout.into()), ("NODEWARD_E2E_LOGS", logs.clone().into())]);
+    let test = |suites: &[String], at_once| {
+        let mut command = workspace::cargo_test(at_once);
+        command.args(suites.iter().map(|name| format!("--test={name}")));
+        command.args(&options.filter).args(&flags).envs(env.clone());
+        workspace::run(&mut command)
+    };
+    let result = if options.test == ALL {
+        let mut others = workspace::suites(Tier::EndToEnd)?;
+        others.retain(|suite| suite != UPGRADE);
+        thread::scope(|scope| {
+            let others = scope.spawn(|| test(&others, 2));
+            test(&[UPGRADE.to_owned()], 3).and(others.join().expect("it does not panic"))
+        })
+    } else {
+        test(slice::from_ref(&options.test), 3)
+    };
+    result.with_context(|| format!("the logs are in {}", logs.display()))?;
     fs::remove_dir_all(logs).ok();
     Ok(())
 }
@@ -98,9 +122,9 @@ async fn build_for_arm64() -> Result<PathBuf> {
     folder_of(&RUNNER.compile(ARM64).await?)
 }
 
-/// Builds its launcher and its runner from git's history, and tells `tests` where they, their
-/// image and its chart are.
-fn build_release_0_1(tests: &mut Command) -> Result<()> {
+/// Builds its launcher and its runner from git's history, and says where they, their image and its
+/// chart are.
+fn build_release_0_1() -> Result<Env> {
     let dir = workspace::target("release-0.1")?;
     fs::create_dir_all(&dir)?;
     let archive = dir.join("source.tar");
@@ -118,10 +142,11 @@ fn build_release_0_1(tests: &mut Command) -> Result<()> {
     let layout = dir.join("image");
     fs::remove_dir_all(&layout).ok();
     image::write_with_libraries(&launcher, &runner, &layout)?;
-    tests.env("NODEWARD_E2E_RELEASE_0_1", folder_of(&runner)?);
-    tests.env("NODEWARD_E2E_IMAGE_0_1", layout);
-    tests.env("NODEWARD_E2E_CHART_0_1", dir.join("charts/nodeward"));
-    Ok(())
+    Ok(vec![
+        ("NODEWARD_E2E_RELEASE_0_1", folder_of(&runner)?.into()),
+        ("NODEWARD_E2E_IMAGE_0_1", layout.into()),
+        ("NODEWARD_E2E_CHART_0_1", dir.join("charts/nodeward").into()),
+    ])
 }
 
 fn folder_of(binary: &Path) -> Result<PathBuf> {

@@ -7,13 +7,15 @@ use std::thread;
 
 use anyhow::Result;
 
-use crate::workspace::{self, cargo, cargo_test, run as step};
+use crate::workspace::{self, Tier, cargo, cargo_test, run as step};
 
 /// The launcher's Cargo features.
 const CONTROLLERS: [&str; 4] = ["prepull", "upgrade", "fuse-label", "domain-status"];
 const SIMULATION: &str = "plan::tests::chain::";
 /// These suites mostly wait for soaks, canaries and leases, so they run beside the others.
 const WAITING: [&str; 6] = ["changes", "desired", "fuse_label", "launcher", "offline", "upgrade"];
+/// A single test that takes minutes. In a row with others it would leave a core idle.
+const LONGEST: &str = "bench";
 
 pub(crate) fn run() -> Result<()> {
     step(&mut cargo("fmt --all --check"))?;
@@ -28,10 +30,14 @@ pub(crate) fn run() -> Result<()> {
     // `cargo test` builds only the binaries of packages that have integration tests.
     step(&mut cargo("build --workspace --locked"))?;
     step(cargo_test(4).arg("--no-run"))?;
-    let mut others = workspace::suites()?;
-    others.retain(|suite| !WAITING.contains(&suite.as_str()));
+    let mut others = workspace::suites(Tier::Plain)?;
+    others.retain(|suite| !WAITING.contains(&suite.as_str()) && suite != LONGEST);
     thread::scope(|scope| {
-        let beside = [scope.spawn(simulate), scope.spawn(|| run_suites(&WAITING))];
+        let beside = [
+            scope.spawn(simulate),
+            scope.spawn(|| run_suites(&WAITING)),
+            scope.spawn(|| run_suites(&[LONGEST])),
+        ];
         let results = [
             step(cargo_test(4).args(["--lib", "--bins", "--", "--skip", SIMULATION])),
             run_suites(&others),

@@ -29,12 +29,21 @@ pub(crate) fn target(path: &str) -> Result<PathBuf> {
     Ok(Path::new(target).join(path))
 }
 
-/// The names of the integration tests that a plain `cargo test` runs.
-pub(crate) fn suites() -> Result<Vec<String>> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tier {
+    /// What a plain `cargo test` runs.
+    Plain,
+    /// What it leaves out, since that needs root.
+    EndToEnd,
+}
+
+/// The names of the integration tests.
+pub(crate) fn suites(tier: Tier) -> Result<Vec<String>> {
     let metadata = metadata()?;
     let packages = metadata["packages"].as_array().context("cargo names no packages")?;
     let targets = packages.iter().filter_map(|package| package["targets"].as_array()).flatten();
-    let suites = targets.filter(|target| target["kind"][0] == "test" && target["test"] == true);
+    let is_plain = tier == Tier::Plain;
+    let suites = targets.filter(|target| target["kind"][0] == "test" && target["test"] == is_plain);
     Ok(suites.filter_map(|target| target["name"].as_str().map(str::to_owned)).collect())
 }
 
