@@ -73,8 +73,8 @@ const LISTS_AT_ONCE: usize = 32;
 enum Done {
     /// For the rollout of this name.
     Loaded(String, Box<LoadResult>),
-    /// Likewise.
-    Request(String, Completion),
+    /// Likewise, with the time of its end, which the loop may notice up to [`LONGEST_PAUSE`] later.
+    Request(String, Completion, Timestamp),
     /// For the job of this name.
     Repaired(String),
     PodsListed(Listed),
@@ -277,13 +277,13 @@ impl<K: JobKind> Engine<K> {
                     self.delete_spent_pods(&name);
                 }
             }
-            Done::Request(name, completion) => {
+            Done::Request(name, completion, ended) => {
                 let has_stored = matches!(completion, Completion::Record(_));
                 if let Completion::Steps(taken) = &completion {
                     taken.deleted.iter().for_each(|pod| self.pods.mark_deleted(pod));
                 }
                 if let Some(run) = self.open.get_mut(&name).and_then(Entry::run_mut) {
-                    run.complete(completion);
+                    run.complete(completion, ended);
                 }
                 if has_stored {
                     self.delete_spent_pods(&name);

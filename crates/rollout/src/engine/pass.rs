@@ -74,7 +74,8 @@ impl<K: JobKind> Engine<K> {
     fn start_requests(&mut self, rollout: &str, output: run::Output) {
         for request in output.requests {
             let name = rollout.to_owned();
-            self.work.spawn(request.map(|completion| Done::Request(name, completion)));
+            self.work
+                .spawn(request.map(|completion| Done::Request(name, completion, clock::now())));
         }
         if output.relist.pods
             && let Some(list) = self.pod_lists.request(&self.shared.pods)

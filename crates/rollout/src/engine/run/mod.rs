@@ -154,11 +154,12 @@ impl<K: JobKind> Run<K> {
         self.wake();
     }
 
-    pub(super) fn complete(&mut self, completion: Completion) {
+    /// The writers pause for a multiple of a write's duration, so they go by when it really `ended`.
+    pub(super) fn complete(&mut self, completion: Completion, ended: Timestamp) {
         let now = clock::now();
         match completion {
             Completion::Record(progress) => {
-                if let Some(stored) = self.record_writer.end(*progress, now) {
+                if let Some(stored) = self.record_writer.end(*progress, ended) {
                     self.shared.backings.publish(&self.job.meta.uid, stored.permitted);
                     self.rollout.memory.stored(stored.revision);
                 }
@@ -177,7 +178,7 @@ impl<K: JobKind> Run<K> {
                     _ => {}
                 }
             }
-            Completion::Job(written) => self.job_writer.end(written, now),
+            Completion::Job(written) => self.job_writer.end(written, ended),
             // A revision can be mended from outside, and nobody would make it anew.
             Completion::Setup(Err(Problem::Invalid(cause))) if self.job.revision.is_some() => {
                 self.setup.end(Err(Problem::Hold(cause)), now);
