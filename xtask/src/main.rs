@@ -22,6 +22,8 @@ enum Task {
     Demo(demo::Options),
     /// Run rustfmt, clippy, rustdoc and all tests that need no root
     Test,
+    /// Run only the simulation, at the lowest priority
+    Simulate,
     /// Rewrite the generated parts of the chart and the manual
     Generate,
     /// Build the OCI image
@@ -39,6 +41,7 @@ async fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo(options) => demo::run(&options).await,
         Task::Test => test::run(),
+        Task::Simulate => test::simulate(),
         Task::Generate => generate::run(),
         Task::Image(options) => image::run(&options).await,
         Task::E2e(options) => e2e::run(&options).await,

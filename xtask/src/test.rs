@@ -1,4 +1,4 @@
-//! `cargo xtask test`.
+//! `cargo xtask test` and `cargo xtask simulate`.
 //!
 //! Every step names the whole workspace, so dependencies always have the same features: they are
 //! checked once, for clippy and rustdoc, and compiled once, for xtask and the tests.
@@ -53,7 +53,7 @@ fn run_suites(names: &[impl AsRef<str>]) -> Result<()> {
 }
 
 /// It is all CPU, and takes what the other tests leave.
-fn simulate() -> Result<()> {
+pub(crate) fn simulate() -> Result<()> {
     // On Linux this lowers only our thread, and what that starts.
     #[cfg(target_os = "linux")]
     rustix::process::nice(19)?;
